@@ -1,0 +1,59 @@
+"""Honest confidence intervals for regression with linear constraints or more coefficients than rows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from affinfer.errors import InputError, SolverError
+
+if TYPE_CHECKING:
+    from affinfer import genetics, theory
+    from affinfer.constraints.value import Constraints
+    from affinfer.inference.intervals import Inference
+    from affinfer.inference.joint import Test
+    from affinfer.model.accuracy import accuracy
+    from affinfer.model.api import fit
+    from affinfer.model.pairs import distance, inner_product, treatment_effect
+    from affinfer.model.result import Fit
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Constraints",
+    "Fit",
+    "Inference",
+    "InputError",
+    "SolverError",
+    "Test",
+    "accuracy",
+    "distance",
+    "fit",
+    "genetics",
+    "inner_product",
+    "theory",
+    "treatment_effect",
+]
+
+# Names load on first use, so that `affinfer --help` imports nothing numerical.
+_HOMES = {
+    "Constraints": "constraints.value",
+    "Fit": "model.result",
+    "Inference": "inference.intervals",
+    "Test": "inference.joint",
+    "accuracy": "model.accuracy",
+    "distance": "model.pairs",
+    "fit": "model.api",
+    "inner_product": "model.pairs",
+    "treatment_effect": "model.pairs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'affinfer' has no attribute {name!r}")
+    module = import_module(f"affinfer.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

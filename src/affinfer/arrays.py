@@ -1,0 +1,16 @@
+"""Names for the kinds of array that cross function boundaries."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector: TypeAlias = NDArray[np.float64]
+Matrix: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+
+Loadings: TypeAlias = Matrix | Indices
+"""A matrix with one loading in each row, or the positions of single coefficients (one-dimensional)."""
+
+Seed: TypeAlias = int | np.random.Generator

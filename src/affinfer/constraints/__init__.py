@@ -1,0 +1,1 @@
+"""The constraints value, its text and file forms, and the ways to learn it."""

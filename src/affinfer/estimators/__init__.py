@@ -1,0 +1,47 @@
+"""One module for each method, each with `fit(problem) -> Estimator`, and the table that lists them."""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+from affinfer.estimators.base import Estimator, Problem
+
+
+@dataclass(frozen=True)
+class Method:
+    """What `af.fit` must know to choose a method, to refuse options that it cannot use, and to describe it."""
+
+    module: str
+    assumes: str
+    needs: tuple[str, ...] = ()
+    accepts: tuple[str, ...] = ("weights", "clusters", "vcov")
+
+    def fit(self, problem: Problem) -> Estimator:
+        estimator: Estimator = import_module(f"{__name__}.{self.module}").fit(problem)
+        return estimator
+
+
+_LINEAR = "the mean is linear in the terms"
+_LOGISTIC = "the log odds are linear in the terms"
+_SPARSE = "and few coefficients are far from zero"
+_KNOWN = "and the rows are drawn with covariance design_cov"
+_PENALISED = ("weights", "clusters", "vcov", "unpenalised")
+
+METHODS = {
+    ("least-squares", "gaussian"): Method("least_squares", _LINEAR),
+    ("projected", "gaussian"): Method("projected", _LINEAR),
+    ("sparse", "gaussian"): Method("sparse", f"{_LINEAR}, {_SPARSE}", accepts=_PENALISED),
+    ("hits", "gaussian"): Method("hits", f"{_LINEAR}, {_SPARSE}", accepts=_PENALISED),
+    ("ridge", "gaussian"): Method("ridge", f"{_LINEAR}, {_KNOWN}", ("design_cov",), ()),
+    ("oracle", "gaussian"): Method("oracle", f"{_LINEAR}, {_KNOWN}", ("design_cov",), ()),
+    ("polynomial", "gaussian"): Method(
+        "polynomial",
+        f"{_LINEAR}, and the eigenvalues of the rows' covariance lie within spectrum",
+        ("spectrum",),
+        ("degree",),
+    ),
+    ("least-squares", "binomial"): Method("logistic", f"{_LOGISTIC}, with many events for each coefficient"),
+    ("sparse", "binomial"): Method("sparse_logistic", f"{_LOGISTIC}, {_SPARSE}", accepts=_PENALISED),
+    ("moments", "binomial"): Method(
+        "moments", f"{_LOGISTIC}, and the rows are Gaussian with covariance design_cov", ("design_cov",), ()
+    ),
+}

@@ -1,0 +1,169 @@
+"""The one question that every estimator answers: for these loadings, what are the estimates and their errors?
+
+Throughout, θ is the coefficient vector with the intercept first, if there is one, and has P entries.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from affinfer.arrays import Indices, Loadings, Matrix, Vector
+from affinfer.rows import Block, Rows
+
+
+@dataclass(frozen=True)
+class Equations:
+    """Aθ = c."""
+
+    A: Matrix
+    """(q, P)"""
+    c: Vector
+    """(q,)"""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Checked input for an estimator. Constant columns beside an intercept have been set aside."""
+
+    rows: Rows
+    intercept: bool = True
+    exact: Equations | None = None
+    """At least one linearly independent constraint, which the estimator must impose."""
+    unpenalised: Indices = field(default_factory=lambda: np.empty(0, dtype=np.intp))
+    """Columns of X that a sparse method must never shrink."""
+    family: str = "gaussian"
+    design_cov: Matrix | None = None
+    """(p, p), symmetric and positive semi-definite."""
+    degree: int | None = None
+    spectrum: tuple[float, float] | None = None
+    seed: int = 0
+
+    @property
+    def n_terms(self) -> int:
+        return self.rows.p + self.intercept
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Estimates of k loadings, with errors  weights·ε + outside·ζ + drift·t + (an independent allowance).
+
+    All the estimates of one fit share the coordinates of ε, ζ and t. So their joint covariance is a product
+    of these matrices, and any linear combination of estimates is the same combination of their rows.
+    """
+
+    value: Vector
+    """(k,)"""
+    weights: Matrix
+    """(k, m): ε is the noise in the fit's own rows, as its `Noise` describes it."""
+    outside: Matrix | None = None
+    """(k, r): ζ is standard normal and independent of ε, such as the error of another study."""
+    drift: Matrix | None = None
+    """(k, s): t is wholly unknown, so a loading whose row is not zero is not identified."""
+    allowance: Vector | None = None
+    """(k,): a further variance for each estimate alone, such as one for remaining bias."""
+    notes: tuple[str, ...] = ()
+    """Sentences that a reader of these estimates must see."""
+
+    def combine(self, loadings: Loadings) -> "Estimates":
+        """Return these linear combinations (or positions) of the estimates."""
+        if loadings.ndim == 1:
+            parts = (self.outside, self.drift, self.allowance)
+            outside, drift, allowance = (None if part is None else part[loadings] for part in parts)
+            return Estimates(
+                self.value[loadings], self.weights[loadings], outside, drift, allowance, self.notes
+            )
+        L = np.asarray(loadings, dtype=float)
+        return Estimates(
+            L @ self.value,
+            exact_product(L, self.weights),
+            None if self.outside is None else exact_product(L, self.outside),
+            None if self.drift is None else exact_product(L, self.drift, tolerance=1e-8),
+            None if self.allowance is None else L**2 @ self.allowance,
+            self.notes,
+        )
+
+
+def row_norms(matrix: Matrix) -> Vector:
+    norms: Vector = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+    return norms
+
+
+def exact_product(left: Matrix, right: Matrix, tolerance: float = 1e-12) -> Matrix:
+    """Return left·right, with exact zeros in the rows that cancel down to rounding error."""
+    product = left @ right
+    product[row_norms(product) <= tolerance * (np.abs(left) @ row_norms(right))] = 0.0
+    return product
+
+
+@dataclass(frozen=True)
+class Influence:
+    """What a sandwich variance needs to know about some rows."""
+
+    residuals: Vector
+    """(rows,): in the units of ε, so already multiplied by the root of any weights."""
+    leverage: Vector
+    """(rows,)"""
+    clusters: Indices | None = None
+    basis: Matrix | None = None
+    """(rows, m): ε = basisᵀ·(the rows' noise). `None` where ε is the rows' noise itself (m = n)."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The distribution of ε: classically, uncorrelated with standard deviation `scale`."""
+
+    scale: float
+    df: float
+    """The degrees of freedom of `scale`; infinite where it is known, which gives normal intervals."""
+    n_fitted: int
+    """The number of free parameters behind the residuals, for small-sample corrections."""
+    influence: Influence | Callable[[Block], Influence] | None = None
+    """For robust variances: that of all rows, or a picklable function that gives it, with a basis, by block."""
+
+
+class Estimator(ABC):
+    """A fitted method. It knows no names, prints nothing and pickles."""
+
+    coef: Vector
+    """(P,): the point estimate used for prediction. It is finite and satisfies the exact constraints."""
+    noise: Noise
+    notes: tuple[str, ...] = ()
+    """Sentences for the summary."""
+
+    @abstractmethod
+    def estimate(self, loadings: Loadings) -> Estimates:
+        """Estimate each loading of θ, with the exact constraints imposed."""
+
+    def unconstrained(self) -> "Estimator | None":
+        """Return the same method without the exact constraints, or `None` where that does not exist."""
+        return None
+
+    @property
+    def sigma(self) -> float:
+        """The standard deviation of the outcome's noise."""
+        return self.noise.scale
+
+    @property
+    def df_resid(self) -> float:
+        return self.noise.df
+
+
+@dataclass
+class Linear(Estimator):
+    """An estimator whose answer for a loading is that combination of its answers for the coefficients."""
+
+    coefficients: Estimates
+    noise: Noise
+    without_constraints: Callable[[], Estimator | None] | None = None
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.coef = self.coefficients.value
+
+    def estimate(self, loadings: Loadings) -> Estimates:
+        return self.coefficients.combine(loadings)
+
+    def unconstrained(self) -> Estimator | None:
+        return None if self.without_constraints is None else self.without_constraints()

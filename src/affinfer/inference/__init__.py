@@ -1,0 +1,1 @@
+"""From estimates and their errors to intervals and tests."""

@@ -1,0 +1,1 @@
+"""Arrays, frames, formulas and files become one checked, named design."""

@@ -1,0 +1,137 @@
+"""Users' arrays and frames become checked float arrays, with their names if they have any."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from affinfer.arrays import Indices, Matrix, Seed, Vector
+from affinfer.errors import InputError, listing, suggestion
+
+LARGEST = 1e140
+"""Beyond this, sums of squares overflow."""
+
+
+def is_sparse(value: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
+
+
+def column_names(value: Any) -> tuple[str, ...] | None:
+    """Return a frame's column names, or `None` for an array or for pandas' default 0, 1, 2, ..."""
+    columns = getattr(value, "column_names", None) if hasattr(value, "num_rows") else None
+    columns = list(getattr(value, "columns", ()) if columns is None else columns)
+    if columns == list(range(len(columns))):
+        return None
+    return distinct_names(columns, "The columns")
+
+
+def distinct_names(names: Sequence[object], what: str) -> tuple[str, ...]:
+    words = tuple(map(str, names))
+    if len(set(words)) < len(words):
+        repeated = [word for word, count in Counter(words).items() if count > 1]
+        raise InputError(f"{what} repeat a name: {listing(repeated)}. Give each its own.")
+    return words
+
+
+def as_floats(value: Any, what: str) -> Matrix:
+    """Convert without copying where possible. Missing values become NaN."""
+    if is_sparse(value):
+        value = value.toarray()
+    try:
+        if isinstance(value, np.ma.MaskedArray):
+            value = value.astype(float).filled(np.nan)
+        elif hasattr(value, "iloc"):
+            value = value.to_numpy(dtype=float, na_value=np.nan)
+        array = np.asarray(value)
+        if value is None or array.dtype.kind in "cmM":
+            raise TypeError(f"it is {'None' if value is None else array.dtype}")
+        return array.astype(float, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{what} must be a rectangular array of real numbers ({error}).") from error
+
+
+def check_finite(array: Matrix, what: str, names: Sequence[str] | None = None) -> None:
+    """Refuse a NaN, an infinity or a number too large to square, and say where it is."""
+    flat = array.ravel(order="K")
+    with np.errstate(all="ignore"):
+        if flat @ flat < LARGEST**2:
+            return
+    places = np.argwhere(~(np.abs(array) < LARGEST))
+    if len(places):
+        row, *column = places[0]
+        place = f"row {row}" + "".join(f", column {repr(names[j]) if names else j}" for j in column)
+        raise InputError(
+            f"{what} holds {array[tuple(places[0])]} at {place} (counting from 0). Remove or correct it."
+        )
+
+
+def as_vector(value: Any, what: str, length: int | None = None, *, finite: bool = True) -> Vector:
+    vector = as_floats(value, what)
+    if sum(size != 1 for size in vector.shape) > 1:
+        raise InputError(f"{what} must be one-dimensional, but has shape {vector.shape}.")
+    vector = vector.reshape(-1)
+    if length is not None and len(vector) != length:
+        raise InputError(f"{what} has {len(vector):,} entries, but {length:,} are needed.")
+    if finite:
+        check_finite(vector, what)
+    return vector
+
+
+def as_matrix(value: Any, what: str) -> Matrix:
+    """Return a finite matrix. A vector becomes one row."""
+    matrix = np.atleast_2d(as_floats(value, what))
+    if matrix.ndim > 2:
+        raise InputError(f"{what} must be two-dimensional, but has shape {matrix.shape}.")
+    check_finite(matrix, what, column_names(value))
+    return matrix
+
+
+def positions(wanted: Sequence[str], known: Sequence[str], what: str) -> Indices:
+    """Return where each wanted name stands among the known ones."""
+    place = {name: position for position, name in enumerate(known)}
+    for name in wanted:
+        if name not in place:
+            raise InputError(f"{what}: there is no {name!r}. {suggestion(name, known)}")
+    return np.array([place[name] for name in wanted], dtype=np.intp)
+
+
+def as_covariance(value: Any, what: str, size: int, names: Sequence[str] | None = None) -> Matrix:
+    """Return a symmetric positive semi-definite matrix. A frame is put in the order of `names`."""
+    matrix = as_matrix(value, what)
+    if matrix.shape != (size, size):
+        raise InputError(f"{what} must be {size} × {size}, but is {matrix.shape[0]} × {matrix.shape[1]}.")
+    own_names = column_names(value)
+    if own_names and hasattr(value, "index") and set(map(str, value.index)) == set(own_names):
+        matrix = matrix[positions(own_names, list(map(str, value.index)), what)]
+    if own_names and names is not None:
+        order = positions(names, own_names, f"The names of {what} do not match")
+        matrix = matrix[np.ix_(order, order)]
+    if not matrix.any():
+        return matrix
+    # Judge on the scale of correlations, so that the units of each column do not matter.
+    variances = np.diag(matrix)
+    scale = np.sqrt(np.where(variances > 0, variances, 1e-8 * np.abs(matrix).max()))
+    unit = matrix / scale / scale[:, None]
+    if np.abs(unit - unit.T).max() > 1e-5:
+        raise InputError(f"{what} is not symmetric. Give the whole covariance matrix, with both triangles.")
+    # Rounding each entry to six digits moves an eigenvalue by about this much.
+    unit[np.diag_indices(size)] += 1e-6 * np.sqrt(size)
+    if lapack.dpotrf(unit.T, overwrite_a=True)[1]:
+        raise InputError(
+            f"{what} is not positive semi-definite, so it is not a covariance matrix. "
+            "Compute all its entries from the same rows, and do not round them."
+        )
+    return (matrix + matrix.T) / 2
+
+
+def as_seed(rng: Seed | None) -> int:
+    """Return a whole-number seed, so that work done later on request does not depend on the order of asking."""
+    if isinstance(rng, int | np.integer) and rng >= 0:
+        return int(rng)
+    try:
+        return int(np.random.default_rng(rng).integers(2**63))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"rng must be a seed from 0 up or a NumPy generator, not {rng!r}.") from error

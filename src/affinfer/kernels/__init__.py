@@ -1,0 +1,1 @@
+"""Compiled loops and dense linear algebra: arrays in, arrays out."""

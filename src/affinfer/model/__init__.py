@@ -1,0 +1,1 @@
+"""`af.fit`, its result, and the questions that span fits."""

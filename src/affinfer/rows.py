@@ -1,0 +1,155 @@
+"""The rows of a regression, wherever they live: in memory, in a genotype file or on a cluster."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.kernels.moments import Moments
+from affinfer.limits import require_memory
+from affinfer.parallel import local_map
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows: finite, with positive weights and no intercept column. Never write to these arrays."""
+
+    X: Matrix
+    y: Vector
+    weights: Vector | None = None
+    clusters: Indices | None = None
+    """An integer for each row's cluster, which means the same in every block."""
+
+    def take(self, rows: Indices | slice) -> "Block":
+        weights, clusters = self.weights, self.clusters
+        return Block(
+            self.X[rows],
+            self.y[rows],
+            None if weights is None else weights[rows],
+            None if clusters is None else clusters[rows],
+        )
+
+
+class Rows(ABC):
+    """A source of n rows and p columns. A new source needs only `reduce`."""
+
+    n: int
+    p: int
+    clustered: bool = False
+
+    @abstractmethod
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        """Summarise each block, and merge the summaries in row order. Both functions must pickle."""
+
+    @functools.cached_property
+    def moments(self) -> Moments:
+        return self.reduce(_moments, Moments.merge)
+
+    def whole(self) -> Block:
+        """Return all the rows at once, for the methods that cannot work from summaries."""
+        self._require_room()
+        blocks = self.reduce(_listed, list.__add__)
+        columns = zip(*((b.X, b.y, b.weights, b.clusters) for b in blocks), strict=True)
+        joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in columns]
+        return Block(*joined)
+
+    def constants(self) -> Vector:
+        """Return the value of each column of [X, y] that never varies, and NaN for the others."""
+        low, high = self.reduce(_extremes, _merge_extremes)
+        return np.where(_same(low, high), low, np.nan)
+
+    def select(self, columns: Indices) -> "Rows":
+        """Return a view of these columns."""
+        return _Selection(self, columns)
+
+    def _require_room(self) -> None:
+        require_memory(
+            16 * self.n * self.p,
+            f"Holding {self.n:,} rows of {self.p:,} columns",
+            "Use fewer columns, or least squares, which reads the rows in blocks.",
+        )
+
+
+class ArrayRows(Rows):
+    """Rows in memory. X may be of any real type, or a SciPy CSR matrix: blocks are made dense as needed."""
+
+    def __init__(self, data: Block) -> None:
+        self.data = data
+        self.n, self.p = data.X.shape
+        self.clustered = data.clusters is not None
+
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        # Narrow blocks stay in cache; wide ones are tall enough to dwarf the merging of p × p summaries.
+        height = max(2**18 // (self.p + 1), 8 * self.p)
+        parts = [slice(start, start + height) for start in range(0, self.n, height)]
+        return functools.reduce(merge, local_map(lambda part: summarise(_dense(self.data.take(part))), parts))
+
+    def whole(self) -> Block:
+        if not isinstance(self.data.X, np.ndarray):
+            self._require_room()
+        return _dense(self.data)
+
+    def constants(self) -> Vector:
+        # Nearly every column shows that it varies within a few rows, which spares a pass over the rest.
+        sample = _dense(self.data.take(slice(None, None, max(1, self.n // 64))))
+        values = np.full(self.p + 1, np.nan)
+        suspects = np.flatnonzero(_same(*_extremes(sample)))
+        if len(suspects):
+            columns = suspects[suspects < self.p]
+            values[np.append(columns, -1)] = self.select(columns).constants()
+        return values
+
+
+class _Selection(Rows):
+    def __init__(self, source: Rows, columns: Indices) -> None:
+        self.source, self.columns = source, columns
+        self.n, self.p, self.clustered = source.n, len(columns), source.clustered
+
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        return self.source.reduce(functools.partial(_on_columns, summarise, self.columns), merge)
+
+    @functools.cached_property
+    def moments(self) -> Moments:
+        return self.source.moments.select(self.columns)  # The source may have a faster way than blocks.
+
+    def whole(self) -> Block:
+        return _on_columns(lambda block: block, self.columns, self.source.whole())
+
+
+def _dense(block: Block) -> Block:
+    X: Any = block.X
+    return replace(block, X=np.asarray(X if isinstance(X, np.ndarray) else X.toarray(), dtype=float))
+
+
+def _on_columns(summarise: Callable[[Block], T], columns: Indices, block: Block) -> T:
+    return summarise(replace(block, X=block.X[:, columns]))
+
+
+def _moments(block: Block) -> Moments:
+    return Moments.of(block.X, block.y, block.weights)
+
+
+def _listed(block: Block) -> list[Block]:
+    return [block]
+
+
+def _extremes(block: Block) -> tuple[Vector, Vector]:
+    return (
+        np.append(block.X.min(axis=0, initial=np.inf), block.y.min(initial=np.inf)),
+        np.append(block.X.max(axis=0, initial=-np.inf), block.y.max(initial=-np.inf)),
+    )
+
+
+def _merge_extremes(a: tuple[Vector, Vector], b: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
+    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
+
+
+def _same(low: Vector, high: Vector) -> Any:
+    """A column such as 0.1 + 0.2 beside 0.3 differs only by rounding, and is constant too."""
+    return high - low <= 1e-14 * np.abs(high)

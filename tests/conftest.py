@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread():
+    """The tests' matrices are small, and pytest-xdist already fills the cores."""
+    import scipy.linalg  # noqa: F401
+
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data sets with other tools' results, which is kept beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("../shared/data is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def assert_covers():
+    """Check a coverage figure, allowing three binomial standard errors. The first axis is replications."""
+
+    def check(covered, level=0.95):
+        covered = np.asarray(covered)
+        assert covered.mean() >= level - 3 * np.sqrt(level * (1 - level) / len(covered))
+
+    return check
