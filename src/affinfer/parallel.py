@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -38,6 +38,11 @@ def one_blas_thread() -> Iterator[None]:
     """Keep BLAS off the other cores: they are busy with our tasks, or the matrices are too small to share."""
     with _blas().limit(limits=1):
         yield
+
+
+def threads_for(flops: float) -> AbstractContextManager[None]:
+    """Run a small job on one thread: waking the others, in NumPy's BLAS and in SciPy's, would take longer."""
+    return one_blas_thread() if flops < 2e8 else nullcontext()
 
 
 def _start_worker() -> None:

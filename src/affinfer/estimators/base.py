@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
+from affinfer.kernels.linalg import exact_product
 from affinfer.rows import Block, Rows
 
 
@@ -85,18 +86,6 @@ class Estimates:
         )
 
 
-def row_norms(matrix: Matrix) -> Vector:
-    norms: Vector = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
-    return norms
-
-
-def exact_product(left: Matrix, right: Matrix, tolerance: float = 1e-12) -> Matrix:
-    """Return left·right, with exact zeros in the rows that cancel down to rounding error."""
-    product = left @ right
-    product[row_norms(product) <= tolerance * (np.abs(left) @ row_norms(right))] = 0.0
-    return product
-
-
 @dataclass(frozen=True)
 class Influence:
     """What a sandwich variance needs to know about some rows."""
@@ -139,6 +128,10 @@ class Estimator(ABC):
     def unconstrained(self) -> "Estimator | None":
         """Return the same method without the exact constraints, or `None` where that does not exist."""
         return None
+
+    def coef_error(self, noise: Vector) -> Vector:
+        """Return the error that this value of ε makes in `coef`, so that outside knowledge can correct it."""
+        return np.zeros_like(self.coef)
 
     @property
     def sigma(self) -> float:

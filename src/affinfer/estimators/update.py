@@ -1,0 +1,162 @@
+"""What knowledge of Aθ does to any estimator's estimates.
+
+The gap â − c between the data's estimate of Aθ and the constraints' value is an estimate of zero. Subtracting
+the multiple of it that best predicts another estimate's error gives t̂ + C(K + Ω)⁻¹(c − â), the mixed estimator
+of Theil and Goldberger. The multiple comes from classical covariances, whatever variance is reported later.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from affinfer.arrays import Loadings, Matrix, Vector
+from affinfer.estimators.base import Equations, Estimates, Estimator, Linear
+from affinfer.kernels.linalg import nonzero, row_norms, whitener
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The gaps â − c, sorted by what they can do."""
+
+    testable: Estimates
+    """Combinations that the data identify: uncorrelated, with unit variance."""
+    data_share: Vector
+    """The share of each one's variance that is the data's own, K / (K + Ω)."""
+    scale: float
+    """The standard deviation of ε."""
+    pinning: Estimates | None = None
+    """The others, which are spent on what the data do not identify. Their drift has orthonormal rows."""
+
+    @property
+    def statistic(self) -> float:
+        """Q = (c − â)ᵀ(K + Ω)⁻¹(c − â)."""
+        return float(self.testable.value @ self.testable.value)
+
+    def widened(self, tau: float) -> "Gaps":
+        """Return the gaps with τK added to Ω."""
+        added = tau * self.data_share
+        wider = _with_outside(self.testable, np.diag(np.sqrt(added)))
+        testable = wider.combine(np.diag(1 / np.sqrt(1 + added)))
+        return replace(self, testable=testable, data_share=self.data_share / (1 + added))
+
+    def pin(self, target: Estimates) -> Estimates:
+        if self.pinning is None or target.drift is None or self.pinning.drift is None:
+            return target
+        return subtract(target, target.drift @ self.pinning.drift.T, self.pinning)
+
+    def update(self, target: Estimates) -> Estimates:
+        target = self.pin(target)
+        own = classical_root(target, self.scale)
+        return subtract(target, own @ classical_root(self.testable, self.scale)[:, : own.shape[1]].T, self.testable)
+
+
+def compare(seen: Estimates, c: Vector, scale: float, error_root: Matrix | None = None) -> Gaps:
+    """Compare estimates of Aθ with c, whose error has covariance Ω = error_root·error_rootᵀ."""
+    gaps = replace(seen, value=seen.value - c, allowance=None)
+    if seen.allowance is not None:
+        gaps = _with_outside(gaps, np.diag(np.sqrt(seen.allowance)))
+    n_own = classical_root(gaps, scale).shape[1]
+    if error_root is not None:
+        gaps = _with_outside(gaps, error_root)
+    pinning, gaps = _split(gaps)
+    root = classical_root(gaps, scale)
+    basis = whitener(root)
+    if error_root is None:
+        return Gaps(gaps.combine(basis), np.ones(len(basis)), scale, pinning)
+    own = basis @ root[:, :n_own]
+    share, rotation = np.linalg.eigh(own @ own.T)
+    # A combination that the data already know exactly, such as a repeated row less its twin, teaches nothing.
+    useful = share > 1e-13
+    return Gaps(gaps.combine(rotation.T[useful] @ basis), np.minimum(share[useful], 1.0), scale, pinning)
+
+
+def _split(gaps: Estimates) -> tuple[Estimates | None, Estimates]:
+    if gaps.drift is None or not gaps.drift.any():
+        return None, replace(gaps, drift=None)
+    sizes = nonzero(row_norms(gaps.drift))
+    left, singular, _ = np.linalg.svd(gaps.drift / sizes[:, None])
+    rank = int(np.sum(singular > 1e-8))
+    rows = left.T / sizes
+    return gaps.combine(rows[:rank] / singular[:rank, None]), replace(gaps, drift=None).combine(rows[rank:])
+
+
+def classical_root(estimates: Estimates, scale: float) -> Matrix:
+    """Return F, such that FFᵀ is the estimates' classical covariance."""
+    own = scale * estimates.weights
+    return own if estimates.outside is None else np.hstack([own, estimates.outside])
+
+
+def _with_outside(estimates: Estimates, root: Matrix) -> Estimates:
+    return replace(estimates, outside=root if estimates.outside is None else np.hstack([estimates.outside, root]))
+
+
+def subtract(target: Estimates, gain: Matrix, gaps: Estimates) -> Estimates:
+    """Return target − gain·gaps."""
+
+    def less(mine: Matrix | None, theirs: Matrix | None, tolerance: float) -> Matrix | None:
+        if mine is None or theirs is None:
+            return mine if theirs is None else -gain @ theirs
+        rest = np.zeros((len(mine), max(mine.shape[1], theirs.shape[1])))
+        rest[:, : mine.shape[1]] = mine
+        rest[:, : theirs.shape[1]] -= gain @ theirs
+        rest[row_norms(rest) <= tolerance * row_norms(mine)] = 0.0
+        return rest
+
+    weights = less(target.weights, gaps.weights, 1e-12)
+    assert weights is not None
+    return replace(
+        target,
+        value=target.value - gain @ gaps.value,
+        weights=weights,
+        outside=less(target.outside, gaps.outside, 1e-12),
+        drift=less(target.drift, gaps.drift, 1e-8),
+    )
+
+
+def project(coefficients: Estimates, exact: Equations, centre: Vector | None = None) -> Estimates:
+    """Move estimates of θ to the nearest point with Aθ = c: subtract Aᵀ(AAᵀ)⁻¹(Aθ̂ − c).
+
+    `centre` is the mean row of X, where there is an intercept. Unless it is constrained itself, the
+    intercept then follows the slopes, so that the fit still passes through the mean of the data.
+    """
+    basis = whitener(exact.A)
+    A, c = basis @ exact.A, basis @ exact.c
+
+    def gaps_of(estimates: Estimates) -> Estimates:
+        seen = estimates.combine(A)
+        return replace(seen, value=seen.value - c)
+
+    if coefficients.drift is not None:
+        pinning, testable = _split(gaps_of(coefficients))
+        coefficients = Gaps(testable, np.empty(0), 1.0, pinning).pin(coefficients)
+    gain = A.T.copy()
+    if centre is not None and not exact.A[:, 0].any():
+        gain[0] = -centre @ gain[1:]
+    return subtract(coefficients, gain, gaps_of(coefficients))
+
+
+class Updated(Estimator):
+    """An estimator that has been told of estimated constraints."""
+
+    def __init__(self, base: Estimator, gaps: Gaps) -> None:
+        self.base, self.gaps = base, gaps
+        self.noise, self.notes = base.noise, base.notes
+        if isinstance(base, Linear):
+            values_only = gaps.pin(base.coefficients)
+            shift = classical_root(gaps.testable, gaps.scale).T @ gaps.testable.value
+            own = classical_root(values_only, gaps.scale)
+            self.coef = values_only.value - own @ shift[: own.shape[1]]
+        else:
+            likeliest_noise = gaps.scale**2 * (gaps.testable.value @ gaps.testable.weights)
+            self.coef = base.coef - base.coef_error(likeliest_noise)
+
+    def estimate(self, loadings: Loadings) -> Estimates:
+        return self.gaps.update(self.base.estimate(loadings))
+
+    @property
+    def sigma(self) -> float:
+        return self.base.sigma
+
+    @property
+    def df_resid(self) -> float:
+        return self.base.df_resid
