@@ -1,0 +1,120 @@
+"""Read a user's table: delimited text, gzipped or not, Parquet or a spreadsheet."""
+
+import gzip
+import io
+import zlib
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from affinfer.errors import InputError, import_extra, suggestion
+from affinfer.files import PathLike
+from affinfer.inputs.tables_layout import Grid, grid_from_records, grid_from_text
+from affinfer.inputs.tables_values import frame_from_grid
+from affinfer.limits import require_memory
+
+_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_OTHER_PROGRAMS = {".dta": "Stata", ".sav": "SPSS", ".sas7bdat": "SAS", ".rds": "R", ".rdata": "R"}
+_WAY_OUT = "Save it as a folder of Parquet files, which is read in parts."
+_COPIES = 5
+"""The bytes of memory that one byte of text takes while it is parsed."""
+
+
+def read_table(path: PathLike, sheet: str | None = None) -> pd.DataFrame:
+    """Read a table as people save it, or refuse it with the cause.
+
+    Parameters
+    ----------
+    path
+        Delimited UTF-8 text (gzipped or not), Parquet, or an Excel or OpenDocument workbook.
+        The content decides which, not the name.
+    sheet
+        The workbook's sheet. The default is the first visible one that is not empty.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Its index, named "line" or "row", holds each row's number in the file. A column of numbers
+        with a stray word stays text, so that only a model that uses it is refused.
+    """
+    try:
+        content = _content(Path(path))
+        if content.startswith(_WORKBOOKS):
+            return frame_from_grid(_sheet(content, sheet))
+        if sheet is not None:
+            raise InputError("It is not a workbook, so it has no sheets. Leave the sheet's name out.")
+        if content.startswith(_PARQUET):
+            return _parquet(content)
+        return frame_from_grid(grid_from_text(content))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def read_parquet_folder(path: PathLike) -> Any:
+    """Return a folder of Parquet files as a Dask frame, which is read one part at a time."""
+    frames = import_extra("dask.dataframe", "dask", "A folder of Parquet files")
+    try:
+        frame = frames.read_parquet(str(path))
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise InputError(
+            f"{path} is a folder, but not one of Parquet files ({error}). Name the table's own file."
+        ) from error
+    if not len(frame.columns):
+        raise InputError(f"{path} is a folder without Parquet files. Name the table's own file.")
+    return frame
+
+
+def _content(path: Path) -> bytes:
+    if program := _OTHER_PROGRAMS.get(path.suffix.lower()):
+        raise InputError(f"It is in {program}'s own format. Export it as CSV, Excel or Parquet.")
+    try:
+        require_memory(_COPIES * path.stat().st_size, "Reading it", _WAY_OUT)
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{error.strerror}. Check the file's name and folder.") from error
+    if not content.startswith(_GZIP):
+        return content
+    unpacked = io.BytesIO()
+    try:
+        with gzip.open(io.BytesIO(content)) as stream:
+            while unpacked.write(stream.read(2**26)):
+                require_memory(_COPIES * unpacked.tell(), "Unpacking it", _WAY_OUT)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"The gzip file is damaged or cut short ({error}). Copy it again.") from error
+    return unpacked.getvalue()
+
+
+def _parquet(content: bytes) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    try:
+        file = parquet.ParquetFile(pa.BufferReader(content))
+        require_memory(16 * file.metadata.num_rows * file.metadata.num_columns, "Reading it", _WAY_OUT)
+        frame = file.read().to_pandas()
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"The Parquet file is damaged or cut short ({error}). Copy it again.") from error
+    # An index that pandas stored is a row label, like a text file's unnamed first column.
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+
+
+def _sheet(content: bytes, name: str | None) -> Grid:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        if name is not None and name not in book.sheet_names:
+            raise InputError(f"There is no sheet {name!r}. {suggestion(name, book.sheet_names)}")
+        visible = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
+        sheets = map(book.get_sheet_by_name, visible if name is None else [name])
+        rows = next(filter(None, (sheet.to_python(skip_empty_area=False) for sheet in sheets)), [])
+    except CalamineError as error:
+        raise InputError(
+            f"It cannot be read as a workbook ({error}). "
+            "If it is a zip archive, unpack it; otherwise save it again, without a password."
+        ) from error
+    # A float's `str` reads back as the same float.
+    cells = ([str(cell).removesuffix(".0") if type(cell) is float else str(cell) for cell in r] for r in rows)
+    return grid_from_records(enumerate(cells, 1), "row")

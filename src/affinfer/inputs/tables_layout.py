@@ -1,0 +1,179 @@
+"""Find a table's separator and header, and cut it into cells of text."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from affinfer.arrays import Indices
+from affinfer.errors import InputError, counted
+
+MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "#N/A", "#NA", "<NA>", "NULL", "null", ".")
+
+Record = tuple[int, list[str]]
+"""A row's number in the file, and its cells."""
+
+_HEAD = 50
+"""The rows among which the header is sought."""
+_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+_COMMENT = re.compile(r"#[#\s]|#$|sep=.$|```")
+
+
+@dataclass(frozen=True)
+class Grid:
+    names: list[str]
+    cells: pa.Table
+    """A column of text for each name."""
+    places: Indices
+    """Each row's number in the file."""
+    unit: str
+    """What those numbers count: "line" or "row"."""
+    separator: str | None = None
+
+
+def grid_from_text(content: bytes) -> Grid:
+    """Cut delimited text into cells."""
+    try:
+        content = content.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
+        content.decode()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f'Line {line:,} is not UTF-8 text. Save the file as "CSV UTF-8".') from error
+    if b"\0" in content:
+        raise InputError('It holds zero bytes, so it is not UTF-8 text. Save the file as "CSV UTF-8".')
+    separator = _separator([line for _, line in islice(_lines(content), _HEAD) if line])
+    head = list(islice(_records(content, separator), _HEAD))
+    header, names = _header(head, "line", separator)
+    cells = _regular_cells(content, separator, head[header][0], len(names))
+    if cells is None:
+        return grid_from_records(_records(content, separator), "line", separator)
+    return Grid(names, cells, head[header][0] + 1 + np.arange(len(cells)), "line", separator)
+
+
+def grid_from_records(records: Iterable[Record], unit: str, separator: str | None = None) -> Grid:
+    """Gather the rows below the header, and refuse one that has too few or too many cells."""
+    filled = (record for record in records if any(map(str.strip, record[1])))
+    head = list(islice(filled, _HEAD))
+    header, names = _header(head, unit, separator)
+    width = len(names)
+    body = chain(head[header + 1 :], filled)
+    places: list[int] = []
+    blocks = []
+    while block := list(islice(body, 2**20 // width + 1)):
+        for place, row in block:
+            if len(row) < width or any(map(str.strip, row[width:])):
+                raise InputError(
+                    f"Line {place:,} has {counted(len(row), 'field')}, but the header on line "
+                    f"{head[header][0]} has {width:,}. Remove notes, write NA for a missing value, and put "
+                    f"quotes around a value that holds the separator {separator!r}."
+                )
+            places.append(place)
+        blocks.append(list(map(pa.array, islice(zip(*(row for _, row in block), strict=False), width))))
+    columns = [pa.chunked_array([block[j] for block in blocks], pa.string()) for j in range(width)]
+    return Grid(names, pa.table(columns, names), np.array(places, dtype=np.intp), unit, separator)
+
+
+def _lines(content: bytes) -> Iterator[tuple[int, str]]:
+    """Yield the numbered lines, with the comments above the table made blank."""
+    above = True
+    for number, line in enumerate(io.TextIOWrapper(io.BytesIO(content), encoding="utf-8"), 1):
+        line = line.strip(" \n")
+        above = above and (not line or bool(_COMMENT.match(line)))
+        yield number, "" if above or line == "```" else line
+
+
+def _records(content: bytes, separator: str) -> Iterator[Record]:
+    lines = (line + "\n" for _, line in _lines(content))
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    start = 1
+    try:
+        for row in reader:
+            if any(map(str.strip, row)):
+                yield start, row
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"The quotes on line {start:,} do not pair up ({error}). Close the quote, "
+            "and write a quote inside a quoted value twice."
+        ) from error
+
+
+def _separator(lines: list[str]) -> str:
+    """Return the separator that gives the most lines the same number of fields."""
+    lines = [re.sub(r'"[^"]*"', "_", line[:2000] if len(line) > 2**20 else line) for line in lines]
+
+    def agreement(separator: str) -> int:
+        # A header has the separator next to a name, which a decimal comma never is.
+        if not any(
+            separator in line and re.search(rf"\D[{separator}]|[{separator}]\D", line) for line in lines
+        ):
+            return 0
+        counts = Counter(line.count(separator) for line in lines)
+        return max(counts.values()) if 2 * counts[0] <= len(lines) else 0
+
+    best = max("\t;|,", key=agreement)
+    if agreement(best):
+        return best
+    return " " if 2 * sum(len(line.split(None, 1)) > 1 for line in lines) > len(lines) else "\t"
+
+
+def _header(head: list[Record], unit: str, separator: str | None) -> tuple[int, list[str]]:
+    """Return the header's position and names: it has the most words of the rows down to the first of data."""
+    if not head:
+        raise InputError("It is empty. Export the table again.")
+    width = Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
+    filled = sum(
+        any(map(str.strip, column)) for column in zip(*(r for _, r in head if len(r) == width), strict=True)
+    )
+    scores = []
+    for _, row in head:
+        cells = [cell for cell in map(str.strip, row) if cell]
+        words = sum(cell not in MISSING and not _NUMBER.fullmatch(cell) for cell in cells)
+        unnamed_index = words > 0 and (not row[0].strip() or len(row) == width - 1)
+        scores.append((abs(len(row) - width) <= 1, words + unnamed_index, len(row) == width, len(cells)))
+        if len(row) == width and len(cells) >= filled and words < len(cells):
+            break
+    position = scores.index(max(scores))
+    place, row = head[position]
+    names = [" ".join(cell.split()) if "\n" in cell else cell.strip() for cell in row]
+    numbers = [name for name in names if _NUMBER.fullmatch(name)]
+    if not scores[position][1] or 2 * sum(not number.isdigit() for number in numbers) >= len(names):
+        raise InputError(f"It has no header: {unit} {place} holds data. Put the columns' names above it.")
+    below = [row for _, row in head[position + 1 :]]
+    if len(names) == width - 1 and separator in (" ", "\t") and all(row[-1].strip() for row in below[:1]):
+        return position, ["", *names]  # R's write.table gives its row names no heading.
+    while len(names) > width and not names[-1]:
+        names.pop()
+    return position, names
+
+
+def _regular_cells(content: bytes, separator: str, skip: int, width: int) -> pa.Table | None:
+    """Cut text quickly, or return `None` unless each line is one row of `width` fields."""
+    if f"{separator} ".encode() in content or (separator == " " and re.search(rb"\n |\t", content)):
+        return None
+    names = list(map(str, range(width)))
+    try:
+        cells = arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(skip_rows=skip, column_names=names, block_size=max(2**22, 2**12 * width)),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=MISSING,
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return cells if skip + len(cells) == content.count(b"\n") + 1 else None

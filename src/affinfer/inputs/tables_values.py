@@ -1,0 +1,191 @@
+"""Turn a table's cells of text into numbers and words, and refuse rows that are not data."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from affinfer.arrays import Indices, Mask, Matrix
+from affinfer.errors import InputError
+from affinfer.inputs.numbers import distinct_names
+from affinfer.inputs.tables_layout import MISSING, Grid
+
+_GAPS = " \u00a0\u202f\u2009'’"
+_PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_INFINITE = r"^[-+]?(?i:inf|infinity)$"
+_SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average|summe|gesamt):?", re.IGNORECASE)
+_TRUTH = {"true": 1.0, "false": 0.0}
+
+
+def frame_from_grid(grid: Grid) -> pd.DataFrame:
+    """Return the grid's rows and columns that are not empty, each column as numbers if it all is."""
+    if not len(grid.places):
+        raise InputError("It has a header but no rows of data. Export the table again.")
+    numbers, text = _values(grid)
+    is_number = ~np.isnan(numbers)
+    present = is_number.copy()
+    for j, column in text.items():
+        present[j] = column.is_valid().to_numpy()
+    rows = present.any(axis=0)
+    if not rows.any():
+        raise InputError("It has a header but no rows of data. Export the table again.")
+    _refuse_headings(grid, text, is_number, present)
+    _refuse_totals(grid, text, numbers, np.flatnonzero(rows))
+
+    columns = {}
+    for j, name in enumerate(grid.names):
+        values = _words(text[j])[rows] if j in text else numbers[j, rows]
+        if not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name):
+            is_first = not present[:j].any()
+            if not present[j].any() or ((is_first or name) and pd.Index(values).is_unique):
+                continue  # A trailing separator, or the row labels that R and pandas write.
+        # Whole numbers are kept as integers so that a category is called 1, not 1.0.
+        whole = values.dtype == float and values[0].is_integer() and np.abs(values).max() < 2**53
+        columns[j] = values.astype(np.int64) if whole and not (values % 1).any() else values
+    frame = pd.DataFrame(columns, index=pd.Index(grid.places[rows], name=grid.unit))
+    frame.columns = distinct_names([grid.names[j] or f"column_{j + 1}" for j in columns], "The columns")
+    return frame
+
+
+def _values(grid: Grid) -> tuple[Matrix, dict[int, Any]]:
+    """Return every cell that is a number (columns × rows, NaN elsewhere), and the columns that hold words.
+
+    Columns are handled end to end as one array, so that a wide table costs no more than a long one.
+    """
+    columns = grid.cells.columns
+    n = len(grid.places)
+    numbers = np.empty((len(columns), n))
+    first = _joined([column[:5] for column in columns])
+    plain = (
+        pc.match_substring_regex(first, _PLAIN)
+        .fill_null(True)
+        .to_numpy()
+        .reshape(len(columns), -1)
+        .all(axis=1)
+    )
+    try:
+        numbers[plain] = _floats(_joined([columns[j] for j in np.flatnonzero(plain)]), n)
+    except pa.ArrowInvalid:
+        plain[:] = False
+    # Where 1.234 may mean 1234, the columns that look plain must be heard too.
+    rest = np.flatnonzero(~plain)
+    if grid.separator == ";" or _has_comma_numbers(_joined([columns[j] for j in rest])):
+        rest = np.arange(len(columns))
+    if not len(rest):
+        return numbers, {}
+
+    cells = pc.utf8_trim_whitespace(_joined([columns[j] for j in rest]))
+    cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+    cells = _with_points(cells, grid, [grid.names[j] for j in rest])
+    is_number = pc.match_substring_regex(cells, f"{_PLAIN}|{_INFINITE}")
+    numbers[rest] = _floats(pc.if_else(is_number, cells, None), n)
+    has_words = ~is_number.fill_null(True).to_numpy().reshape(-1, n).all(axis=1)
+    return numbers, {int(rest[k]): cells[k * n : (k + 1) * n] for k in np.flatnonzero(has_words)}
+
+
+def _joined(columns: list[Any]) -> Any:
+    chunks = [chunk for column in columns for chunk in column.chunks]
+    if len(chunks) > 100 and sum(chunk.nbytes for chunk in chunks) < 2**30:
+        chunks = [pa.concat_arrays(chunks)]  # Arrow pays for each chunk in every later step.
+    return pa.chunked_array(chunks, pa.string())
+
+
+def _floats(cells: Any, n: int) -> Matrix:
+    return np.asarray(cells.cast(pa.float64()).to_numpy()).reshape(-1, n)
+
+
+def _matches(cells: Any, pattern: str, n: int) -> Mask:
+    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy()).reshape(-1, n)
+
+
+def _has_comma_numbers(cells: Any) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, rf"^\s*[-+−]?[\d.{_GAPS}]*,\d")).as_py())
+
+
+def _spelling(decimal: str, thousands: str) -> str:
+    whole = rf"\d+|[1-9]\d?\d?([{thousands}{_GAPS}]\d\d\d)+"
+    return rf"^[-+−]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"
+
+
+def _with_points(cells: Any, grid: Grid, names: list[str]) -> Any:
+    """Respell numbers with a decimal point and no thousands mark.
+
+    1,234 and 1.234 can each be read in two ways. The other numbers of the column decide, and then those of
+    the other columns. Only where nothing hints at decimal commas is 1.234 simply taken as written.
+    """
+    n = len(grid.places)
+    as_point, as_comma = _matches(cells, _spelling(".", ","), n), _matches(cells, _spelling(",", "."), n)
+    numeric = 2 * (as_point | as_comma).sum(axis=1) > cells.is_valid().to_numpy().reshape(-1, n).sum(axis=1)
+    votes = numeric * np.sign((as_comma & ~as_point).sum(axis=1) - (as_point & ~as_comma).sum(axis=1))
+    commas, points = (votes > 0).any(), (votes < 0).any()
+    if commas == points:
+        marks = "[.,]" if grid.separator == ";" or (commas and grid.separator not in (",", None)) else ","
+        for k, i in np.argwhere(_matches(cells, marks, n) & as_point & ((votes == 0) & numeric)[:, None])[:1]:
+            cell = cells[k * n + i].as_py()
+            raise InputError(
+                f"{grid.unit.capitalize()} {grid.places[i]:,}, column {names[k]!r}: {cell} could mean "
+                f"{re.sub('[.,]', '', cell)} or {cell.replace(',', '.')}. Save the table without thousands "
+                f"separators, or, if this is a decimal mark, write the cell as {cell}0."
+            )
+    uses_comma = (votes > 0) | ((votes == 0) & (commas and not points))
+    if grid.separator in (",", None):  # Here a column of decimal commas says nothing of another's points.
+        uses_comma &= _matches(cells, ",", n).any(axis=1)
+    as_comma &= (numeric & uses_comma)[:, None]
+    as_point &= (numeric & ~uses_comma)[:, None]
+    for chosen, thousands in ((as_comma, "."), (as_point, ",")):
+        if chosen.any():
+            respelt = pc.replace_substring_regex(cells, f"[{thousands}{_GAPS}]", "")
+            respelt = pc.replace_substring(pc.replace_substring(respelt, ",", "."), "−", "-")
+            cells = pc.if_else(chosen.ravel(), respelt, cells)
+    return cells
+
+
+def _words(column: Any) -> Any:
+    """Return a column of text, or of ones and zeros if it holds only TRUE and FALSE."""
+    words = column.to_pandas()
+    levels = pc.unique(column).drop_null()[:7].to_pylist()
+    if all(level.lower() in _TRUTH for level in levels):
+        return words.str.lower().map(_TRUTH).to_numpy(dtype=float)
+    return words.array
+
+
+def _refuse_headings(grid: Grid, text: dict[int, Any], is_number: Mask, present: Mask) -> None:
+    """Refuse a row without numbers that has words in several columns of numbers."""
+    counts = is_number.sum(axis=1)
+    numeric = (counts > 0) & (2 * counts >= present.sum(axis=1))
+    strays = (present & ~is_number)[numeric].sum(axis=0)
+    for i in np.flatnonzero((strays > 0) & ~is_number.any(axis=0)):
+        cells = {j: column[i].as_py() for j, column in text.items() if numeric[j] and present[j, i]}
+        place = f"{grid.unit.capitalize()} {grid.places[i]:,}"
+        if all(cell == grid.names[j] for j, cell in cells.items()):
+            raise InputError(f"{place} repeats the header, as when files are joined. Remove it.")
+        if len(cells) > 1 and not present[:, :i].any():
+            raise InputError(
+                f"{place} holds words such as {next(iter(cells.values()))!r} above columns of numbers, like a "
+                "second header or a row of units. Keep one row of names."
+            )
+
+
+def _refuse_totals(grid: Grid, text: dict[int, Any], numbers: Matrix, rows: Indices) -> None:
+    """Refuse a row near the end that is labelled as a summary, or a last row that sums the others."""
+    remedy = "It would be fitted as one more observation, so remove it."
+    for i in rows[-3:]:
+        for column in text.values():
+            label = column[i].as_py()
+            if label and _SUMMARY.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
+                raise InputError(
+                    f"{grid.unit.capitalize()} {grid.places[i]:,} is labelled {label!r}. {remedy}"
+                )
+    last = numbers[:, rows[-1]]
+    with np.errstate(all="ignore"):
+        above = numbers[np.isfinite(last) & (last != 0), : rows[-1]]
+        sums = np.isclose(np.nansum(above, axis=1), last[np.isfinite(last) & (last != 0)], rtol=1e-9, atol=0)
+    # Centred or rare 0/1 columns match by chance; a sum of several non-zero numbers does not.
+    telling = (np.nan_to_num(above[sums]) != 0).sum(axis=1) > 2
+    if len(rows) > 4 and telling.any() and 2 * sums.sum() > len(sums):
+        raise InputError(
+            f"{grid.unit.capitalize()} {grid.places[rows[-1]]:,} holds the totals of the rows above. {remedy}"
+        )
