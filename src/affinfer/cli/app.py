@@ -1,0 +1,58 @@
+"""The list of commands, and how the process ends."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from affinfer import __version__
+from affinfer.cli import fit
+from affinfer.cli.console import progress_bars, tell
+from affinfer.cli.groups import with_flags
+from affinfer.errors import InputError, SolverError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for command in (fit.fit,):
+    app.command(no_args_is_help=True)(with_flags(command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"affinfer {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+def _affinfer(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Honest confidence intervals for regression with constraints or more coefficients than rows.
+
+    New here? Try `affinfer demo`.
+    """
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    tell(f"Error: {message}")
+    sys.exit(status)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command and exit: with 2 for bad input, 1 for work that failed and 130 for Ctrl-C."""
+    if arguments is None:
+        # A polite kill unwinds as Ctrl-C does, so that scratch files are removed.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with progress_bars():
+            app(arguments, prog_name="affinfer")
+    except InputError as error:
+        _stop(str(error), 2)
+    except SolverError as error:
+        _stop(str(error), 1)
+    except MemoryError:
+        _stop("The memory ran out. Use fewer columns or variants, or a larger machine.", 1)

@@ -1,0 +1,43 @@
+"""`affinfer fit`: a regression on a table."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from affinfer.cli.groups import Invocation
+from affinfer.cli.options import ModelFlags, OutputFlags, Scheduler
+from affinfer.cli.table import TableFlags
+
+
+def fit(
+    source: TableFlags,
+    *,
+    contrast: Annotated[
+        list[str] | None,
+        Option(metavar="TEXT", help='A combination to estimate, such as "a - b". Repeatable.'),
+    ] = None,
+    predict: Annotated[
+        Path | None, Option(metavar="TABLE", help="New rows, each to get an interval for its mean outcome.")
+    ] = None,
+    model: ModelFlags,
+    output: OutputFlags,
+    scheduler: Scheduler = None,
+    invocation: Invocation,
+) -> None:
+    """Fit a regression to a table, with an interval for every coefficient."""
+    from affinfer.inputs.tables import read_table
+    from affinfer.model import api
+    from affinfer.parallel import cluster
+    from affinfer.reports.content import Report, Table, fit_record
+
+    new_rows = None if predict is None else read_table(predict)
+    with cluster(scheduler):
+        result = api.fit(source.formula, source.read_data(), source.read_constraints(), **model.keywords())
+        # What was asked for by name comes first, so that a mistake in it is refused before the long work.
+        asked = [Table("contrasts", result.linear(contrast, level=output.level))] if contrast else []
+        if new_rows is not None:
+            asked.append(Table("predictions", result.predict(new_rows, level=output.level)))
+        tables = (Table("coefficients", result.coefficients(level=output.level)), *asked)
+        report = Report(result.summary(), fit_record(result), tables)
+    output.deliver(report, invocation)

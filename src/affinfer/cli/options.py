@@ -1,0 +1,127 @@
+"""The flags that `fit`, `effect` and `associate` share."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from affinfer.cli.console import tell
+from affinfer.cli.groups import Invocation
+from affinfer.errors import InputError, check_choice
+
+if TYPE_CHECKING:
+    from affinfer.reports.content import Report
+
+_METHODS = (
+    "auto",
+    "least-squares",
+    "projected",
+    "sparse",
+    "hits",
+    "ridge",
+    "oracle",
+    "polynomial",
+    "moments",
+)
+_VARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "jackknife")
+
+
+def choice(flag: str, choices: tuple[str, ...], about: str) -> Any:
+    """Return an option that takes one of a few words, in any letter case, and completes them in a shell."""
+
+    def checked(value: str) -> str:
+        value = {word.lower(): word for word in choices}.get(value.lower(), value)
+        check_choice(flag, value, choices)
+        return value
+
+    return Option(
+        flag,
+        metavar="NAME",
+        help=f"{about}: {', '.join(choices)}.",
+        callback=checked,
+        autocompletion=lambda: choices,
+    )
+
+
+def split_names(text: str | None) -> list[str]:
+    """Return the names in `A,B,...`."""
+    return [name for name in map(str.strip, (text or "").split(",")) if name]
+
+
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Spread the work over the Dask cluster at this address.")
+]
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """The keywords of `affinfer.fit`."""
+
+    method: Annotated[str, choice("--method", _METHODS, "The estimator")] = "auto"
+    family: Annotated[str, choice("--family", ("gaussian", "binomial"), "The kind of outcome")] = "gaussian"
+    vcov: Annotated[str, choice("--vcov", _VARIANCES, "The variance")] = "classical"
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="Precision weights.")] = None
+    clusters: Annotated[
+        str | None, Option(metavar="COLUMN", help="Make the variance robust to dependence in these groups.")
+    ] = None
+    unpenalised: Annotated[
+        str | None, Option(metavar="A,B,...", help="Terms that the sparse and ridge methods never shrink.")
+    ] = None
+    design_cov: Annotated[
+        Path | None, Option(metavar="TABLE", help="The terms' known covariance, with a column for each.")
+    ] = None
+    degree: Annotated[int | None, Option(metavar="J", help="The polynomial method's degree.")] = None
+    spectrum: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="LOW HIGH", help="The polynomial method's bounds on the covariance's eigenvalues."),
+    ] = None
+    on_conflict: Annotated[
+        str,
+        choice("--on-conflict", ("drop", "widen", "ignore"), "If the data contradict estimated constraints"),
+    ] = "drop"
+    rng: Annotated[int, Option("--rng", "--seed", metavar="SEED", help="The seed of any random step.")] = 0
+
+    def keywords(self) -> dict[str, Any]:
+        """Return the keywords that differ from `affinfer.fit`'s defaults, with files read."""
+        defaults = asdict(ModelFlags())
+        keywords = {name: value for name, value in asdict(self).items() if value != defaults[name]}
+        if self.unpenalised is not None:
+            keywords["unpenalised"] = split_names(self.unpenalised)
+        if self.design_cov is not None:
+            from affinfer.inputs.tables import read_table
+
+            matrix = read_table(self.design_cov)
+            labelled = matrix.shape[1] == len(matrix) + 1
+            keywords["design_cov"] = matrix.set_index(matrix.columns[0]) if labelled else matrix
+        return keywords
+
+
+@dataclass(frozen=True)
+class OutputFlags:
+    """What is reported, and where."""
+
+    level: Annotated[float, Option(metavar="L", help="The confidence level.")] = 0.95
+    format: Annotated[str, choice("--format", ("table", "csv", "json"), "Standard output")] = "table"
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the tables, fit.json, a plot and report.html here.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        # Both are refused here, before any long work.
+        if not 0 < self.level < 1:
+            raise InputError(f"--level must lie between 0 and 1, such as 0.95, not {self.level:g}.")
+        if self.out is not None and self.out.exists() and not self.out.is_dir():
+            raise InputError(f"--out names a folder, but {self.out} is a file. Choose another name.")
+
+    def deliver(self, report: "Report", invocation: Invocation) -> None:
+        """Write the report's files if asked, then print it, with its notes on standard error."""
+        from affinfer.reports.output import show, write_report
+
+        report = report.with_origin(invocation.command, invocation.options)
+        written = [] if self.out is None else write_report(report, self.out, invocation.inputs)
+        show(report, self.format)
+        for note in report.notes:
+            tell(f"Note: {note}")
+        if written:
+            tell(f"Wrote {', '.join(path.name for path in written)} in {self.out}")

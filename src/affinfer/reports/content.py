@@ -1,0 +1,79 @@
+"""What a report says, apart from how it is shown."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from affinfer import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from affinfer.display.summary import Summary
+    from affinfer.inference.intervals import Inference
+    from affinfer.model.result import Fit
+
+Columns = Mapping[str, Any]
+"""A table: a list or an array for each heading."""
+Drawing = Callable[["Axes"], object]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Intervals that are adjusted together, and that get a CSV file of their own."""
+
+    name: str
+    """The file's stem and the key in fit.json, such as "coefficients"."""
+    inference: "Inference"
+    extra: Columns = field(default_factory=dict)
+    """More about each term, such as a variant's position."""
+
+    @cached_property
+    def holm(self) -> "Inference":
+        return self.inference.adjust("holm")
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of the page. What it has is shown in this order, and all its text is escaped."""
+
+    title: str
+    text: str = ""
+    facts: tuple[tuple[str, str], ...] = ()
+    figure: Drawing | None = None
+    """Draws on the axes it is given. It is called only when a page is written."""
+    columns: Columns | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    summary: "Summary"
+    record: Mapping[str, Any]
+    """What fit.json holds besides the tables. It may contain NumPy values, paths and NaN."""
+    tables: tuple[Table, ...]
+    """The first is the main result."""
+    sections: tuple[Section, ...] = ()
+    figure: Drawing | None = None
+    """The main picture, if it is not the first table's ordered intervals."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        of_tables = (note for table in self.tables for note in table.inference.notes)
+        return tuple(dict.fromkeys([*self.summary.notes, *of_tables]))
+
+    def with_origin(self, command: str, options: Mapping[str, Any]) -> Self:
+        """Return a copy that says how to get it again."""
+        return replace(
+            self, record={**self.record, "version": __version__, "command": command, "options": options}
+        )
+
+
+def fit_record(fit: "Fit") -> dict[str, Any]:
+    """Return the facts about a fit that programs read from fit.json."""
+    test = fit.compatibility
+    names = ("outcome", "method", "family", "vcov", "n_obs", "sigma", "df_resid", "constraints_used")
+    return {name: getattr(fit, name) for name in names} | {
+        "compatibility": test
+        and {name: getattr(test, name) for name in ("statistic", "df", "df_denominator", "p_value")}
+    }
