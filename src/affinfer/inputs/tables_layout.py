@@ -41,9 +41,10 @@ class Grid:
 
 def grid_from_text(content: bytes) -> Grid:
     """Cut delimited text into cells."""
+    content = content.removeprefix(codecs.BOM_UTF8)
     try:
-        content = content.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
-        content.decode()
+        if not content.isascii():
+            content.decode()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f'Line {line:,} is not UTF-8 text. Save the file as "CSV UTF-8".') from error
@@ -159,7 +160,9 @@ def _header(head: list[Record], unit: str, separator: str | None) -> tuple[int, 
 
 def _regular_cells(content: bytes, separator: str, skip: int, width: int) -> pa.Table | None:
     """Cut text quickly, or return `None` unless each line is one row of `width` fields."""
-    if f"{separator} ".encode() in content or (separator == " " and re.search(rb"\n |\t", content)):
+    padded = b" " in content and f"{separator} ".encode() in content
+    open_quote = b'"' in content and content.count(b'"') % 2
+    if padded or open_quote or (separator == " " and re.search(rb"\n |\t", content)):
         return None
     names = list(map(str, range(width)))
     try:
@@ -176,4 +179,5 @@ def _regular_cells(content: bytes, separator: str, skip: int, width: int) -> pa.
         )
     except pa.ArrowInvalid:
         return None
-    return cells if skip + len(cells) == content.count(b"\n") + 1 else None
+    n_lines = content.count(b"\n") + (not content.endswith(b"\n"))
+    return cells if skip + len(cells) == n_lines else None

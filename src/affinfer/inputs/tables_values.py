@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from affinfer.arrays import Indices, Mask, Matrix
+from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.inputs.numbers import distinct_names
 from affinfer.inputs.tables_layout import MISSING, Grid
@@ -17,7 +17,7 @@ _GAPS = " \u00a0\u202f\u2009'’"
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _INFINITE = r"^[-+]?(?i:inf|infinity)$"
 _SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average|summe|gesamt):?", re.IGNORECASE)
-_TRUTH = {"true": 1.0, "false": 0.0}
+_TRUTH = {"true": 1, "false": 0}
 
 
 def frame_from_grid(grid: Grid) -> pd.DataFrame:
@@ -42,9 +42,7 @@ def frame_from_grid(grid: Grid) -> pd.DataFrame:
             is_first = not present[:j].any()
             if not present[j].any() or ((is_first or name) and pd.Index(values).is_unique):
                 continue  # A trailing separator, or the row labels that R and pandas write.
-        # Whole numbers are kept as integers so that a category is called 1, not 1.0.
-        whole = values.dtype == float and values[0].is_integer() and np.abs(values).max() < 2**53
-        columns[j] = values.astype(np.int64) if whole and not (values % 1).any() else values
+        columns[j] = values if j in text else _whole_if_possible(values, grid.cells.column(j))
     frame = pd.DataFrame(columns, index=pd.Index(grid.places[rows], name=grid.unit))
     frame.columns = distinct_names([grid.names[j] or f"column_{j + 1}" for j in columns], "The columns")
     return frame
@@ -143,12 +141,24 @@ def _with_points(cells: Any, grid: Grid, names: list[str]) -> Any:
     return cells
 
 
+def _whole_if_possible(values: Vector, cells: Any) -> Any:
+    """Keep whole numbers as integers, so that a category is called 1, not 1.0, and long IDs stay distinct."""
+    if not values[0].is_integer() or not np.array_equal(values, values.round()):
+        return values
+    if np.abs(values).max() < 2**53:
+        return values.astype(np.int64)
+    try:
+        return pc.utf8_trim_whitespace(cells.drop_null()).cast(pa.int64()).to_numpy()
+    except pa.ArrowInvalid:
+        return values
+
+
 def _words(column: Any) -> Any:
     """Return a column of text, or of ones and zeros if it holds only TRUE and FALSE."""
     words = column.to_pandas()
     levels = pc.unique(column).drop_null()[:7].to_pylist()
     if all(level.lower() in _TRUTH for level in levels):
-        return words.str.lower().map(_TRUTH).to_numpy(dtype=float)
+        return words.str.lower().map(_TRUTH).to_numpy()
     return words.array
 
 
@@ -164,8 +174,8 @@ def _refuse_headings(grid: Grid, text: dict[int, Any], is_number: Mask, present:
             raise InputError(f"{place} repeats the header, as when files are joined. Remove it.")
         if len(cells) > 1 and not present[:, :i].any():
             raise InputError(
-                f"{place} holds words such as {next(iter(cells.values()))!r} above columns of numbers, like a "
-                "second header or a row of units. Keep one row of names."
+                f"{place} holds words such as {next(iter(cells.values()))!r} above columns of numbers, like "
+                "a second header or a row of units. Keep one row of names."
             )
 
 
@@ -179,13 +189,12 @@ def _refuse_totals(grid: Grid, text: dict[int, Any], numbers: Matrix, rows: Indi
                 raise InputError(
                     f"{grid.unit.capitalize()} {grid.places[i]:,} is labelled {label!r}. {remedy}"
                 )
-    last = numbers[:, rows[-1]]
+    above, last = numbers[:, : rows[-1]], numbers[:, rows[-1]]
+    telling = np.isfinite(last) & (last != 0)
     with np.errstate(all="ignore"):
-        above = numbers[np.isfinite(last) & (last != 0), : rows[-1]]
-        sums = np.isclose(np.nansum(above, axis=1), last[np.isfinite(last) & (last != 0)], rtol=1e-9, atol=0)
-    # Centred or rare 0/1 columns match by chance; a sum of several non-zero numbers does not.
-    telling = (np.nan_to_num(above[sums]) != 0).sum(axis=1) > 2
-    if len(rows) > 4 and telling.any() and 2 * sums.sum() > len(sums):
+        sums = telling & np.isclose(above.sum(axis=1, where=np.isfinite(above)), last, rtol=1e-9, atol=0)
+    # A rare 0/1 column matches by chance; a sum of several numbers does not.
+    if len(rows) > 4 and 2 * sums.sum() > telling.sum() and (np.abs(above[sums]) > 0).sum(axis=1).max() > 2:
         raise InputError(
             f"{grid.unit.capitalize()} {grid.places[rows[-1]]:,} holds the totals of the rows above. {remedy}"
         )
