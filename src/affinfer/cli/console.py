@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sized
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from affinfer.display.text import printable
 from affinfer.progress import tracking
 
 _PATIENCE = 0.3
@@ -17,7 +18,7 @@ _PATIENCE = 0.3
 def tell(message: str) -> None:
     """Print a message, with any control characters from users' files made visible."""
     for line in message.split("\n"):
-        line = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line)
+        line = printable(line)
         if sys.stderr.isatty():
             width = min(shutil.get_terminal_size().columns, 110)
             line = textwrap.fill(

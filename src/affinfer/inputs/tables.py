@@ -3,6 +3,8 @@
 import gzip
 import io
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -40,17 +42,15 @@ def read_table(path: PathLike, sheet: str | None = None) -> pd.DataFrame:
         Its index, named "line" or "row", holds each row's number in the file. A column of numbers
         with a stray word stays text, so that only a model that uses it is refused.
     """
-    try:
-        content = _content(Path(path))
-        if content.startswith(_WORKBOOKS):
-            return frame_from_grid(_sheet(content, sheet))
-        if sheet is not None:
-            raise InputError("It is not a workbook, so it has no sheets. Leave the sheet's name out.")
-        if content.startswith(_PARQUET):
-            return _parquet(content)
-        return frame_from_grid(grid_from_text(content))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+    with _naming(path):
+        content = _content(Path(path), sheet)
+        return _parquet(content) if content.startswith(_PARQUET) else frame_from_grid(_grid(content, sheet))
+
+
+def read_grid(path: PathLike, sheet: str | None = None) -> Grid:
+    """Read the same files as `read_table`, but leave every cell as text, as IDs such as 007 need."""
+    with _naming(path):
+        return _grid(_content(Path(path), sheet), sheet)
 
 
 def read_parquet_folder(path: PathLike) -> Any:
@@ -67,7 +67,26 @@ def read_parquet_folder(path: PathLike) -> Any:
     return frame
 
 
-def _content(path: Path) -> bytes:
+@contextmanager
+def _naming(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _grid(content: bytes, sheet: str | None) -> Grid:
+    if content.startswith(_WORKBOOKS):
+        return _sheet(content, sheet)
+    if content.startswith(_PARQUET):
+        frame = _parquet(content)
+        cells = pa.Table.from_pandas(frame.astype("string"), preserve_index=False)
+        cells = cells.cast(pa.schema(dict.fromkeys(cells.column_names, pa.string())))
+        return Grid(cells.column_names, cells, frame.index.to_numpy(), "row")
+    return grid_from_text(content)
+
+
+def _content(path: Path, sheet: str | None = None) -> bytes:
     if program := _OTHER_PROGRAMS.get(path.suffix.lower()):
         raise InputError(f"It is in {program}'s own format. Export it as CSV, Excel or Parquet.")
     try:
@@ -75,6 +94,8 @@ def _content(path: Path) -> bytes:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"{error.strerror}. Check the file's name and folder.") from error
+    if sheet is not None and not content.startswith(_WORKBOOKS):
+        raise InputError("It is not a workbook, so it has no sheets. Leave the sheet's name out.")
     if not content.startswith(_GZIP):
         return content
     unpacked = io.BytesIO()

@@ -28,6 +28,12 @@ class Table:
     inference: "Inference"
     extra: Columns = field(default_factory=dict)
     """More about each term, such as a variant's position."""
+    essential: tuple[str, ...] = ()
+    """Those of the extra columns that the terminal, with its little room, must show too."""
+
+    @property
+    def title(self) -> str:
+        return self.name.capitalize()
 
     @cached_property
     def holm(self) -> "Inference":
@@ -56,6 +62,8 @@ class Report:
     sections: tuple[Section, ...] = ()
     figure: Drawing | None = None
     """The main picture, if it is not the first table's ordered intervals."""
+    headline: str | None = None
+    """The page's first sentence, if it is not the count of significant terms."""
 
     @property
     def notes(self) -> tuple[str, ...]:

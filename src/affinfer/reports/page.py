@@ -1,0 +1,101 @@
+"""A report as one web page that needs no other file, no script and no network."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+import numpy as np
+from jinja2 import Environment, StrictUndefined
+
+from affinfer.display.plots import png
+from affinfer.display.text import printable
+from affinfer.errors import counted
+from affinfer.reports.content import Columns, Report, Table
+from affinfer.reports.terminal import as_text, rounded, strongest
+
+_MOST_IN_ORDER = 40
+"""Longer tables put the smallest p-values first."""
+_MOST_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    headings: list[str]
+    is_text: list[bool]
+    rows: list[tuple[bool, Sequence[str]]]
+    """Whether each row is highlighted, and its cells."""
+    caption: str
+
+
+def report_html(report: Report, picture: bytes) -> str:
+    """Return the page, with `picture` (a PNG) as its main figure."""
+    environment = Environment(
+        autoescape=True,
+        trim_blocks=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    template = environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8"))
+    sections = [
+        (
+            section,
+            section.figure and b64encode(png(section.figure)).decode(),
+            section.columns and _section_sheet(section.columns),
+        )
+        for section in report.sections
+    ]
+    return template.render(
+        summary=report.summary,
+        headline=report.headline or _headline(report.tables[0]),
+        notes=report.notes,
+        picture=b64encode(picture).decode(),
+        tables=[(table.title, _interval_sheet(table)) for table in report.tables],
+        sections=sections,
+        command=report.record.get("command"),
+        version=report.record.get("version"),
+    )
+
+
+def _headline(table: Table) -> str:
+    inference, alpha = table.inference, 1 - table.inference.level
+    tested = ~np.isnan(inference.log10_p) & np.array(
+        [term != "Intercept" for term in inference.terms], dtype=bool
+    )
+    if not tested.any():
+        return ""
+    before, after = (np.sum(source.p_value[tested] < alpha) for source in (inference, table.holm))
+    return (
+        f"Significant at the {100 * alpha:.4g}% level: {before:,} of {counted(tested.sum(), 'term')}, "
+        f"and {after:,} after Holm’s correction for multiple tests."
+    )
+
+
+def _interval_sheet(table: Table) -> _Sheet:
+    inference, n = table.inference, len(table.inference)
+    at = np.arange(n) if n <= _MOST_IN_ORDER else strongest(table, _MOST_ROWS)
+    columns = rounded(inference, table.holm, at)
+    extra = {name: [as_text(values[j]) for j in at] for name, values in table.extra.items()}
+    columns = {"term": columns.pop("term"), **extra, **columns}
+    marked = table.holm.p_value[at] < 1 - inference.level
+    sentences = ["Highlighted rows are significant after Holm’s correction."] if marked.any() else []
+    if inference.alone is not None:
+        alone = list(rounded(inference.alone, inference.alone, at).values())
+        columns |= {"estimate alone": alone[1], "std error alone": alone[2], "p alone": alone[5]}
+        sentences.append("“Alone” is from these data without the estimated constraints.")
+    if n > _MOST_IN_ORDER:
+        sentences.append("The smallest p-values come first.")
+    if n > len(at):
+        sentences.append(f"These are {len(at):,} of {n:,} rows; {table.name}.csv has them all.")
+    words = {"term", *(name for name, values in table.extra.items() if n and isinstance(values[0], str))}
+    rows = list(zip(marked, zip(*columns.values(), strict=True), strict=True))
+    headings = [name.replace("_", " ") for name in columns]
+    return _Sheet(headings, [name in words for name in columns], rows, " ".join(sentences))
+
+
+def _section_sheet(columns: Columns) -> _Sheet:
+    n = len(next(iter(columns.values())))
+    cells = [map(as_text, values[:_MOST_ROWS]) for values in columns.values()]
+    is_text = [n > 0 and isinstance(next(iter(values)), str) for values in columns.values()]
+    caption = f"The first {_MOST_ROWS:,} of {n:,} rows." if n > _MOST_ROWS else ""
+    return _Sheet(list(columns), is_text, [(False, row) for row in zip(*cells, strict=True)], caption)

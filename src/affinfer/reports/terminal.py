@@ -1,0 +1,56 @@
+"""A report as text that fits 80 columns, and its tables rounded for reading."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from affinfer.arrays import Indices
+from affinfer.display import summary
+from affinfer.display.text import format_number, format_p
+from affinfer.errors import counted
+from affinfer.reports.content import Report, Table
+
+if TYPE_CHECKING:
+    from affinfer.inference.intervals import Inference
+
+_MOST_IN_FULL, _STRONGEST = 60, 20
+
+
+def report_text(report: Report) -> str:
+    """Return the facts and the tables. The notes are not part of it."""
+    tables = tuple(part for table in report.tables for part in _parts(table))
+    return f"{replace(report.summary, notes=(), tables=tables)}\n"
+
+
+def strongest(table: Table, most: int) -> Indices:
+    """Return the positions of the terms with the smallest p-values, smallest first."""
+    return np.argsort(table.inference.log10_p, kind="stable")[:most]
+
+
+def rounded(inference: "Inference", holm: "Inference", at: Indices) -> dict[str, list[str]]:
+    """Return the columns that people read, for the terms at these positions."""
+    (plain,) = replace(inference, alone=None).take(at).tables(most=None)
+    columns = {heading: [row[k] for row in plain.rows] for k, heading in enumerate(plain.header)}
+    return columns | {"p Holm": ["" if np.isnan(value) else format_p(value) for value in holm.log10_p[at]]}
+
+
+def as_text(value: object) -> str:
+    return format_number(value) if isinstance(value, float) else "" if value is None else str(value)
+
+
+def _parts(table: Table) -> list[summary.Table]:
+    n = len(table.inference)
+    at, caption = np.arange(n), table.title
+    if n > _MOST_IN_FULL:
+        at = strongest(table, _STRONGEST)
+        caption += f": the {_STRONGEST} most significant of {counted(n, 'row')} (--format csv lists all)"
+    main = rounded(table.inference, table.holm, at)
+    main |= {name: [as_text(table.extra[name][j]) for j in at] for name in table.essential}
+    parts = [(caption, main)]
+    if table.inference.alone is not None and table.holm.alone is not None:
+        parts.append(("From these data alone", rounded(table.inference.alone, table.holm.alone, at)))
+    return [
+        summary.Table(tuple(columns), list(zip(*columns.values(), strict=True)), title)
+        for title, columns in parts
+    ]
