@@ -1,0 +1,111 @@
+"""What the sparse methods share: a pilot fit, corrected for each loading by a weighted sum of its residuals."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from itertools import chain
+
+import numpy as np
+
+from affinfer.arrays import Loadings, Matrix, Vector
+from affinfer.errors import InputError, counted
+from affinfer.estimators.base import Equations, Estimates, Estimator, Influence, Noise, Problem
+from affinfer.estimators.informed import Informed
+from affinfer.estimators.loadings import Parts, batches, dense, split
+from affinfer.kernels.columns import Columns
+from affinfer.kernels.lasso import UNBOUNDED
+from affinfer.kernels.lasso_duals import RAISED, Programs, shortest
+from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.limits import require_memory
+from affinfer.parallel import local_map
+from affinfer.progress import track
+from affinfer.rows import Block
+
+
+def prepare(data: Block, problem: Problem) -> tuple[Columns, Vector, float]:
+    """Return the columns with the unpenalised ones held, the weighted and centred outcome, and its mean."""
+    columns = Columns.of(data.X, data.weights, problem.intercept).holding(problem.unpenalised)
+    if columns.room < 2:
+        raise InputError(
+            f"{counted(len(data.y), 'row')} leave nothing to estimate the noise from, after the intercept and "
+            f"{counted(len(problem.unpenalised), 'unpenalised term')}. Use more rows or fewer such terms."
+        )
+    mean = data.y[0] + np.average(data.y - data.y[0], weights=data.weights) if problem.intercept else 0.0
+    return columns, columns.root * (data.y - mean), float(mean)
+
+
+class Debiased(Estimator):
+    """Estimates ηᵀθ by ηᵀθ̂ + wᵀ(y − Xθ̂), where w makes Xᵀw equal to η on the held columns and close elsewhere.
+
+    Each method says how close through `programs`.
+    """
+
+    def __init__(
+        self, columns: Columns, coef: Vector, residuals: Vector, noise: Noise, notes: tuple[str, ...] = ()
+    ) -> None:
+        self.columns, self.coef, self.residuals = columns, coef, residuals
+        self.noise, self.notes = noise, notes
+
+    @abstractmethod
+    def programs(self, parts: Parts) -> tuple[Programs, tuple[str, ...]]:
+        """Pose the search for the part of w that is orthogonal to the held columns, with any warnings."""
+
+    def estimate(self, loadings: Loadings) -> Estimates:
+        k, (n, p) = len(loadings), self.columns.X.shape
+        require_memory(8 * k * n, f"Debiasing {counted(k, 'term')} on {n:,} rows", "Ask for fewer at a time.")
+        value, weights, drift = np.empty(k), np.empty((k, n)), np.empty((k, len(self.columns.collinear) + 1))
+        tabulated = 50 * k > p and n * p <= 2**24
+        if tabulated:
+            self.columns.table  # noqa: B018  Built once, before the threads ask for it.
+
+        def solve(part: slice) -> tuple[str, ...]:
+            value[part], weights[part], drift[part], notes = self._batch(loadings[part], tabulated)
+            return notes
+
+        parts = batches(k, int(np.clip(2**22 // max(p, 1), 16, 128)))
+        results: Iterable[tuple[str, ...]] = local_map(solve, parts)
+        if k * n * p > 2**33:
+            results = track(results, "Debiasing", len(parts))
+        notes = tuple(dict.fromkeys(chain(self.notes if loadings.ndim == 2 else (), *results)))
+        return Estimates(value, weights, drift=drift if drift.any() else None, notes=notes)
+
+    def _batch(self, loadings: Loadings, tabulated: bool) -> tuple[Vector, Matrix, Matrix, tuple[str, ...]]:
+        eta = dense(loadings, len(self.coef))
+        parts = split(self.columns, eta)
+        programs, notes = self.programs(parts)
+        rest, status = shortest(self.columns, programs, tabulated)
+        weights = parts.weights + rest
+        # Collinearity that only the solver met has no coordinates of its own, so it shares a last one.
+        drift = np.column_stack([parts.drift, status == UNBOUNDED])
+        notes += (_RAISED,) * bool(np.any(status == RAISED))
+        return eta @ self.coef + weights @ self.residuals, weights, drift, notes
+
+    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> Estimator:
+        return Informed(self, self.columns, A, c, error_root)
+
+
+def constrained(estimator: Debiased, exact: Equations | None) -> Estimator:
+    return estimator if exact is None else estimator.informed(exact.A, exact.c, np.empty((len(exact.c), 0)))
+
+
+def own_columns(columns: Columns, directions: Matrix, linear: Matrix) -> tuple[Matrix, Vector, Vector]:
+    """Return the column Z·d of each direction d scaled to length 1, its target dᵀb, and the length it had."""
+    combined = columns.combine(directions)
+    length = row_norms(combined)
+    cancelled = length <= 1e-6 * row_norms(directions)
+    combined[cancelled], length[cancelled] = 0.0, nonzero(row_norms(directions[cancelled]))
+    return combined / length[:, None], np.einsum("ij,ij->i", directions, linear) / length, length
+
+
+def refitted_noise(columns: Columns, residuals: Vector, data: Block) -> Noise:
+    """Describe the noise behind the residuals of a least-squares fit on the held columns."""
+    weights = columns.root**2
+    leverage = row_norms(columns.basis.T) ** 2 + columns.centred * weights / weights.sum()
+    scale = float(np.linalg.norm(residuals) / np.sqrt(columns.room))
+    return Noise(
+        scale, columns.room, len(weights) - columns.room, Influence(residuals, leverage, data.clusters)
+    )
+
+
+_RAISED = (
+    "There are too few rows to debias every estimate as closely as usual, so more bias may remain in some."
+)

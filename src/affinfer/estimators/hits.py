@@ -1,0 +1,40 @@
+"""Guo, Cai and Cai's estimator as published: the scaled lasso, debiased along a projection direction.
+
+On standardised columns, w = Xû/n for  û = argmin uᵀSu  with  ‖Su − η‖∞ ≤ λ‖η‖₂  and  |ηᵀSu − ‖η‖₂²| ≤ λ‖η‖₂².
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from affinfer.estimators.base import Estimator, Problem
+from affinfer.estimators.debiased import Debiased, constrained, own_columns, prepare, refitted_noise
+from affinfer.estimators.loadings import Parts
+from affinfer.estimators.selection import Lasso, quantile_level
+from affinfer.kernels.lasso_duals import Programs
+from affinfer.kernels.linalg import nonzero, row_norms
+
+
+class Hits(Debiased):
+    """The scaled lasso, debiased."""
+
+    def programs(self, parts: Parts) -> tuple[Programs, tuple[str, ...]]:
+        p, norms = parts.linear.shape[1], row_norms(parts.linear)
+        own, own_linear, length = own_columns(self.columns, parts.linear, parts.linear)
+        slack = min(np.sqrt(np.log(max(p, 2)) / len(self.residuals)), 0.5) * norms
+        tight = np.zeros(parts.linear.shape, dtype=bool)
+        return Programs(parts.linear, tight, own, own_linear, nonzero(norms) / length, slack), ()
+
+
+def fit(problem: Problem) -> Estimator:
+    data = problem.rows.whole()
+    columns, y, mean = prepare(data, problem)
+    lasso = Lasso(columns, columns.residual(y))
+    lasso.scaled(quantile_level(problem.rows.p))
+    slopes = np.zeros(problem.rows.p)
+    slopes[lasso.members] = lasso.coef * columns.scaling[lasso.members]
+    coef = columns.regress(y - (columns.overlap @ slopes) @ columns.basis)
+    coef[int(problem.intercept) :] += slopes
+    coef[0] += mean - columns.mean @ slopes
+    noise = replace(refitted_noise(columns, lasso.residual, data), df=np.inf)
+    return constrained(Hits(columns, coef, lasso.residual, noise), problem.exact)

@@ -1,0 +1,151 @@
+"""Constraints, exact or estimated, for a sparse method.
+
+For any γ, ηᵀθ = γᵀc + (η − Aᵀγ)ᵀθ up to the error of c. So a loading is first reduced by the combination of
+constraints that should leave the least variance, and what remains is debiased afresh like any other loading.
+
+Subtracting debiased estimates of Aθ instead, as one would under least squares, exploits chance correlations
+between their weights. That shrinks an undetected coefficient by about q/n, while claiming a smaller variance.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
+from affinfer.estimators.base import Estimates, Estimator
+from affinfer.estimators.loadings import batches, dense, split
+from affinfer.kernels.columns import Columns
+from affinfer.kernels.linalg import nonzero, row_norms, whitener
+
+
+@dataclass(frozen=True)
+class _Errors:
+    """A linear stand-in for a method's errors: least squares on the held columns, and independent elsewhere."""
+
+    columns: Columns
+    others: float
+    """The error of any other coefficient, as a multiple of its standard error in a regression on it alone."""
+
+    def of(self, eta: Matrix) -> tuple[Matrix, Matrix]:
+        """Return a root of the covariance of these loadings for unit noise, and their drift."""
+        columns, parts = self.columns, split(self.columns, eta)
+        rest = parts.slopes * (self.others / nonzero(columns.spread))
+        rest[:, columns.held] = 0.0
+        return np.hstack([parts.weights, rest]), parts.drift
+
+
+class _Gain:
+    """The γ for each loading that removes its drift, and then the most of its stand-in variance."""
+
+    def __init__(self, errors: _Errors, A: Matrix, relative_error: Matrix) -> None:
+        self.errors = errors
+        root, drift = errors.of(A)
+        self.root = np.hstack([root, relative_error])
+        sizes = nonzero(row_norms(root))
+        left, singular, right = np.linalg.svd(drift / sizes[:, None], full_matrices=drift.shape[1] < len(A))
+        rank = int(np.sum(singular > 1e-6))
+        self.pinning = (right[:rank].T / singular[:rank]) @ (left.T[:rank] / sizes)
+        spare = left.T[rank:] / sizes
+        self.whitener = whitener(spare @ self.root) @ spare if len(spare) else spare
+        self.white = self.whitener @ self.root
+
+    def __call__(self, eta: Matrix) -> Matrix:
+        root, drift = self.errors.of(eta)
+        pinned = drift @ self.pinning
+        seen = root @ self.white[:, : root.shape[1]].T - pinned @ (self.root @ self.white.T)
+        gain: Matrix = pinned + seen @ self.whitener
+        return gain
+
+
+class Informed(Estimator):
+    """`base`, told that Aθ = c + error_root·ζ for a standard normal ζ. Exact rows of the root are zero."""
+
+    def __init__(self, base: Estimator, columns: Columns, A: Matrix, c: Vector, error_root: Matrix) -> None:
+        self.base, self.columns, self.A, self.c, self.error_root = base, columns, A, c, error_root
+        self.noise, self.notes = base.noise, base.notes
+        # After a perfect fit, constraints with any error are worthless, but must not be infinitely so.
+        tiny = 1e-8 * np.max(row_norms(error_root) / nonzero(row_norms(_Errors(columns, 1.0).of(A)[0])))
+        relative_error = error_root / (max(base.noise.scale, tiny) or 1.0)
+        self.gain = _Gain(_Errors(columns.holding(self._involved()), 1.0), A, relative_error)
+        self.coef = self._point(relative_error)
+
+    def _involved(self) -> Indices:
+        """Return the columns on which the constraints bear most, then those that debiasing them would hold."""
+        columns, most = self.columns, self.columns.room // 4
+        rows = split(columns, self.A).slopes / nonzero(columns.spread)
+        if not rows.any():
+            return np.empty(0, dtype=np.intp)
+        rows = whitener(rows) @ rows
+        leverage = row_norms(rows.T) ** 2
+        least = 1e-12 if np.sum(leverage > 1e-12) <= most else 2 * leverage.mean()
+        heavy = np.argsort(-leverage.astype(np.float32), kind="stable")[: min(most, np.sum(leverage > least))]
+        weights = self.base.estimate(heavy + columns.centred).weights
+        reach = np.abs(columns.unscaled_products(weights))
+        met = (reach <= 1e-9 * row_norms(weights)[:, None] * columns.spread).any(axis=0)
+        return np.append(heavy, np.setdiff1d(np.flatnonzero(met & (columns.length > 0)), heavy)[:most])
+
+    def _point(self, relative_error: Matrix) -> Vector:
+        """Move the pilot onto the constraints: mostly on its support, since the other coefficients are small."""
+        columns = self.columns
+        errors = _Errors(columns, 0.5 * np.sqrt(min(columns.room / max(len(columns.spread), 1), 1)))
+        root = errors.of(self.A)[0]
+        T = whitener(np.hstack([root, relative_error]))
+        noise, rest = np.split((T @ (self.c - self.A @ self.base.coef)) @ T @ root, [len(columns.root)])
+        slopes = rest * (errors.others / nonzero(columns.spread))
+        step = columns.regress(noise)
+        step[int(columns.centred) :] += slopes
+        if columns.centred:
+            step[0] -= columns.mean @ slopes
+        return self.base.coef + step
+
+    def estimate(self, loadings: Loadings) -> Estimates:
+        alone = self.base.estimate(loadings)
+        value, weights, notes = alone.value, alone.weights, alone.notes
+        outside = np.zeros((len(value), self.error_root.shape[1]))
+        drift = (
+            np.zeros((len(value), len(self.columns.collinear) + 1)) if alone.drift is None else alone.drift
+        )
+        scale = self.noise.scale
+        for part in batches(len(value), max(2**22 // len(self.coef), 64)):
+            gain, reduced = self._reduce(dense(loadings[part], len(self.coef)))
+            moved = np.flatnonzero(gain.any(axis=1))
+            gain, rows = gain[moved], part.start + moved
+            other, error = self.base.estimate(reduced[moved]), gain @ self.error_root
+            shorter = np.hypot(scale * row_norms(other.weights), row_norms(error)) <= scale * row_norms(
+                weights[rows]
+            )
+            better = _identified(other) & (shorter | drift[rows].any(axis=1))
+            rows = rows[better]
+            value[rows], weights[rows] = (other.value + gain @ self.c)[better], other.weights[better]
+            outside[rows], drift[rows] = error[better], 0.0
+            notes += other.notes
+        return Estimates(
+            value,
+            weights,
+            outside if outside.size else None,
+            drift if drift.any() else None,
+            notes=tuple(dict.fromkeys(notes)),
+        )
+
+    def _reduce(self, eta: Matrix) -> tuple[Matrix, Matrix]:
+        """Return γ and η − Aᵀγ, with exact zeros where they are only rounding error."""
+        columns = self.columns
+        units = 1 / nonzero(np.append([np.linalg.norm(columns.root)] * columns.centred, columns.spread))
+        size = row_norms(eta * units)[:, None]
+        gain = self.gain(eta)
+        gain[np.abs(gain) * row_norms(self.A * units) <= 1e-13 * size] = 0.0
+        reduced = eta - gain @ self.A
+        reduced[row_norms(reduced * units) <= 1e-9 * size[:, 0]] = 0.0
+        return gain, reduced
+
+    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> Estimator:
+        errors = block_diag(self.error_root, error_root)
+        return Informed(self.base, self.columns, np.vstack([self.A, A]), np.append(self.c, c), errors)
+
+    def unconstrained(self) -> Estimator:
+        return self.base
+
+
+def _identified(estimates: Estimates) -> Mask:
+    return np.ones(len(estimates.value), bool) if estimates.drift is None else ~estimates.drift.any(axis=1)

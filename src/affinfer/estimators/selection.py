@@ -1,0 +1,187 @@
+"""Which columns matter: the scaled lasso, its concave refinement, and a stepwise check of the result."""
+
+import numpy as np
+from scipy.special import chdtrc, ndtri
+
+from affinfer.arrays import Indices, Vector
+from affinfer.errors import SolverError, counted
+from affinfer.kernels.columns import Columns
+from affinfer.kernels.lasso import SOLVED, minimise
+from affinfer.kernels.linalg import triangular_inverse
+
+# Residuals below this fraction of the outcome's length are a perfect fit.
+_PERFECT = 1e-7
+_CONCAVITY = 3.0
+_PROBES = 7
+
+
+def quantile_level(p: int) -> float:
+    """Return Sun and Zhang's penalty in standard errors: √2·L, where L = Φ⁻¹(1 − (L⁴ + 2L²)/p)."""
+    low, high = 0.0, 10.0
+    for _ in range(40):
+        L = (low + high) / 2
+        low, high = (L, high) if L < -ndtri(min((L**4 + 2 * L**2) / max(p, 1), 0.5)) else (low, L)
+    return float(np.sqrt(2) * L)
+
+
+class Lasso:
+    """Lasso regressions of one outcome on a working set of columns, each started from the last."""
+
+    def __init__(self, columns: Columns, y: Vector) -> None:
+        self.columns, self.y = columns, y
+        self.members: Indices = np.empty(0, dtype=np.intp)
+        self.Z, self.gram = np.empty((0, len(y))), np.empty((0, 0))
+        self.coef = np.empty(0)
+        self.floor = _PERFECT * float(np.linalg.norm(y))
+
+    @property
+    def residual(self) -> Vector:
+        return self.y - self.coef @ self.Z
+
+    def noise(self, df: float) -> float:
+        return max(float(np.linalg.norm(self.residual)), self.floor) / float(np.sqrt(max(df, 1)))
+
+    def solve(self, penalty: Vector) -> None:
+        if minimise(self.gram, self.Z @ self.y, penalty, self.coef, np.empty(len(penalty))) != SOLVED:
+            raise SolverError("The lasso stalled on nearly collinear columns.")
+
+    def grow(self, penalty: float) -> bool:
+        """Check the optimality condition on all other columns; admit the worst, and say if there were any."""
+        gap = np.abs(self.columns.products(self.residual))
+        gap[self.members] = 0.0
+        if gap.max(initial=0.0) <= penalty:
+            return False
+        # A pass over X costs far more than a larger working set, so admit near misses too.
+        near = np.flatnonzero(gap > 0.7 * penalty)
+        most = max(100, 2 * np.count_nonzero(self.coef))
+        new = near[np.argsort(-gap[near].astype(np.float32), kind="stable")[:most]]
+        self.members, self.Z = np.append(self.members, new), np.vstack([self.Z, self.columns.take(new)])
+        self.gram, self.coef = self.Z @ self.Z.T, np.append(self.coef, np.zeros(len(new)))
+        return True
+
+    def scaled(self, level: float, tolerance: float = 1e-6) -> float:
+        """Fit the scaled lasso, whose penalty is `level` times its own noise level; return that noise level."""
+        n = self.columns.room
+        sigma = self.noise(n)
+        while self.grow(level * sigma):
+            for _ in range(1000):
+                self.solve(np.full(len(self.coef), level * sigma))
+                if abs(self.noise(n) - sigma) <= tolerance * sigma:
+                    break
+                if 2 * np.count_nonzero(self.coef) > n and self.noise(n) < sigma:
+                    break  # It is on its way to fitting the noise exactly.
+                sigma = self.noise(n)
+        return sigma
+
+    def concave(self, level: float) -> None:
+        """Reweight toward the minimax concave penalty, which leaves large coefficients unshrunk."""
+        room = self.columns.room
+        start = self.coef.copy()
+        self.solve(np.where(start != 0, 0.0, np.inf))
+        sigma = self.noise(room - np.count_nonzero(start))
+        self.coef = start
+        for _ in range(10):
+            for _ in range(50):
+                before = self.coef.copy()
+                self.solve(np.maximum(level * sigma - np.abs(before) / _CONCAVITY, 0.0))
+                if 2 * np.count_nonzero(self.coef) > room:
+                    self.coef = before
+                    return
+                sigma = self.noise(room - np.count_nonzero(self.coef))
+                if np.abs(self.coef - before).max(initial=0.0) <= 0.05 * sigma:
+                    break
+            if not self.grow(level * sigma):
+                return
+
+    def pruned(self, threshold: float) -> tuple[Indices, float]:
+        """Refit, and drop one by one the columns with |t| under `threshold`. Return the rest and their RSS."""
+        kept = np.flatnonzero(self.coef)
+        Q, R = np.linalg.qr(self.Z[kept].T)
+        root, explained = triangular_inverse(R), self.y @ Q
+        inverse, coef = root @ root.T, root @ explained
+        squares = max(float(np.linalg.norm(self.y - Q @ explained)), self.floor) ** 2
+        while len(kept):
+            loss = coef**2 / inverse.diagonal()
+            j = int(loss.argmin())
+            df = self.columns.room - len(kept)
+            if df >= len(kept) and loss[j] * df > threshold**2 * squares:
+                break
+            squares += loss[j]
+            pull, rest = inverse[j] / inverse[j, j], np.arange(len(kept)) != j
+            coef, inverse = (
+                (coef - pull * coef[j])[rest],
+                (inverse - np.outer(pull, inverse[j]))[rest][:, rest],
+            )
+            kept = kept[rest]
+        return np.sort(self.members[kept]), squares
+
+
+def detection_threshold(p: int) -> float:
+    """Return the |t| that one of p columns of pure noise seldom exceeds."""
+    return float(np.sqrt(2 * np.log(max(p, 2))))
+
+
+def support(columns: Columns, y: Vector) -> Indices:
+    """Return the columns whose effect on y stands out from the noise."""
+    p, room = len(columns.length), columns.room
+    level, threshold = quantile_level(p), detection_threshold(p)
+    lasso = Lasso(columns, columns.residual(y))
+    best, least = np.empty(0, dtype=np.intp), np.inf
+    # Many signals inflate the first noise level and so hide one another. Smaller penalties then uncover them.
+    for convex, concave in ((1.0, 1.0), (0.8, 0.8), (0.6, 0.8)):
+        lasso.scaled(convex * level, tolerance=1e-2)
+        lasso.concave(concave * level)
+        kept, squares = lasso.pruned(threshold)
+        if not squares:
+            return kept
+        criterion = (room - len(kept) / 2) * np.log(squares / (lasso.y @ lasso.y)) + threshold**2 * len(kept)
+        if criterion < least - 1e-6:
+            best, least = kept, criterion
+        if np.count_nonzero(lasso.coef) * threshold**2 < room / 2:
+            break
+    return best
+
+
+def select(columns: Columns, y: Vector) -> tuple[Columns, tuple[str, ...]]:
+    """Return `columns` holding the support, and a warning if the coefficients do not look sparse."""
+    p, room = len(columns.length), columns.room
+    floor = _PERFECT * np.linalg.norm(columns.residual(y))
+    columns = columns.holding(support(columns, y))
+    while True:
+        residual = columns.residual(y)
+        size = np.linalg.norm(residual)
+        if size <= floor or not columns.scaling.any():
+            return columns, ()
+        live = np.flatnonzero(columns.scaling)
+        probes = columns.take(live[:: -(-len(live) // _PROBES)])
+        cosines = columns.products(np.vstack([residual / size, probes])) ** 2
+        # A column that is nearly collinear with the support can matter and yet escape the lasso.
+        j = cosines[0].argmax()
+        stands_out = cosines[0, j] * (columns.room - 1) > (1 - cosines[0, j]) * detection_threshold(p) ** 2
+        if not stands_out or 2 * columns.room <= room + 2:
+            break
+        columns = columns.holding(np.array([j]))
+    if (room - columns.room) * np.log(p) > room:
+        return columns, (_CROWDED.format(counted(room - columns.room, "term")),)
+    return columns, (_DIFFUSE,) if _diffuse(cosines.sum(axis=1), len(live), columns.room) else ()
+
+
+def _diffuse(totals: Vector, p: int, n: int) -> bool:
+    """Say whether the residual r is closer to the columns as a whole than noise would be.
+
+    `totals` holds ‖Zᵀr‖² and then ‖Zᵀzⱼ‖² for some columns. For noise the first has mean p/n, and the others
+    estimate the tr((ZZᵀ)²)/p that sets its variance. It is referred to the χ² with those two moments.
+    """
+    mean = p / n
+    variance = 2 * mean * (totals[1:].mean() - mean) / (n + 2)
+    if variance <= 0:
+        return False
+    df = min(2 * mean**2 / variance, 1e8)
+    return bool(chdtrc(df, df * totals[0] / mean) < 0.005)
+
+
+_CONSEQUENCE = (
+    "Single coefficients are little affected, but intervals for sums and predictions may be too short."
+)
+_CROWDED = "The coefficients may not be sparse: {} stand out, which is many for so few rows. " + _CONSEQUENCE
+_DIFFUSE = "The coefficients do not look sparse: many small effects remain in the residuals. " + _CONSEQUENCE

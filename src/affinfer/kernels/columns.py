@@ -1,0 +1,183 @@
+"""A wide design seen through centring, weighting, projection and scaling, without a copy of it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.kernels.jit import compiled
+from affinfer.kernels.linalg import row_norms, triangular_inverse
+
+# A column with less than this of its length left after projection is a combination of those projected out.
+_DEPENDENT = 1e-6
+
+
+@compiled
+def _sums(X: Matrix, weights: Vector, origin: Vector) -> tuple[Vector, Vector]:
+    """Return Σw(x − origin) and Σw(x − origin)² for each column, reading X row by row."""
+    first, second = np.zeros(X.shape[1]), np.zeros(X.shape[1])
+    for i in range(X.shape[0]):
+        for j in range(X.shape[1]):
+            gap = X[i, j] - origin[j]
+            first[j] += weights[i] * gap
+            second[j] += weights[i] * gap * gap
+    return first, second
+
+
+@compiled
+def _sums_of_transpose(Xt: Matrix, weights: Vector, origin: Vector) -> tuple[Vector, Vector]:
+    first, second = np.empty(len(Xt)), np.empty(len(Xt))
+    for j in range(len(Xt)):
+        total = squares = 0.0
+        for i in range(Xt.shape[1]):
+            gap = Xt[j, i] - origin[j]
+            total += weights[i] * gap
+            squares += weights[i] * gap * gap
+        first[j], second[j] = total, squares
+    return first, second
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns zⱼ: √weights·(xⱼ − meanⱼ), less their projection on the `held` ones, scaled to length 1.
+
+    Held columns, and those that depend on them, are zero.
+    """
+
+    X: Matrix
+    """(n, p), which may have been centred already."""
+    shift: Vector
+    """(p,): what is still to be subtracted from X."""
+    mean: Vector
+    """(p,): zeros where there is no intercept."""
+    root: Vector
+    """(n,): the square roots of the weights."""
+    centred: bool
+    spread: Vector
+    """(p,): each column's length before any projection."""
+    length: Vector
+    """(p,): its length after it."""
+    held: Indices
+    """(s,), linearly independent."""
+    basis: Matrix
+    """(s, n): orthonormal rows that span the held columns."""
+    overlap: Matrix
+    """(s, p): the basis times the unscaled columns. Its held columns are an upper triangle."""
+
+    @classmethod
+    def of(cls, X: Matrix, weights: Vector | None, centred: bool) -> "Columns":
+        n, p = X.shape
+        weights = np.ones(n) if weights is None else np.array(weights, dtype=float)
+        total = weights.sum()
+        origin = X[weights.argmax()].copy() if centred else np.zeros(p)
+        if X.flags.f_contiguous:
+            first, second = _sums_of_transpose(X.T, weights, origin)
+        else:
+            X = np.ascontiguousarray(X)
+            first, second = _sums(X, weights, origin)
+        mean = shift = origin + centred * first / total
+        spread = np.sqrt(np.maximum(second - centred * first**2 / total, 0))
+        if np.any(
+            np.abs(mean) * np.sqrt(total) > 1e3 * spread
+        ):  # Centring after a product would lose digits.
+            X, shift = X - origin, first / total
+        nothing = np.empty(0, dtype=np.intp), np.empty((0, n)), np.empty((0, p))
+        return cls(X, shift, mean, np.sqrt(weights), centred, spread, spread, *nothing)
+
+    @property
+    def room(self) -> int:
+        """The dimension of the space in which the columns lie."""
+        return len(self.root) - self.centred - len(self.held)
+
+    @cached_property
+    def scaling(self) -> Vector:
+        """1 / length, and 0 for the columns that are zero."""
+        return np.divide(1, self.length, out=np.zeros_like(self.length), where=self.length > 0)
+
+    @cached_property
+    def collinear(self) -> Indices:
+        """The other columns that are combinations of the held ones."""
+        return np.setdiff1d(np.flatnonzero(self.length == 0), self.held)
+
+    @cached_property
+    def inverse(self) -> Matrix:
+        """(s, s): turns coordinates in the basis into coefficients of the held columns."""
+        return triangular_inverse(np.triu(self.overlap[:, self.held]))
+
+    @cached_property
+    def table(self) -> Matrix:
+        """(p, n): every column, for work that would gather each of them many times."""
+        table = np.empty(self.X.shape[::-1])
+        for start in range(0, len(table), 128):
+            table[start : start + 128] = self.take(slice(start, start + 128))
+        return table
+
+    def _unscaled(self, columns: Indices | slice) -> Matrix:
+        rows: Matrix = np.subtract(self.X.T[columns], self.shift[columns, None], order="C")
+        rows *= self.root
+        if len(self.held):
+            rows -= self.overlap[:, columns].T @ self.basis
+        return rows
+
+    def take(self, columns: Indices | slice) -> Matrix:
+        """Return these columns, one in each row."""
+        rows = self._unscaled(columns)
+        rows *= self.scaling[columns, None]
+        return rows
+
+    def unscaled_products(self, vectors: Matrix) -> Matrix:
+        """Return products with the weighted columns of X, for vectors that are orthogonal to the intercept."""
+        products: Matrix = (vectors * self.root) @ self.X
+        return products
+
+    def products(self, vectors: Matrix) -> Matrix:
+        """Return vectors·Z, for vectors that are orthogonal to the held columns too."""
+        return self.unscaled_products(vectors) * self.scaling
+
+    def combine(self, coefficients: Matrix) -> Matrix:
+        """Return (Z·coefficients) for each row of coefficients."""
+        return self.residual((coefficients * self.scaling) @ self.X.T * self.root)
+
+    def residual(self, vectors: Matrix) -> Matrix:
+        """Project the intercept and the held columns out of each row."""
+        vectors = vectors - (vectors @ self.basis.T) @ self.basis
+        if self.centred:
+            vectors -= (vectors @ self.root)[..., None] * (self.root / (self.root @ self.root))
+        return vectors
+
+    def regress(self, y: Vector) -> Vector:
+        """Return the intercept, if any, and the p slopes of a weighted outcome on the held columns."""
+        slopes = np.zeros(len(self.length))
+        slopes[self.held] = self.inverse @ (self.basis @ y)
+        if not self.centred:
+            return slopes
+        return np.append(self.root @ y / (self.root @ self.root) - self.mean @ slopes, slopes)
+
+    def holding(self, columns: Indices) -> "Columns":
+        """Project these columns out too. Of those that depend on one another, the earlier are held."""
+        added, basis = [], np.empty((min(len(columns), self.room), len(self.root)))
+        for j, vector in zip(columns, self.residual(self._unscaled(columns)), strict=True):
+            earlier = basis[: len(added)]
+            for _ in range(2):  # Gram-Schmidt needs a second pass to be orthogonal to rounding error.
+                vector = vector - (earlier @ vector) @ earlier
+            size = np.linalg.norm(vector)
+            if size > _DEPENDENT * self.spread[j] and len(added) < len(basis):
+                basis[len(added)] = vector / size
+                added.append(j)
+        if not added:
+            return self
+        basis = self.residual(basis[: len(added)])
+        overlap = self.unscaled_products(basis)
+        length = np.sqrt(np.maximum(self.length**2 - np.einsum("ij,ij->j", overlap, overlap), 0))
+        wider = replace(
+            self,
+            length=length,
+            held=np.append(self.held, added),
+            basis=np.vstack([self.basis, basis]),
+            overlap=np.vstack([self.overlap, overlap]),
+        )
+        cancelled = np.flatnonzero((length < 1e-3 * self.spread) & (self.length > 0))
+        exact = row_norms(wider._unscaled(cancelled))
+        length[cancelled] = np.where(exact > _DEPENDENT * self.spread[cancelled], exact, 0.0)
+        return wider

@@ -1,0 +1,218 @@
+"""For each of many loadings b, the shortest w with |zⱼᵀw − bⱼ| ≤ slack for every column.
+
+Each dual is a lasso, solved on a small working set of columns. One product with X then checks the optimality
+condition of a whole batch on all the columns, and the worst violators join the working sets. So the only
+entries of XᵀX that are ever formed are those within a working set.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.errors import SolverError
+from affinfer.kernels.columns import Columns
+from affinfer.kernels.jit import compiled
+from affinfer.kernels.lasso import SOLVED, STALLED, UNBOUNDED, minimise
+
+RAISED = 3
+"""A further status: solved, but only with more slack than was asked for."""
+
+_GROWTH = 12
+
+
+@dataclass(frozen=True)
+class Programs:
+    """k programs on the same columns. Each has one more column of its own, which comes first in its set."""
+
+    linear: Matrix
+    """(k, p): b."""
+    tight: Mask
+    """(k, p): the columns that are allowed no slack."""
+    own_column: Matrix
+    """(k, n), of length 1 or 0."""
+    own_linear: Vector
+    own_share: Vector
+    """(k,): that column's slack, as a multiple of the others'."""
+    size: Vector
+    """(k,): the slack is this, or with a `cosine` it is cosine·√(size² + ‖w‖²)."""
+    cosine: float = 0.0
+    refit: bool = False
+    """Whether to solve once more, with no slack on the shared columns whose bounds were reached."""
+
+
+@compiled
+def _solve(
+    gram: Matrix, b: Vector, share: Vector, u: Vector, slack: float, size: float, cosine: float, room: int
+) -> tuple[int, float]:
+    """Solve one program on its working set, starting from `u` and `slack`. Return the status and the slack."""
+    m = len(b)
+    extra, penalty = np.empty(m), np.empty(m)
+    low, high, least = 0.0, np.inf, 0.0
+    for _ in range(200 + m):
+        for j in range(m):
+            penalty[j] = slack * share[j]
+        status = minimise(gram, b, penalty, u, extra)
+        if status == STALLED:
+            break
+        if status == UNBOUNDED:
+            gain, cost, support, last = 0.0, 0.0, 0, 0
+            for j in range(m):
+                u[j] = 0.0
+                if extra[j] != 0:
+                    gain, cost = gain + b[j] * extra[j], cost + share[j] * abs(extra[j])
+                    support, last = support + 1, j
+            if (
+                cost == 0
+            ):  # Tight columns that are collinear cannot all be met: give the last the usual slack.
+                share[last] = 1.0
+            elif 2 * support <= room:  # So few columns are collinear by nature, not for want of rows.
+                return UNBOUNDED, slack
+            else:
+                low = least = slack = max(gain / cost, slack) * 1.000001 if cosine else slack * 1.25
+            continue
+        if not cosine:
+            return RAISED if least else SOLVED, slack
+        # While the active set stays as it is, ‖w‖² is a quadratic in the slack: find where the two agree.
+        squared, linear, quadratic = size * size, 0.0, 0.0
+        for j in range(m):
+            pull = penalty[j] * np.sign(u[j])
+            squared += u[j] * (b[j] - pull)
+            linear += pull * u[j]
+            quadratic += pull * extra[j]
+        wanted = cosine * np.sqrt(max(squared, 0.0))
+        if abs(wanted - slack) <= 1e-9 * slack or high - low <= 1e-12 * slack:
+            return SOLVED, slack
+        if wanted < slack and slack == least:
+            return RAISED, slack
+        low, high = (slack, high) if wanted > slack else (low, slack)
+        constant, linear = squared + 2 * linear + quadratic, linear + quadratic
+        root = np.sqrt(max(linear**2 + constant * ((slack / cosine) ** 2 - quadratic), 0.0))
+        slack *= constant / (linear + root)
+        if not low < slack < high:
+            slack = (low + high) / 2 if high < np.inf else wanted
+    return STALLED, slack
+
+
+@compiled
+def _solve_each(
+    table: Matrix,
+    rows: Matrix,
+    pending: Indices,
+    programs: tuple[Matrix, Matrix, Vector, Vector, float, bool],
+    sets: tuple[Matrix, Indices, Matrix, Matrix],
+    results: tuple[Matrix, Matrix, Vector, Indices],
+    room: int,
+) -> None:
+    """Solve the pending programs on their working sets, whose columns are these `rows` of `table`."""
+    linear, own_column, own_linear, size, cosine, refit = programs
+    members, counts, shares, coef = sets
+    fitted, refitted, slack, status = results
+    n = table.shape[1]
+    for i in pending:
+        m = counts[i]
+        Z, b = np.empty((m, n)), np.empty(m)
+        for j in range(m):
+            column = table[rows[i, j]] if j else own_column[i]
+            b[j] = linear[i, members[i, j]] if j else own_linear[i]
+            for t in range(n):
+                Z[j, t] = column[t]
+        gram, u, share = Z @ Z.T, coef[i, :m], shares[i, :m]
+        outcome, slack[i] = _solve(gram, b, share, u, slack[i], size[i], cosine, room)
+        if outcome != SOLVED or cosine:
+            status[i] = outcome
+        np.dot(u, Z, fitted[i])
+        relaxed, penalty = u.copy(), np.empty(m)
+        if refit and status[i] == SOLVED:
+            for j in range(m):
+                penalty[j] = np.inf if u[j] == 0 else 0.0
+            if u[0] != 0:
+                penalty[0] = slack[i] * share[0]
+            minimise(gram, b, penalty, relaxed, np.empty(m))
+        np.dot(relaxed, Z, refitted[i])
+
+
+@compiled
+def _grow(
+    products: Matrix,
+    scaling: Vector,
+    linear: Matrix,
+    slack: Vector,
+    pending: Indices,
+    members: Matrix,
+    counts: Indices,
+) -> Mask:
+    """Add the worst violators to each pending program's working set, and say which programs had any."""
+    violated = np.zeros(len(pending), np.bool_)
+    gap, found = np.empty(len(scaling)), np.empty(len(scaling), np.intp)
+    for position, i in enumerate(pending):
+        for j in range(len(gap)):
+            gap[j] = abs(linear[i, j] - products[position, j] * scaling[j])
+        for j in range(1, counts[i]):
+            gap[members[i, j]] = 0.0
+        n_found = 0
+        for j in range(len(gap)):
+            if gap[j] > 0.8 * slack[i]:  # A column near its bound would often cost another round.
+                found[n_found] = j
+                n_found += 1
+        for _ in range(min(n_found, _GROWTH + counts[i])):
+            worst = 0
+            for j in range(n_found):
+                if gap[found[j]] > gap[found[worst]]:
+                    worst = j
+            if not violated[position] and gap[found[worst]] <= slack[i] * (1 + 1e-9):
+                break
+            violated[position] = True
+            members[i, counts[i]] = found[worst]
+            counts[i] += 1
+            gap[found[worst]] = 0.0
+    return violated
+
+
+def shortest(columns: Columns, programs: Programs, tabulated: bool = False) -> tuple[Matrix, Indices]:
+    """Return w (k × n) and the status of each program. `UNBOUNDED` means that collinear columns defeat it.
+
+    `tabulated` reads the columns from `columns.table`, which pays where there are many programs.
+    """
+    k, n = programs.own_column.shape
+    owner, tight = np.nonzero(programs.tight)
+    counts = 1 + np.bincount(owner, minlength=k)
+    members = np.zeros((k, counts.max()), dtype=np.intp)
+    members[owner, 1 + np.arange(len(owner)) - np.searchsorted(owner, owner)] = tight
+    shares = (np.arange(counts.max()) >= counts[:, None]).astype(float)
+    shares[:, 0] = programs.own_share
+    coef = np.zeros(members.shape)
+    fitted, refitted, status = np.empty((k, n)), np.empty((k, n)), np.full(k, SOLVED, dtype=np.intp)
+    slack = programs.size.copy()
+    if programs.cosine:
+        squares = programs.own_linear**2 + np.bincount(owner, programs.linear[owner, tight] ** 2, k)
+        slack = programs.cosine * np.sqrt(programs.size**2 + squares)
+    given = (programs.linear, programs.own_column, programs.own_linear, programs.size)
+    pending = np.arange(k)
+    while len(pending):
+        if tabulated:
+            table, rows = columns.table, members
+        else:
+            needed = np.unique(members[pending])
+            table, rows = columns.take(needed), np.searchsorted(needed, members)
+        _solve_each(
+            table,
+            rows,
+            pending,
+            (*given, programs.cosine, programs.refit),
+            (members, counts, shares, coef),
+            (fitted, refitted, slack, status),
+            columns.room,
+        )
+        if np.any(status == STALLED):
+            raise SolverError("The search for a debiasing direction stalled on nearly collinear columns.")
+        pending = pending[status[pending] != UNBOUNDED]
+        more = 2 * counts.max() + _GROWTH - members.shape[1]
+        if more > 0:
+            members, shares, coef = (
+                np.hstack([array, np.full((k, more), fill, array.dtype)])
+                for array, fill in ((members, 0), (shares, 1), (coef, 0))
+            )
+        products = columns.unscaled_products(fitted[pending])
+        pending = pending[_grow(products, columns.scaling, programs.linear, slack, pending, members, counts)]
+    return refitted, status
