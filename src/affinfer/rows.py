@@ -61,8 +61,7 @@ class Rows(ABC):
 
     def constants(self) -> Vector:
         """Return the value of each column of [X, y] that never varies, and NaN for the others."""
-        low, high = self.reduce(_extremes, _merge_extremes)
-        return np.where(_same(low, high), low, np.nan)
+        return constant_values(*self.reduce(extremes, merge_extremes))
 
     def select(self, columns: Indices) -> "Rows":
         """Return a view of these columns."""
@@ -79,16 +78,22 @@ class Rows(ABC):
 class ArrayRows(Rows):
     """Rows in memory. X may be of any real type, or a SciPy CSR matrix: blocks are made dense as needed."""
 
-    def __init__(self, data: Block) -> None:
-        self.data = data
+    def __init__(self, data: Block, *, threads: bool = True) -> None:
+        self.data, self.threads = data, threads
         self.n, self.p = data.X.shape
         self.clustered = data.clusters is not None
 
     def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         # Narrow blocks stay in cache; wide ones are tall enough to dwarf the merging of p × p summaries.
         height = max(2**18 // (self.p + 1), 8 * self.p)
-        parts = [slice(start, start + height) for start in range(0, self.n, height)]
-        return functools.reduce(merge, local_map(lambda part: summarise(_dense(self.data.take(part))), parts))
+        parts = [slice(start, start + height) for start in range(0, max(self.n, 1), height)]
+        # Each thread merges a run of blocks itself. The runs are the same for any number of threads.
+        runs = [parts[start : start + 8] for start in range(0, len(parts), 8)]
+
+        def summarise_run(run: list[slice]) -> T:
+            return functools.reduce(merge, (summarise(_dense(self.data.take(part))) for part in run))
+
+        return functools.reduce(merge, (local_map if self.threads else map)(summarise_run, runs))
 
     def whole(self) -> Block:
         if not isinstance(self.data.X, np.ndarray):
@@ -99,7 +104,7 @@ class ArrayRows(Rows):
         # Nearly every column shows that it varies within a few rows, which spares a pass over the rest.
         sample = _dense(self.data.take(slice(None, None, max(1, self.n // 64))))
         values = np.full(self.p + 1, np.nan)
-        suspects = np.flatnonzero(_same(*_extremes(sample)))
+        suspects = np.flatnonzero(~np.isnan(constant_values(*extremes(sample))))
         if len(suspects):
             columns = suspects[suspects < self.p]
             values[np.append(columns, -1)] = self.select(columns).constants()
@@ -139,17 +144,17 @@ def _listed(block: Block) -> list[Block]:
     return [block]
 
 
-def _extremes(block: Block) -> tuple[Vector, Vector]:
+def extremes(block: Block) -> tuple[Vector, Vector]:
     return (
         np.append(block.X.min(axis=0, initial=np.inf), block.y.min(initial=np.inf)),
         np.append(block.X.max(axis=0, initial=-np.inf), block.y.max(initial=-np.inf)),
     )
 
 
-def _merge_extremes(a: tuple[Vector, Vector], b: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
+def merge_extremes(a: tuple[Vector, Vector], b: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
     return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
 
 
-def _same(low: Vector, high: Vector) -> Any:
+def constant_values(low: Vector, high: Vector) -> Vector:
     """A column such as 0.1 + 0.2 beside 0.3 differs only by rounding, and is constant too."""
-    return high - low <= 1e-14 * np.abs(high)
+    return np.where(high - low <= 1e-14 * np.abs(high), low, np.nan)

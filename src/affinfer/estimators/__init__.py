@@ -13,7 +13,7 @@ class Method:
     module: str
     assumes: str
     needs: tuple[str, ...] = ()
-    accepts: tuple[str, ...] = ("weights", "clusters", "vcov")
+    accepts: tuple[str, ...] = ("weights", "clusters", "vcov", "unpenalised")
 
     def fit(self, problem: Problem) -> Estimator:
         estimator: Estimator = import_module(f"{__name__}.{self.module}").fit(problem)
@@ -24,13 +24,12 @@ _LINEAR = "the mean is linear in the terms"
 _LOGISTIC = "the log odds are linear in the terms"
 _SPARSE = "and few coefficients are far from zero"
 _KNOWN = "and the rows are drawn with covariance design_cov"
-_PENALISED = ("weights", "clusters", "vcov", "unpenalised")
 
 METHODS = {
     ("least-squares", "gaussian"): Method("least_squares", _LINEAR),
     ("projected", "gaussian"): Method("projected", _LINEAR),
-    ("sparse", "gaussian"): Method("sparse", f"{_LINEAR}, {_SPARSE}", accepts=_PENALISED),
-    ("hits", "gaussian"): Method("hits", f"{_LINEAR}, {_SPARSE}", accepts=_PENALISED),
+    ("sparse", "gaussian"): Method("sparse", f"{_LINEAR}, {_SPARSE}"),
+    ("hits", "gaussian"): Method("hits", f"{_LINEAR}, {_SPARSE}"),
     ("ridge", "gaussian"): Method("ridge", f"{_LINEAR}, {_KNOWN}", ("design_cov",), ()),
     ("oracle", "gaussian"): Method("oracle", f"{_LINEAR}, {_KNOWN}", ("design_cov",), ()),
     ("polynomial", "gaussian"): Method(
@@ -40,7 +39,7 @@ METHODS = {
         ("degree",),
     ),
     ("least-squares", "binomial"): Method("logistic", f"{_LOGISTIC}, with many events for each coefficient"),
-    ("sparse", "binomial"): Method("sparse_logistic", f"{_LOGISTIC}, {_SPARSE}", accepts=_PENALISED),
+    ("sparse", "binomial"): Method("sparse_logistic", f"{_LOGISTIC}, {_SPARSE}"),
     ("moments", "binomial"): Method(
         "moments", f"{_LOGISTIC}, and the rows are Gaussian with covariance design_cov", ("design_cov",), ()
     ),

@@ -36,7 +36,9 @@ def fit(problem: Problem) -> Linear:
         coefficients,
         Noise(sigma, df, factor.rank, influence),
         None if problem.exact is None else partial(_without_constraints, problem),
-        ("The fit is perfect: its standard errors and p-values show only rounding error.",) if perfect else (),
+        ("The fit is perfect: its standard errors and p-values show only rounding error.",)
+        if perfect
+        else (),
     )
 
 
@@ -89,7 +91,9 @@ class _Centred:
             if np.any(np.sqrt(squares) > 10 * COLLINEAR * (length @ np.abs(null))):
                 factor = None
         if factor is None:
-            return factor_columns(substitute(self.rows.reduce(partial(_compressed, columns), compress)), length)
+            return factor_columns(
+                substitute(self.rows.reduce(partial(_compressed, columns), compress)), length
+            )
         return factor
 
     def coefficients(self, factor: Factor) -> Estimates:
@@ -98,7 +102,9 @@ class _Centred:
         drift = self.elimination.directions(factor.null_space()) if factor.rank < len(factor.order) else None
         if self.intercept:
             at_origin = np.append(1.0, -self.centre[:-1])[None]
-            value[0] = exact_product(np.append(at_origin, 1.0)[None], np.append(value, self.centre[-1])[:, None], 1e-15)[0, 0]
+            value[0] = exact_product(
+                np.append(at_origin, 1.0)[None], np.append(value, self.centre[-1])[:, None], 1e-15
+            )[0, 0]
             weights[0] = exact_product(at_origin, weights)
             if drift is not None:
                 drift[0] = exact_product(at_origin, drift, 1e-8)

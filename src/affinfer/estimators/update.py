@@ -47,7 +47,9 @@ class Gaps:
     def update(self, target: Estimates) -> Estimates:
         target = self.pin(target)
         own = classical_root(target, self.scale)
-        return subtract(target, own @ classical_root(self.testable, self.scale)[:, : own.shape[1]].T, self.testable)
+        return subtract(
+            target, own @ classical_root(self.testable, self.scale)[:, : own.shape[1]].T, self.testable
+        )
 
 
 def compare(seen: Estimates, c: Vector, scale: float, error_root: Matrix | None = None) -> Gaps:
@@ -87,7 +89,9 @@ def classical_root(estimates: Estimates, scale: float) -> Matrix:
 
 
 def _with_outside(estimates: Estimates, root: Matrix) -> Estimates:
-    return replace(estimates, outside=root if estimates.outside is None else np.hstack([estimates.outside, root]))
+    return replace(
+        estimates, outside=root if estimates.outside is None else np.hstack([estimates.outside, root])
+    )
 
 
 def subtract(target: Estimates, gain: Matrix, gaps: Estimates) -> Estimates:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from affinfer.arrays import Matrix
+from affinfer.inputs.numbers import distinct_names
 from affinfer.rows import Rows
 
 INTERCEPT = "Intercept"
@@ -22,8 +23,13 @@ class Design:
     """Rows that were left out for a missing value."""
     notes: tuple[str, ...] = ()
     """Sentences for the summary."""
+    row_labels: Any = None
+    """The frame's own index of the rows that are used."""
     encode: Callable[[Any], Matrix] | None = None
-    """Turns new rows into columns of X, where that takes more than matching their names."""
+    """Turns new rows of a frame into columns of X. Without it, they are matched by name."""
+
+    def __post_init__(self) -> None:
+        distinct_names(self.terms, "The model's terms")
 
     @property
     def terms(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,10 @@ LARGEST = 1e140
 
 def is_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
+
+
+def is_frame(value: Any) -> bool:
+    return isinstance(value, Mapping) or hasattr(type(value), "columns")
 
 
 def column_names(value: Any) -> tuple[str, ...] | None:
@@ -57,9 +61,9 @@ def check_finite(array: Matrix, what: str, names: Sequence[str] | None = None) -
     """Refuse a NaN, an infinity or a number too large to square, and say where it is."""
     flat = array.ravel(order="K")
     with np.errstate(all="ignore"):
-        if flat @ flat < LARGEST**2:
+        if float(flat @ flat) < LARGEST**2:
             return
-    places = np.argwhere(~(np.abs(array) < LARGEST))
+    places = np.argwhere(~(np.abs(array) < np.float64(LARGEST)))
     if len(places):
         row, *column = places[0]
         place = f"row {row}" + "".join(f", column {repr(names[j]) if names else j}" for j in column)

@@ -1,0 +1,174 @@
+"""Constraints in any form become rows over a model's terms, with the redundant ones removed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.constraints.value import Constraints
+from affinfer.errors import InputError, counted, listing
+from affinfer.inputs.numbers import positions
+from affinfer.kernels.linalg import covariance_root, nonzero, pivoted_cholesky, row_norms
+
+
+@dataclass(frozen=True)
+class System:
+    """Aθ = c + error_root·ζ, over all of a model's terms, for standard normal ζ."""
+
+    A: Matrix
+    c: Vector
+    labels: tuple[str, ...]
+    error_root: Matrix | None = None
+
+    def __len__(self) -> int:
+        return len(self.c)
+
+    def take(self, rows: Indices) -> "System":
+        root = None if self.error_root is None else self.error_root[rows]
+        return System(self.A[rows], self.c[rows], tuple(self.labels[row] for row in rows), root)
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """All that a fit was told."""
+
+    exact: System | None = None
+    estimated: System | None = None
+    notes: tuple[str, ...] = ()
+
+
+def stack(systems: Sequence[System]) -> System:
+    """Join systems. Their errors are taken to be independent."""
+    if len(systems) == 1:
+        return systems[0]
+    roots = [system.error_root for system in systems]
+    return System(
+        np.vstack([system.A for system in systems]),
+        np.concatenate([system.c for system in systems]),
+        tuple(label for system in systems for label in system.labels),
+        None if roots[0] is None else scipy.linalg.block_diag(*roots),
+    )
+
+
+def gather(given: Any, terms: Sequence[str], intercept: bool, family: str) -> Knowledge:
+    """Read `None`, text, a `Constraints`, or a list of them. The exact rows come back independent."""
+    items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    systems: list[System] = []
+    notes: tuple[str, ...] = ()
+    reader = None
+    for position, item in enumerate(items):
+        if isinstance(item, str):
+            from affinfer.constraints.text import Reader
+
+            reader = reader or Reader(terms)
+            A, c, labels = reader.equations(item)
+            systems.append(System(A, c, tuple(labels)))
+        elif not isinstance(item, Constraints):
+            raise InputError(
+                f"A constraint must be text such as 'a + b = 1', or af.Constraints(A, c), not {type(item).__name__}."
+            )
+        elif not any(_same(item, earlier) for earlier in items[:position]):
+            _check_scale(item, family)
+            systems.append(_place(item, terms, intercept, sum(map(len, systems))))
+            notes += item.notes
+    exact = [system for system in systems if len(system) and system.error_root is None]
+    estimated = [system for system in systems if len(system) and system.error_root is not None]
+    for system in estimated:
+        assert system.error_root is not None
+        independent_rows(system.take(np.flatnonzero(~system.error_root.any(axis=1))))
+    return Knowledge(reduced(stack(exact)) if exact else None, stack(estimated) if estimated else None, notes)
+
+
+def _same(one: Constraints, other: Any) -> bool:
+    """The same study given twice is not twice the evidence."""
+    parts = ("A", "c", "covariance", "terms")
+    return isinstance(other, Constraints) and all(
+        np.array_equal(getattr(one, k), getattr(other, k)) for k in parts
+    )
+
+
+def _check_scale(constraints: Constraints, family: str) -> None:
+    if constraints.family not in (None, family):
+        raise InputError(
+            f"These constraints were learned for family={constraints.family!r}, so they are on another scale than "
+            f"a {family!r} fit's coefficients. Fit with that family, or leave them out."
+        )
+
+
+def spread_columns(
+    matrix: Matrix, names: Sequence[str] | None, terms: Sequence[str], intercept: bool, what: str
+) -> Matrix:
+    """Return a user's matrix with a column for every term. Without names, it has none for the intercept."""
+    placed = np.zeros((len(matrix), len(terms)))
+    if names is not None:
+        placed[:, positions(names, terms, f"The names in {what} must be terms of the model")] = matrix
+    elif matrix.shape[1] == len(terms) - intercept:
+        placed[:, intercept:] = matrix
+    else:
+        raise InputError(
+            f"There must be a column in {what} for each term other than the intercept: {len(terms) - intercept:,} "
+            f"({listing(terms[intercept:])}), not {matrix.shape[1]:,}. Text reaches the intercept as 'Intercept'."
+        )
+    return placed
+
+
+def _place(constraints: Constraints, terms: Sequence[str], intercept: bool, n_before: int) -> System:
+    return System(
+        spread_columns(constraints.A, constraints.terms, terms, intercept, "the constraints"),
+        constraints.c,
+        constraints.labels or tuple(f"constraint {n_before + row + 1}" for row in range(len(constraints))),
+        None if constraints.covariance is None else covariance_root(constraints.covariance),
+    )
+
+
+def reduced(system: System) -> System | None:
+    rows = independent_rows(system)
+    return system if len(rows) == len(system) else system.take(rows) if len(rows) else None
+
+
+def independent_rows(system: System) -> Indices:
+    """Return the rows that earlier ones do not imply, and refuse any that contradicts them."""
+    # Balancing rows and columns makes the verdict the same in any units.
+    A = system.A[:, system.A.any(axis=0)]
+    first = nonzero(row_norms(A))
+    A = A / first[:, None]
+    A /= row_norms(A.T)
+    second = nonzero(row_norms(A))
+    A /= second[:, None]
+    c = system.c / first / second
+    if len(pivoted_cholesky(A @ A.T, 1e-8)[0]) == len(A):
+        return np.arange(len(A))
+    basis = np.empty((min(A.shape), A.shape[1]))
+    triangle = np.zeros((len(basis), len(basis)))
+    kept: list[int] = []
+    for row, remainder in enumerate(A.copy()):
+        rank = len(kept)
+        along = np.zeros(rank)
+        for _ in range(2):  # Gram-Schmidt is accurate when done twice.
+            step = basis[:rank] @ remainder
+            remainder -= step @ basis[:rank]
+            along += step
+        if (length := float(np.linalg.norm(remainder))) > 1e-10:
+            basis[rank], triangle[:rank, rank], triangle[rank, rank] = remainder / length, along, length
+            kept.append(row)
+            continue
+        shares = scipy.linalg.solve_triangular(triangle[:rank, :rank], along) if rank else along
+        involved = np.abs(shares) > 1e-9
+        size = abs(c[row]) + np.abs(c[kept])[involved] @ np.abs(shares)[involved]
+        if abs(c[row] - shares[involved] @ c[kept][involved]) > 1e-9 * size + 1e-15 * np.abs(c).max():
+            raise _conflict(
+                system.labels[row], [system.labels[other] for other in np.array(kept, int)[involved]]
+            )
+    return np.array(kept, dtype=np.intp)
+
+
+def _conflict(label: str, others: Sequence[str]) -> InputError:
+    if not others:
+        return InputError(f"{label!r} can never hold: it involves no term. Correct or remove it.")
+    return InputError(
+        f"{counted(len(others) + 1, 'constraint')} are in conflict: {label!r} cannot hold together with "
+        f"{listing(map(repr, others))}. Correct or remove one."
+    )

@@ -1,0 +1,184 @@
+"""Linear expressions and equations in the names of terms. Python's `ast` reads them; nothing is evaluated."""
+
+import ast
+import re
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from affinfer.arrays import Matrix, Vector
+from affinfer.errors import InputError, suggestion
+
+_TOKEN = re.compile(r"`([^`]*)`|((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)|([^\W\d][\w.]*)|(\s+)|(.)", re.DOTALL)
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_TYPED = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{MULTIPLICATION SIGN}": "*"})
+_CONSTANT = -1
+
+Form = dict[int, float]
+"""A linear form: the multiplier of each term's position, and of `_CONSTANT`."""
+
+
+class Reader:
+    """Reads text over a model's terms."""
+
+    def __init__(self, terms: Sequence[str]) -> None:
+        self.positions = {name: position for position, name in enumerate(terms)}
+        self._odd = sorted((name for name in terms if _is_odd(name)), key=len, reverse=True)
+
+    def equations(self, text: str) -> tuple[Matrix, Vector, list[str]]:
+        """Return A, c and a label for each row. Commas, semicolons and new lines separate equations."""
+        forms, labels = [], []
+        for sides in self._statements(text):
+            if len(sides) < 2:
+                raise InputError(f"The constraint {text!r} needs an equals sign, as in '{sides[0][0]} = 0'.")
+            for (left, left_form), (right, right_form) in zip(sides, sides[1:], strict=False):
+                forms.append(_sum(left_form, right_form, -1))
+                labels.append(f"{left} = {right}")
+        rows = self._dense(forms, text)
+        return rows[:, :-1], 0.0 - rows[:, -1], labels
+
+    def loadings(self, text: str) -> tuple[Matrix, list[str]]:
+        """Return a row and a label for each expression, such as `a - b`."""
+        statements = self._statements(text)
+        if any(len(sides) > 1 or sides[0][1].get(_CONSTANT) for sides in statements):
+            raise InputError(
+                f"{text!r} must be a sum of terms, such as 'a - b', with no constant or equals sign."
+            )
+        return self._dense([sides[0][1] for sides in statements], text)[:, :-1], [
+            sides[0][0] for sides in statements
+        ]
+
+    def _dense(self, forms: Sequence[Form], text: str) -> Matrix:
+        rows = np.zeros((len(forms), len(self.positions) + 1))
+        for row, form in zip(rows, forms, strict=True):
+            row[list(form)] = list(form.values())
+        if not np.all(np.abs(rows) < 1e140):
+            raise InputError(f"A number in {text!r} is too large.")
+        return rows
+
+    def _statements(self, text: str) -> list[list[tuple[str, Form]]]:
+        """Split the text into statements and those into sides, each as it was typed and as a linear form."""
+        statements: list[list[tuple[str, Form]]] = [[]]
+        start, code = 0, []
+        for begin, end, token in [*self._tokens(text), (len(text), len(text), ";")]:
+            if token not in ("=", ",", ";", "\n"):
+                code.append(token)
+                continue
+            if code:
+                statements[-1].append((text[start:begin].strip(), self._form(code, text)))
+            elif token == "=" and text[begin - 1 : begin] == "=" and statements[-1]:
+                pass  # Python's ==
+            elif token == "=" or statements[-1]:
+                raise InputError(f"In {text!r}, an equals sign has nothing on one side.")
+            if token != "=" and statements[-1]:
+                statements.append([])
+            start, code = end, []
+        if not statements[0]:
+            raise InputError(f"{text!r} is empty. Write a sum of terms, such as 'a + b = 1'.")
+        return statements[:-1]
+
+    def _tokens(self, text: str) -> list[tuple[int, int, str]]:
+        """Return each token's span and its Python, in which the term at position 7 is `t7`."""
+        odd = [name for name in self._odd if name in text]
+        tokens, at = [], 0
+        while match := _TOKEN.match(text, at):
+            quoted, number, name, space, symbol = match.groups()
+            end = match.end()
+            # Names such as C(g)[T.b] may be typed as they are printed, without backticks.
+            whole = next(
+                (o for o in odd if text.startswith(o, at) and not re.match(r"[\w.]", text[at + len(o) :])),
+                None,
+            )
+            if whole is not None and quoted is None:
+                name, end = whole, at + len(whole)
+            if quoted is not None or name is not None:
+                tokens.append((at, end, f"t{self._position(name if quoted is None else quoted, text)}"))
+            elif number is not None:
+                if re.match(r",\d", text[end : end + 2]):
+                    raise InputError(f"In {text!r}, write numbers with a decimal point and no commas.")
+                tokens.append((at, end, repr(min(float(number), 1e300))))
+            elif space is None or "\n" in space:
+                tokens.append((at, end, "\n" if space else _symbol(symbol, text)))
+            at = end
+        return tokens
+
+    def _position(self, name: str, text: str) -> int:
+        if name not in self.positions:
+            raise InputError(
+                f"In {text!r}, {name!r} is not a term of the model. {suggestion(name, self.positions)}"
+            )
+        return self.positions[name]
+
+    def _form(self, code: Sequence[str], text: str) -> Form:
+        """Parse one summand at a time, so that a sum of thousands of terms does not nest thousands deep."""
+        total: Form = {}
+        start = depth = 0
+        for at, token in enumerate([*code, "+"]):
+            depth += (token == "(") - (token == ")")
+            if at == len(code) or (token in "+-" and not depth and at > start and code[at - 1] not in "+-*/"):
+                try:
+                    with warnings.catch_warnings(action="ignore"):
+                        tree = ast.parse(" ".join(code[start:at]), mode="eval")
+                    _sum(total, _linear(tree.body, text), 1, in_place=True)
+                except (SyntaxError, RecursionError, MemoryError) as error:
+                    raise _unreadable(text) from error
+                start = at
+        return total
+
+
+def _is_odd(name: str) -> bool:
+    """Whether a name needs more than the plain rule, and yet cannot be mistaken for arithmetic."""
+    outside_brackets = re.sub(r"\(.*\)|\[.*\]", "", name)
+    plain = re.fullmatch(r"[^\W\d][\w.]*", name) or _NUMBER.fullmatch(name)
+    return bool(outside_brackets.strip()) and not plain and not re.search(r"[-+*/=,;`]", outside_brackets)
+
+
+def _symbol(symbol: str, text: str) -> str:
+    symbol = symbol.translate(_TYPED)
+    if symbol in "<>!≤≥≠":
+        raise InputError(f"{text!r} is an inequality. Only equalities can be imposed or tested.")
+    if symbol not in "+-*/()=,;":
+        raise _unreadable(text)
+    return symbol
+
+
+def _unreadable(text: str) -> InputError:
+    return InputError(
+        f"Cannot read {text!r}. Use terms, numbers, + - * / and brackets, as in '2*a - b/2 = 1', "
+        "with odd names in backticks."
+    )
+
+
+def _linear(node: ast.expr, text: str) -> Form:
+    match node:
+        case ast.Constant(value=float(number)):
+            return {_CONSTANT: number}
+        case ast.Name(id=name):
+            return {int(name[1:]): 1.0}
+        case ast.UnaryOp(op=ast.UAdd() | ast.USub() as sign, operand=operand):
+            return _sum({}, _linear(operand, text), -1 if isinstance(sign, ast.USub) else 1)
+        case ast.BinOp(left=first, op=operator, right=second):
+            left, right = _linear(first, text), _linear(second, text)
+            match operator:
+                case ast.Add() | ast.Sub():
+                    return _sum(left, right, -1 if isinstance(operator, ast.Sub) else 1)
+                case ast.Mult() if [_CONSTANT] in (list(left), list(right)):
+                    factor, form = (left, right) if list(left) == [_CONSTANT] else (right, left)
+                    return _sum({}, form, factor[_CONSTANT])
+                case ast.Div() if list(right) == [_CONSTANT]:
+                    if not right[_CONSTANT]:
+                        raise InputError(f"{text!r} divides by zero.")
+                    return {position: value / right[_CONSTANT] for position, value in left.items()}
+            raise InputError(f"{text!r} is not linear. A term may be multiplied or divided only by a number.")
+    raise _unreadable(text)
+
+
+def _sum(left: Form, right: Form, factor: float, *, in_place: bool = False) -> Form:
+    total = left if in_place else dict(left)
+    for position, value in right.items():
+        before = total.get(position, 0.0)
+        after = before + factor * value
+        # 0.1*a + 0.2*a - 0.3*a says nothing about a.
+        total[position] = 0.0 if abs(after) < 1e-15 * abs(before) else after
+    return total

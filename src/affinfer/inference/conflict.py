@@ -1,0 +1,48 @@
+"""What becomes of estimated constraints that the data contradict."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from affinfer.estimators.update import Gaps
+from affinfer.inference.joint import Test, compatibility_test
+from affinfer.inference.variance import Variance
+
+POLICIES = ("drop", "widen", "ignore")
+
+_TAIL = 0.001
+
+
+@dataclass(frozen=True)
+class Verdict:
+    test: Test | None
+    gaps: Gaps | None
+    """The gaps to update with, or `None` where the constraints are dropped."""
+    widening: float = 0.0
+    """τ, where τK was added to Ω."""
+
+
+def judge(gaps: Gaps, variance: Variance, policy: str) -> Verdict:
+    """Test the constraints, and then keep, widen or drop them.
+
+    Too large a Q says that they describe another population or other units; too small, that they came from
+    these very rows.
+    """
+    test = compatibility_test(gaps, variance, estimated=True)
+    if test is None or policy == "ignore":
+        return Verdict(test, gaps)
+    if policy == "drop" and not _TAIL < test.p_value < 1 - _TAIL:
+        return Verdict(test, None)
+    if test.statistic <= test.df:
+        return Verdict(test, gaps)
+    tau = _widening(gaps, target=gaps.statistic * test.df / test.statistic)
+    return Verdict(test, gaps.widened(tau), tau)
+
+
+def _widening(gaps: Gaps, target: float) -> float:
+    """Solve Q(τ) = Σ z² / (1 + τh) = target. 1/Q is concave, so Newton's steps on it rise steadily to the root."""
+    squares, share = gaps.testable.value**2, gaps.data_share
+    tau = 0.0
+    while (Q := float(np.sum(squares / (1 + tau * share)))) > target * (1 + 1e-12):
+        tau += Q * (Q / target - 1) / float(np.sum(squares * share / (1 + tau * share) ** 2))
+    return tau

@@ -1,0 +1,45 @@
+"""Adjustments for many tests, made on logarithms so that the smallest p-values keep their order."""
+
+import numpy as np
+
+from affinfer.arrays import Matrix, Vector
+
+ADJUSTMENTS = ("holm", "bonferroni", "bh")
+
+_DRAWS = 4000
+
+
+def adjusted(log10_p: Vector, method: str) -> Vector:
+    """Adjust base-10 log p-values. A NaN is no test, and is not counted."""
+    m = int(np.sum(~np.isnan(log10_p)))
+    order = np.argsort(log10_p, kind="stable")[:m]
+    ordered, rank = log10_p[order], np.arange(1, m + 1)
+    if method == "holm":
+        ordered = np.maximum.accumulate(ordered + np.log10(m + 1 - rank))
+    elif method == "bh":
+        ordered = np.minimum.accumulate((ordered + np.log10(m / rank))[::-1])[::-1]
+    else:
+        ordered = ordered + np.log10(max(m, 1))
+    result = np.full(len(log10_p), np.nan)
+    result[order] = np.minimum(ordered, 0.0)
+    return result
+
+
+def largest_statistics(root: Matrix, std_errors: Vector, df: float, two_sided: bool, seed: int) -> Vector:
+    """Return sorted draws of the largest t statistic, by the Gaussian multiplier bootstrap.
+
+    The estimates' covariance is root·rootᵀ, plus independent errors that make up `std_errors`.
+    """
+    rng = np.random.default_rng(seed)
+    unit = root / std_errors[:, None]
+    alone = np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", unit, unit), 0))
+    if unit.shape[1] > len(unit):
+        unit = np.linalg.qr(unit.T, mode="r").T
+    multipliers = rng.standard_normal((unit.shape[1], _DRAWS))
+    largest = np.full(_DRAWS, -np.inf)
+    for start in range(0, len(unit), 1024):
+        draws, own = unit[start : start + 1024] @ multipliers, alone[start : start + 1024, None]
+        if own.max() > 1e-6:
+            draws += own * rng.standard_normal(draws.shape)
+        largest = np.maximum(largest, (np.abs(draws) if two_sided else draws).max(axis=0))
+    return np.sort(largest / (np.sqrt(rng.chisquare(df, _DRAWS) / df) if np.isfinite(df) else 1.0))

@@ -1,0 +1,210 @@
+"""Dask arrays and frames. Each worker summarises its own rows, and only the summaries travel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import dask
+import dask.array
+import numpy as np
+import pandas as pd
+
+from affinfer.arrays import Indices, Vector
+from affinfer.errors import InputError, listing
+from affinfer.inputs import frames
+from affinfer.inputs.build import Request, checked_block, default_names, weightless_note
+from affinfer.inputs.design import Design
+from affinfer.inputs.formula import STATEFUL
+from affinfer.inputs.numbers import distinct_names
+from affinfer.inputs.tabular import Recipe, Roles
+from affinfer.kernels.moments import Moments
+from affinfer.parallel import one_blas_thread
+from affinfer.rows import ArrayRows, Block, Rows, constant_values, extremes, merge_extremes
+
+T = TypeVar("T")
+
+_Piece = tuple[Block, int]
+"""A chunk's complete rows, and how many others it had."""
+
+_WIDEST_FIRST_PASS = 4096
+"""With more columns than this, cross-products wait until a method asks for them."""
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What every fit needs to know, gathered in one reading of the data."""
+
+    counts: Indices
+    """Rows that are used, incomplete and weightless."""
+    extremes: tuple[Vector, Vector]
+    moments: Moments | None
+
+    @classmethod
+    def of(cls, piece: _Piece) -> "_Survey":
+        block, n_incomplete = piece
+        used = _with_weight(block)
+        counts = np.array([len(used.y), n_incomplete, len(block.y) - len(used.y)])
+        rows = ArrayRows(used, threads=False)
+        moments = rows.moments if rows.p <= _WIDEST_FIRST_PASS else None
+        return cls(counts, rows.reduce(extremes, merge_extremes), moments)
+
+    def merge(self, other: "_Survey") -> "_Survey":
+        moments = self.moments and other.moments and self.moments.merge(other.moments)
+        return _Survey(self.counts + other.counts, merge_extremes(self.extremes, other.extremes), moments)
+
+
+class DaskRows(Rows):
+    """Rows in chunks, each the result of a delayed call."""
+
+    def __init__(self, pieces: Sequence[Any], p: int, clustered: bool) -> None:
+        self.pieces, self.p, self.clustered = pieces, p, clustered
+        self.survey = self._tree(_Survey.of, _Survey.merge)
+        self.n = int(self.survey.counts[0])
+        if self.survey.moments is not None:
+            self.moments = self.survey.moments
+
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        return self._tree(partial(_reduce_piece, summarise, merge), merge)
+
+    def constants(self) -> Vector:
+        return constant_values(*self.survey.extremes)
+
+    def _tree(self, summarise: Callable[[_Piece], T], merge: Callable[[T, T], T]) -> T:
+        level = [dask.delayed(summarise)(piece) for piece in self.pieces]
+        while len(level) > 1:
+            pairs = zip(level[::2], level[1::2], strict=False)
+            level = [dask.delayed(merge)(*pair) for pair in pairs] + level[len(level) // 2 * 2 :]
+        with one_blas_thread():
+            result: T = level[0].compute()
+        return result
+
+
+def _reduce_piece(summarise: Callable[[Block], T], merge: Callable[[T, T], T], piece: _Piece) -> T:
+    return ArrayRows(_with_weight(piece[0]), threads=False).reduce(summarise, merge)
+
+
+def _with_weight(block: Block) -> Block:
+    return (
+        block if block.weights is None or block.weights.all() else block.take(np.flatnonzero(block.weights))
+    )
+
+
+def design_from_dask(first: Any, second: Any, request: Request) -> Design:
+    """`first, second` are X and y, or a formula and its data; at least one is a Dask collection."""
+    if isinstance(first, str) or hasattr(first, "columns"):
+        pieces, description = _frame_pieces(first, second, request)
+    else:
+        pieces, description = _array_pieces(first, second, request)
+    rows = DaskRows(pieces, len(description["columns"]), request.clusters is not None)
+    _, n_incomplete, n_weightless = map(int, rows.survey.counts)
+    if not rows.n:
+        raise InputError("There are no complete rows with a positive weight to fit.")
+    if n_weightless:
+        description["notes"] = (*description.get("notes", ()), weightless_note(n_weightless))
+    return Design(rows, weighted=request.weights is not None, n_dropped=n_incomplete, **description)
+
+
+def _array_pieces(X: Any, y: Any, request: Request) -> tuple[list[Any], dict[str, Any]]:
+    X = _as_dask(X)
+    X = (X if X.ndim == 2 else X.reshape(-1, 1)).rechunk({1: -1})
+    columns = [X.to_delayed().ravel()]
+    for name, values in (("y", y), ("weights", request.weights), ("clusters", request.clusters)):
+        vector = None if values is None else _as_dask(values)
+        if vector is not None and vector.shape not in ((len(X),), (len(X), 1)):
+            raise InputError(
+                f"{name} must have one entry for each of X's {len(X):,} rows, not shape {vector.shape}."
+            )
+        columns.append(
+            [None] * X.numblocks[0] if vector is None else vector.ravel().rechunk(X.chunks[:1]).to_delayed()
+        )
+    starts = np.cumsum((0, *X.chunks[0][:-1])).tolist()
+    pieces = [dask.delayed(_array_piece)(*chunk) for chunk in zip(starts, *columns, strict=True)]
+    return pieces, {"columns": default_names(X.shape[1]), "intercept": request.intercept}
+
+
+def _as_dask(values: Any) -> Any:
+    array = values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
+    array = (
+        array if isinstance(array, dask.array.Array) else dask.array.from_array(np.asarray(array), chunks=-1)
+    )
+    return array[...].compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _array_piece(start: int, X: Any, y: Any, weights: Any, clusters: Any) -> _Piece:
+    try:
+        block = checked_block(X, y, weights, clusters)
+    except InputError as error:
+        raise InputError(f"In the chunk that starts at row {start:,}: {error}") from error
+    return Block(
+        block.X, block.y, block.weights, None if clusters is None else _hashed(pd.Series(clusters))
+    ), 0
+
+
+def _hashed(labels: Any) -> Indices:
+    """Give each cluster the same number on every worker, without any one of them seeing all the labels."""
+    codes, distinct = pd.factorize(labels)
+    names = np.array([str(label).removesuffix(".0") for label in distinct], dtype=object)
+    hashed: Indices = pd.util.hash_array(names).view(np.int64)[codes]
+    return hashed
+
+
+def _frame_pieces(first: Any, second: Any, request: Request) -> tuple[list[Any], dict[str, Any]]:
+    text, frame = (first, second) if isinstance(first, str) else (None, first)
+    if not hasattr(frame, "npartitions"):
+        raise InputError("With a Dask outcome, X must be a Dask frame or an array.")
+    frame = frame.rename(
+        columns=dict(zip(frame.columns, distinct_names(frame.columns, "The columns"), strict=True))
+    )
+    names: dict[str, str | None] = {}
+    for role, values in (
+        ("y", None if text else second),
+        ("weights", request.weights),
+        ("clusters", request.clusters),
+    ):
+        names[role] = values if values is None or isinstance(values, str) else f"({role})"
+        if names[role] is not values:
+            if not hasattr(values, "to_frame"):
+                raise InputError(f"Beside a Dask frame, {role} must be a column's name or a Dask series.")
+            frame = frame.assign(**{str(names[role]): values})
+    roles = Roles.of(
+        text,
+        names["y"] or "",
+        list(frame.columns),
+        Request(request.intercept, names["weights"], names["clusters"]),
+    )
+    if learning := {
+        call for term in (roles.formula.outcome, *roles.formula.terms) for call in term.calls & STATEFUL
+    }:
+        raise InputError(
+            f"{listing(sorted(learning))} must see a whole column at once. Compute it as a column first."
+        )
+    frame = frame[roles.columns]
+    recipe = Recipe(roles, _examples(frame, roles))
+    pieces = [dask.delayed(partial(_frame_piece, recipe))(part) for part in frame.to_delayed()]
+    return pieces, recipe.description()
+
+
+def _examples(frame: Any, roles: Roles) -> Any:
+    """Return complete rows that show every category, from which the formula learns its columns."""
+    complete = frame.dropna()
+    categorical = {*frames.non_numbers(frame), *roles.categories} & {*roles.formula.variables}
+    examples = dask.compute(*(complete.drop_duplicates(subset=[name]) for name in sorted(categorical)))
+    if not examples:
+        examples = (complete.head(1, npartitions=1, compute=False).compute(),)
+        examples = (
+            examples if len(examples[0]) else (complete.head(1, npartitions=-1, compute=False).compute(),)
+        )
+    shown = pd.concat(examples)
+    if not len(shown):
+        raise InputError("No row is complete. Leave out the columns that have no values.")
+    return frames.typed(shown, roles.categories, n_rows=20_000)
+
+
+def _frame_piece(recipe: Recipe, part: Any) -> _Piece:
+    complete = part[frames.complete_rows(part)]
+    clusters = None if recipe.roles.clusters is None else _hashed(complete[recipe.roles.clusters])
+    if not len(complete):
+        weights = None if recipe.roles.weights is None else np.empty(0)
+        return Block(np.empty((0, len(recipe.terms.columns))), np.empty(0), weights, clusters), len(part)
+    return Block(*recipe.arrays(complete), clusters), len(part) - len(complete)

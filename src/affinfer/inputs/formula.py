@@ -1,0 +1,187 @@
+"""Formulas: formulaic parses them, and nothing but arithmetic on columns and named transforms may run."""
+
+import ast
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from affinfer.errors import InputError, listing, suggestion
+
+STATEFUL = frozenset({"bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize"})
+"""Transforms that learn from the whole column."""
+_CONTRASTS = frozenset({"Treatment", "Sum", "Helmert", "Diff", "Poly"})
+_FUNCTIONS = STATEFUL | _CONTRASTS | {"C", "I", "log", "log2", "log10", "exp", "exp2", "exp10", "sqrt", "abs"}
+_MEMBERS = {
+    "np": {"where", "clip", "round", "isin", "pi", "e"}
+    | {k for k, v in vars(np).items() if type(v) is np.ufunc},
+    "contr": {"treatment", "sum", "helmert", "diff", "poly", "SAS"},
+}
+_SYNTAX = (
+    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.List, ast.Tuple, ast.keyword),
+    *(ast.operator, ast.unaryop, ast.cmpop, ast.Load),
+)
+
+ONE = "1\N{ZERO WIDTH SPACE}"
+"""Stands in for a column named `1`, which formulaic would take for the intercept."""
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    variables: tuple[str, ...]
+    """The columns that it reads."""
+    parsed: Any = None
+    """formulaic's term, or `None` for a column as it stands."""
+    categories: frozenset[str] = frozenset()
+    """The columns that it reads inside `C()`."""
+    calls: frozenset[str] = frozenset()
+
+    @classmethod
+    def column(cls, name: str) -> "Term":
+        return cls(name, (name,))
+
+
+@dataclass(frozen=True)
+class Formula:
+    outcome: Term
+    terms: tuple[Term, ...]
+    intercept: bool
+
+    @property
+    def variables(self) -> list[str]:
+        return list(dict.fromkeys(name for term in (self.outcome, *self.terms) for name in term.variables))
+
+
+def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str] = ()) -> Formula:
+    """Read `outcome ~ terms`. A `.` stands for every column but the outcome's and those `not_in_dot`."""
+    import formulaic
+    from formulaic.errors import FormulaicError
+    from formulaic.parser.algos import tokenize
+
+    known = set(columns)
+    source = re.sub(r"""\bQ\((["'])(.*?)\1\)""", r"`\2`", " ".join(text.splitlines())).replace(
+        "`1`", f"`{ONE}`"
+    )
+    in_dot = [ONE if name == "1" else name for name in columns if name not in not_in_dot]
+    try:
+        # A misspelt name after a minus sign reaches no term, and would leave its column in the model.
+        for token in tokenize(source):
+            if token.kind.name == "NAME" and token.token != ".":
+                _require_column(token.token, known)
+        parsed = formulaic.Formula(source, _context={"__formulaic_variables_available__": in_dot})
+    except InputError:
+        raise
+    except (
+        FormulaicError,
+        SyntaxError,
+        ValueError,
+        IndexError,
+        KeyError,
+        TypeError,
+        RecursionError,
+    ) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"Cannot read the formula {text!r}: {reason}. Write it as 'y ~ a + b', with odd names in backticks."
+        ) from error
+    sides = [getattr(parsed, side, None) for side in ("lhs", "rhs")]
+    if not all(isinstance(side, formulaic.SimpleFormula) for side in sides) or len(parsed.lhs) != 1:
+        raise InputError(f"The formula {text!r} must have one outcome, a ~ and its terms, as in 'y ~ a + b'.")
+    outcome = _term(parsed.lhs[0], known)
+    terms = [_term(term, known) for term in parsed.rhs if str(term) != "1"]
+    if any(term.name == outcome.name for term in terms):
+        raise InputError(
+            f"The outcome {outcome.name!r} is on both sides of the formula. Remove it from the right."
+        )
+    return Formula(outcome, tuple(terms), len(terms) < len(parsed.rhs))
+
+
+def _require_column(name: str, columns: Collection[str]) -> str:
+    name = name.replace(ONE, "1")
+    if name not in columns:
+        hint = (
+            " Put a name with spaces or symbols in backticks."
+            if any(name in other for other in columns)
+            else ""
+        )
+        raise InputError(
+            f"The formula names {name!r}, which is not a column. {suggestion(name, columns)}{hint}"
+        )
+    return name
+
+
+def _term(parsed: Any, columns: Collection[str]) -> Term:
+    reader = _Reader(columns)
+    for factor in parsed.factors:
+        if factor.eval_method.name == "LOOKUP":
+            reader.variables.append(_require_column(factor.expr, columns))
+        elif factor.eval_method.name == "PYTHON":
+            reader.read(factor.expr)
+    if not reader.variables:
+        raise InputError(f"The formula's term {parsed} uses no column. Remove it.")
+    if [factor.eval_method.name for factor in parsed.factors] == ["LOOKUP"]:
+        return Term.column(reader.variables[0])
+    name = str(parsed).replace(ONE, "1")
+    return Term(name, tuple(reader.variables), parsed, frozenset(reader.categories), frozenset(reader.calls))
+
+
+class _Reader:
+    """Walks a term's Python, without running it, to list its columns and to refuse all that is not allowed."""
+
+    def __init__(self, columns: Collection[str]) -> None:
+        self.columns = columns
+        self.variables: list[str] = []
+        self.categories: set[str] = set()
+        self.calls: set[str] = set()
+        self.aliases: dict[str, str] = {}
+        self.expression = ""
+
+    def read(self, expression: str) -> None:
+        from formulaic.utils.code import sanitize_variable_names
+
+        self.expression = expression
+        try:  # This is the very text that formulaic will evaluate.
+            tree = ast.parse(sanitize_variable_names(expression, {}, self.aliases), mode="eval")
+        except SyntaxError as error:
+            raise self._refusal() from error
+        self._visit(tree.body)
+
+    def _visit(self, node: ast.AST) -> None:
+        if isinstance(node, ast.Call):
+            self._visit_call(node)
+        elif isinstance(node, ast.Name):
+            if node.id not in _CONTRASTS or node.id in self.columns:
+                self.variables.append(_require_column(self.aliases.get(node.id, node.id), self.columns))
+        elif isinstance(node, ast.Attribute):
+            owner = node.value.id if isinstance(node.value, ast.Name) else ""
+            if node.attr not in _MEMBERS.get(owner, ()):
+                raise self._refusal()
+        elif isinstance(node, _SYNTAX):
+            for child in ast.iter_child_nodes(node):
+                self._visit(child)
+        else:
+            raise self._refusal()
+
+    def _visit_call(self, call: ast.Call) -> None:
+        name = call.func.id if isinstance(call.func, ast.Name) else None
+        if isinstance(call.func, ast.Attribute):
+            self._visit(call.func)
+        elif name in _FUNCTIONS:
+            self.calls.add(str(name))
+        else:
+            raise self._refusal()
+        before = len(self.variables)
+        for argument in (*call.args, *call.keywords):
+            self._visit(argument)
+        if name == "C":
+            self.categories.update(self.variables[before:])
+
+    def _refusal(self) -> InputError:
+        return InputError(
+            f"The formula's term {self.expression} is not allowed. A term may use columns (odd names in backticks), "
+            f"arithmetic, comparisons, NumPy's elementwise functions and {listing(sorted(_FUNCTIONS), 30)}. "
+            "Compute anything else as a column first."
+        )

@@ -1,0 +1,152 @@
+"""`af.fit`: from a user's arguments to a `Fit`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from affinfer.arrays import Seed
+from affinfer.constraints.system import Knowledge, System, gather, reduced, stack
+from affinfer.errors import InputError
+from affinfer.estimators.base import Equations, Problem
+from affinfer.estimators.update import Updated, compare
+from affinfer.inference.conflict import Verdict, judge
+from affinfer.inputs.build import Request, build_design
+from affinfer.inputs.design import Design
+from affinfer.inputs.numbers import as_covariance, as_seed
+from affinfer.model.choice import choose_and_fit
+from affinfer.model.layout import Layout
+from affinfer.model.options import Options
+from affinfer.model.result import Fit
+from affinfer.parallel import threads_for
+
+
+def fit(
+    X: Any,
+    y: Any = None,
+    constraints: Any = None,
+    *,
+    data: Any = None,
+    intercept: bool = True,
+    method: str = "auto",
+    family: str = "gaussian",
+    vcov: str = "classical",
+    weights: Any = None,
+    clusters: Any = None,
+    design_cov: Any = None,
+    degree: int | None = None,
+    spectrum: tuple[float, float] | None = None,
+    unpenalised: Sequence[str | int] | None = None,
+    on_conflict: str = "drop",
+    rng: Seed = 0,
+) -> Fit:
+    """Fit a regression, as `fit(X, y)` or as `fit(formula, data)`.
+
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, Dask array or frame; or a formula
+        It is never modified, and has no column for the intercept. A frame's incomplete rows are dropped.
+    y : array or column name; or the formula's data
+    constraints : Constraints, str, or a list of either
+        What is known about the coefficients, such as `"a + b = 1"`.
+    data : data frame
+        The formula's data, by keyword.
+    intercept : bool
+        A formula states its own.
+    method : {"auto", "least-squares", "projected", "sparse", "hits", "ridge", "oracle", "polynomial", "moments"}
+        `"auto"` takes the one that assumes least: least squares while it leaves residual degrees of
+        freedom; otherwise ridge if `design_cov` is given; otherwise sparse.
+    family : {"gaussian", "binomial"}
+        `"binomial"` is logistic regression of an outcome of zeros and ones.
+    vcov : {"classical", "HC0", "HC1", "HC2", "HC3", "jackknife"}
+    weights, clusters : array or column name
+        Precision weights; labels that make the variance cluster-robust.
+    design_cov : array or frame, (p, p)
+        The known covariance of a row of X.
+    degree, spectrum : int, (float, float)
+        For `"polynomial"`: its degree, and bounds on the eigenvalues of that covariance.
+    unpenalised : names or positions
+        Columns that the sparse methods must never shrink, such as covariates.
+    on_conflict : {"drop", "widen", "ignore"}
+        What becomes of *estimated* constraints that the data contradict. Exact ones are always imposed.
+    rng : int or numpy.random.Generator
+        The same call gives the same result.
+
+    Raises
+    ------
+    InputError
+        For any input that is refused.
+    """
+    options = Options(method, family, vcov, design_cov, degree, spectrum, on_conflict, unpenalised, rng)
+    if (y is None) == (data is None) or (data is not None and not isinstance(X, str)):
+        raise InputError("Call fit(X, y) or fit(formula, data).")
+    design = build_design(X, y if data is None else data, Request(bool(intercept), weights, clusters))
+    return fit_design(design, constraints, options)
+
+
+def fit_design(design: Design, constraints: Any, options: Options) -> Fit:
+    """Fit rows that are already checked and named."""
+    with threads_for(flops=design.rows.n * (design.rows.p + 1) ** 2):
+        knowledge = gather(constraints, design.terms, design.intercept, options.family)
+        if options.on_conflict == "ignore":
+            knowledge = _taken_at_their_word(knowledge)
+        layout = Layout.of(design, knowledge)
+        problem = _problem(layout, knowledge.exact, options)
+        estimated = knowledge.estimated
+        if estimated is not None:
+            estimated = replace(estimated, A=estimated.A[:, layout.kept])
+        method, estimator = choose_and_fit(problem, estimated, options, design)
+        alone = Fit(layout, problem, options, method, estimator, replace(knowledge, estimated=None))
+        if estimated is None:
+            return alone
+        seen = estimator.estimate(estimated.A)
+        if np.isnan(seen.weights).any() or not estimator.noise.scale > 0:
+            raise InputError(
+                f"Estimated constraints are weighed against the fit's standard errors, and this {method} fit has "
+                "none. Give exact constraints, or use another method."
+            )
+        gaps = compare(seen, estimated.c, estimator.noise.scale, estimated.error_root)
+        # Where the rows leave no residual, the gaps were spent on finding σ.
+        spent = estimator.noise.n_fitted >= design.rows.n
+        verdict = Verdict(None, gaps) if spent else judge(gaps, alone.variance, options.on_conflict)
+        updated = estimator if verdict.gaps is None else Updated(estimator, verdict.gaps)
+        return Fit(layout, problem, options, method, updated, knowledge, verdict, alone)
+
+
+def _taken_at_their_word(knowledge: Knowledge) -> Knowledge:
+    """Estimated constraints with no error, which may not be doubted, are exact ones."""
+    estimated = knowledge.estimated
+    if estimated is None or estimated.error_root is None or estimated.error_root.any():
+        return knowledge
+    systems = [
+        replace(system, error_root=None) for system in (knowledge.exact, estimated) if system is not None
+    ]
+    return replace(knowledge, exact=reduced(stack(systems)), estimated=None)
+
+
+def _problem(layout: Layout, exact: System | None, options: Options) -> Problem:
+    design, columns = layout.design, layout.kept_columns
+    if not len(layout.kept):
+        raise InputError(
+            "The model has no term to estimate. Add an intercept, or a column that is not all zeros."
+        )
+    design_cov = None
+    if options.design_cov is not None:
+        design_cov = as_covariance(options.design_cov, "design_cov", len(design.columns), design.columns)
+        design_cov = design_cov[np.ix_(columns, columns)] if layout.aside.any() else design_cov
+    unpenalised = np.empty(0, dtype=np.intp)
+    if options.unpenalised is not None and len(options.unpenalised):
+        named = layout.group(options.unpenalised, "unpenalised") - design.intercept
+        unpenalised = np.flatnonzero(np.isin(columns, named))
+    return Problem(
+        design.rows.select(columns) if layout.aside.any() else design.rows,
+        design.intercept,
+        None if exact is None else Equations(exact.A[:, layout.kept], exact.c),
+        unpenalised,
+        options.family,
+        design_cov,
+        options.degree,
+        options.spectrum,
+        as_seed(options.rng),
+    )

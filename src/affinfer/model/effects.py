@@ -1,0 +1,193 @@
+"""A two-arm trial in one table: each person's effect, the average effect, and who clearly benefits."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from affinfer.arrays import Mask, Matrix
+from affinfer.display.summary import Summary
+from affinfer.display.text import format_number, format_p
+from affinfer.errors import InputError, check_choice, counted, listing
+from affinfer.inference.intervals import Inference
+from affinfer.inference.marginal import Marginals
+from affinfer.inputs import frames
+from affinfer.inputs.build import Request
+from affinfer.inputs.design import Design
+from affinfer.inputs.numbers import positions
+from affinfer.inputs.tabular import design_from_frame
+from affinfer.model.api import fit_design
+from affinfer.model.options import Options
+from affinfer.model.pairs import effect_at
+from affinfer.model.result import Fit
+from affinfer.rows import ArrayRows
+
+TREAT, CONTROL, UNCLEAR = "treatment", "control", "unclear"
+
+
+@dataclass(frozen=True, repr=False)
+class TrialEffects:
+    """The result of `trial_effects`."""
+
+    treated: Fit
+    control: Fit
+    individual: Inference
+    """Each person's effect, with a two-sided interval and the one-sided p-value for benefit."""
+    average: Inference
+    """The mean of those people's effects."""
+    benefit: str
+    n_dropped: int
+
+    @property
+    def recommendation(self) -> list[str]:
+        """For each person, the arm that the one-sided test at 1 − level favours, or `"unclear"`."""
+        p, level = self.individual.p_value, self.individual.level
+        return [str(word) for word in np.select([p < 1 - level, p > level], [TREAT, CONTROL], UNCLEAR)]
+
+    @property
+    def share_benefiting(self) -> float:
+        return self.recommendation.count(TREAT) / len(self.individual)
+
+    def summary(self) -> Summary:
+        average, advice = self.average, self.recommendation
+        low, high = format_number(average.conf_low[0]), format_number(average.conf_high[0])
+        arms = {"Treated": self.treated, "Control": self.control}
+        facts = [
+            (
+                arm,
+                f"{counted(fit.n_obs, 'row')}; {fit.method}; {fit.vcov} variance{', clustered' * fit.variance.clustered}",
+            )
+            for arm, fit in arms.items()
+        ]
+        facts += [("Dropped", f"{counted(self.n_dropped, 'row')}, for missing values")] * bool(self.n_dropped)
+        facts += [
+            (
+                "Assumes",
+                "treatment is unrelated to all else that matters, given the terms; in each arm, "
+                + self.treated.assumes,
+            ),
+            (
+                "Average effect",
+                f"{format_number(average.estimate[0])} ({average.level:.0%} interval {low} to {high}; "
+                f"standard error {format_number(average.std_error[0])}; p = {format_p(average.log10_p[0])})",
+            ),
+            (
+                "Clearly benefit",
+                f"{advice.count(TREAT):,} of {len(advice):,} ({self.share_benefiting:.1%}); {self.benefit} is better",
+            ),
+            ("Clearly harmed", f"{advice.count(CONTROL):,} of {len(advice):,}"),
+        ]
+        notes = [
+            f"Each person's one-sided test is at {1 - average.level:.3g}, and is not adjusted for the others'."
+        ]
+        for arm, fit in arms.items():
+            aside = [term for term, constant in zip(fit.terms, fit.layout.aside, strict=True) if constant]
+            notes += [f"{arm} arm: set aside as constant: {listing(aside)}."] * bool(aside)
+            notes += [*fit.layout.design.notes, *(f"{arm} arm: {note}" for note in fit.estimator.notes)]
+        notes += self.individual.notes
+        return Summary(
+            f"Effect of treatment on {self.treated.outcome}", tuple(facts), tuple(dict.fromkeys(notes))
+        )
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+
+def trial_effects(
+    formula: str,
+    data: Any,
+    treatment: str,
+    at: Any = None,
+    benefit: str = "higher",
+    level: float = 0.95,
+    constraints: Any = None,
+    *,
+    treated: Any = None,
+    weights: str | None = None,
+    clusters: str | None = None,
+    **options: Any,
+) -> TrialEffects:
+    """Fit the formula in each arm, and estimate the effect for the rows `at`, or else for the trial's own.
+
+    `treatment` names a column of two values, and `treated` is the treated arm's, unless they are 0 and 1.
+    The other keywords are `af.fit`'s.
+    """
+    check_choice("benefit", benefit, ("higher", "lower"))
+    frame = frames.as_pandas(data)
+    positions([treatment], list(frame.columns), "The treatment must be a column")
+    frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
+    assigned = frame[frame[treatment].notna()]
+    design = design_from_frame(formula, assigned, Request(True, weights, clusters, reserved=(treatment,)))
+    if treatment in getattr(design.encode, "variables", ()):
+        raise InputError(f"Leave {treatment!r} out of the formula: the formula is fitted in each arm.")
+    in_treated = _treated_rows(assigned[treatment].loc[design.row_labels], treated)
+    fits = [fit_design(arm, constraints, Options(**options)) for arm in _arms(design, in_treated)]
+    if fits[0].alone is not None:
+        raise InputError(
+            "Estimated constraints would tie the two arms' errors together. Give exact ones only."
+        )
+    X, names = (
+        (design.rows.whole().X, list(map(str, design.row_labels)))
+        if at is None
+        else fits[0].layout.new_rows(at)
+    )
+    complete = X[~np.isnan(X).any(axis=1)]
+    if not len(complete):
+        raise InputError("There is no complete row to estimate an effect for.")
+    individual = effect_at(fits[0], fits[1], X, X, names, level, "two-sided")
+    average = _mean_outcome(fits[0], complete) - _mean_outcome(fits[1], complete)
+    return TrialEffects(
+        fits[0],
+        fits[1],
+        _one_sided(individual, 1 if benefit == "higher" else -1),
+        average.inference(["average effect"], level, "two-sided"),
+        benefit,
+        design.n_dropped + len(frame) - len(assigned),
+    )
+
+
+def _treated_rows(column: Any, treated: Any) -> Mask:
+    values = column.drop_duplicates().tolist()
+    if len(values) != 2:
+        raise InputError(f"Column {column.name!r} must hold two arms, but holds {listing(values)}. Keep two.")
+    matches = [value for value in values if value == treated or str(value) in (str(treated), f"{treated}.0")]
+    if treated is None and set(values) == {0, 1}:
+        matches = [1]
+    if not matches:
+        raise InputError(
+            f"Column {column.name!r} holds {listing(values)}. Code the treated as 1 and the rest as 0, "
+            "or say which value is treated (--treated)."
+        )
+    chosen: Mask = (column == matches[0]).to_numpy(dtype=bool)
+    return chosen
+
+
+def _arms(design: Design, in_treated: Mask) -> list[Design]:
+    block = design.rows.whole()
+    if block.clusters is not None and np.isin(block.clusters[in_treated], block.clusters[~in_treated]).any():
+        raise InputError(
+            "Some clusters hold both arms, so the arms are not independent. Fit one model with the treatment "
+            "and its interactions, with clusters, and ask it for contrasts."
+        )
+    return [
+        replace(design, rows=ArrayRows(block.take(np.flatnonzero(arm))), n_dropped=0)
+        for arm in (in_treated, ~in_treated)
+    ]
+
+
+def _mean_outcome(fit: Fit, X: Matrix) -> Marginals:
+    """Return the mean over these rows of the fitted outcome; for probabilities, by its linear approximation."""
+    loadings = fit.layout.at_rows(X)
+    if fit.family == "gaussian":
+        return fit.marginals(loadings.mean(axis=0)[None])
+    log_odds = X @ fit.coef + fit.intercept
+    slopes = expit(log_odds) * expit(-log_odds) / len(X)
+    linear = fit.marginals((slopes @ loadings)[None])
+    return replace(linear, value=linear.value + expit(log_odds).mean() - slopes @ log_odds)
+
+
+def _one_sided(effects: Inference, sign: int) -> Inference:
+    halved = effects.log10_p - np.log10(2)
+    log10_p = np.where(sign * effects.statistic > 0, halved, np.log1p(-(10**halved)) / np.log(10))
+    return replace(effects, log10_p=log10_p, alternative="greater" if sign > 0 else "less")

@@ -1,0 +1,58 @@
+"""Joint tests on a fit."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from affinfer.constraints.system import System, gather, independent_rows, stack
+from affinfer.errors import InputError, counted, listing
+from affinfer.estimators.update import compare
+from affinfer.inference.joint import Test, wald_test
+from affinfer.inference.marginal import identified
+
+if TYPE_CHECKING:
+    from affinfer.model.result import Fit
+
+
+def hypothesis_test(fit: "Fit", hypothesis: Any) -> Test:
+    stated = gather(hypothesis, fit.terms, fit.layout.design.intercept, fit.family)
+    exact = _beyond(fit.knowledge.exact, stated.exact)
+    if exact is not None and stated.estimated is not None:
+        exact = replace(exact, error_root=np.empty((len(exact), 0)))
+    systems = [system for system in (exact, stated.estimated) if system]
+    if not systems:
+        raise InputError(
+            "There is nothing to test: the hypothesis is empty, or the fit's constraints impose it."
+        )
+    system = stack(systems)
+    loadings, lost = fit.layout.restrict(system.A)
+    seen = fit.estimator.estimate(loadings)
+    unknown = np.flatnonzero(lost | ~identified(seen))
+    if len(unknown):
+        raise InputError(f"The data cannot identify {listing(system.take(unknown).labels)}. Leave that out.")
+    if np.isnan(seen.weights).any() or not fit.estimator.noise.scale > 0:
+        raise InputError("This fit has no standard errors, so it cannot test a hypothesis.")
+    gaps = compare(seen, system.c, fit.estimator.noise.scale, system.error_root)
+    if system.error_root is None and len(gaps.data_share) < len(system):
+        raise InputError(f"{counted(len(system), 'equation')} are too many for these rows. Use test_group.")
+    return wald_test(gaps, fit.variance, listing(system.labels, 3))
+
+
+def _beyond(imposed: System | None, stated: System | None) -> System | None:
+    """Return the equations that those imposed do not already imply."""
+    if imposed is None or stated is None:
+        return stated
+    rows = independent_rows(stack([imposed, stated])) - len(imposed)
+    return stated.take(rows[rows >= 0])
+
+
+def group_test(fit: "Fit", group: Any) -> Test:
+    at = fit.layout.group(group)
+    members = fit.infer(at, [fit.terms[position] for position in at], 0.95, "two-sided", simultaneous=True)
+    tested = ~np.isnan(members.statistic)
+    if not tested.any():
+        raise InputError("There is nothing to test: every term of the group is fixed or not identified.")
+    largest, log10_p = np.abs(members.statistic[tested]).max(), members.log10_p[tested].min()
+    null = f"{listing(members.terms, 3)} = 0"
+    return Test(null, "max |t|", float(largest), int(tested.sum()), fit.variance.df, float(log10_p))

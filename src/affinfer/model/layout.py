@@ -1,0 +1,138 @@
+"""Which of a model's terms reach the estimator, and how users name terms, loadings and new rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
+from affinfer.constraints.system import Knowledge, spread_columns
+from affinfer.errors import InputError
+from affinfer.inputs.design import Design
+from affinfer.inputs.numbers import as_matrix, column_names, is_frame, positions
+
+
+@dataclass(frozen=True)
+class Layout:
+    design: Design
+    constants: Vector
+    """For each term, its value if it was set aside as constant, and otherwise NaN."""
+
+    @classmethod
+    def of(cls, design: Design, knowledge: Knowledge) -> "Layout":
+        """Set aside each constant column that adds nothing, unless a constraint may identify it."""
+        values = design.rows.constants()
+        if not np.isnan(values[-1]) and (design.intercept or not values[-1]):
+            raise InputError(
+                f"The outcome {design.outcome!r} is {values[-1]:g} in every row that was used, so there is nothing "
+                "to explain. Choose an outcome that varies."
+            )
+        constants = np.append([np.nan] * design.intercept, values[:-1])
+        if not design.intercept:
+            constants[constants != 0] = np.nan
+        for system in (knowledge.exact, knowledge.estimated):
+            if system is not None:
+                constants[system.A.any(axis=0)] = np.nan
+        return cls(design, constants)
+
+    @cached_property
+    def terms(self) -> tuple[str, ...]:
+        return self.design.terms
+
+    @cached_property
+    def aside(self) -> Mask:
+        return ~np.isnan(self.constants)
+
+    @cached_property
+    def kept(self) -> Indices:
+        """The positions among `terms` of the estimator's θ."""
+        return np.flatnonzero(~self.aside)
+
+    @property
+    def kept_columns(self) -> Indices:
+        return self.kept[self.design.intercept :] - self.design.intercept
+
+    def expand(self, theta: Vector) -> Vector:
+        """Return a value for every term, with zeros for those set aside."""
+        values = np.zeros(len(self.terms))
+        values[self.kept] = theta
+        return values
+
+    def restrict(self, loadings: Loadings) -> tuple[Loadings, Mask]:
+        """Return the loadings over θ, and which of them ask about a term that was set aside."""
+        if not self.aside.any():
+            return loadings, np.zeros(len(loadings), dtype=bool)
+        if loadings.ndim == 1:
+            at = np.minimum(np.searchsorted(self.kept, loadings), len(self.kept) - 1)
+            return at, self.aside[np.asarray(loadings, dtype=np.intp)]
+        return loadings[:, self.kept], np.asarray(loadings[:, self.aside].any(axis=1))
+
+    def group(self, group: Any, what: str = "The group") -> Indices:
+        """Return the positions among `terms` of names, or of positions among the columns. `None` is every column."""
+        p, intercept = len(self.design.columns), self.design.intercept
+        if group is None:
+            return np.arange(p) + intercept
+        members = [group] if isinstance(group, str | int | np.integer) else list(group)
+        if all(isinstance(member, str) for member in members):
+            found = positions(members, self.terms, f"{what} must name terms of the model")
+        else:
+            found = np.asarray(members)
+            if found.dtype.kind not in "iu" or found.ndim != 1 or found.min() < 0 or found.max() >= p:
+                raise InputError(f"{what} must list names, or positions from 0 to {p - 1}.")
+            found = found.astype(np.intp) + intercept
+        if not len(found) or len(np.unique(found)) < len(found):
+            raise InputError(f"{what} must list at least one term, and none twice.")
+        return found
+
+    def loadings(self, given: Any) -> tuple[Matrix, Sequence[str]]:
+        """Read text, a list of texts, a mapping or series by name, a frame, a vector or a matrix."""
+        if isinstance(given, list | tuple) and given and all(isinstance(item, str) for item in given):
+            given = "\n".join(given)
+        if isinstance(given, str):
+            from affinfer.constraints.text import Reader
+
+            return Reader(self.terms).loadings(given)
+        if hasattr(given, "iloc") and given.ndim == 1:
+            given = given.to_frame().T.reset_index(drop=True)
+        if isinstance(given, Mapping):
+            matrix, names = (
+                as_matrix(np.transpose(list(given.values())), "The loadings"),
+                tuple(map(str, given)),
+            )
+            return spread_columns(matrix, names, self.terms, self.design.intercept, "the loadings"), _labels(
+                None, len(matrix)
+            )
+        matrix = as_matrix(given, "The loadings")
+        placed = spread_columns(
+            matrix, column_names(given), self.terms, self.design.intercept, "the loadings"
+        )
+        return placed, _labels(given, len(matrix))
+
+    def new_rows(self, X_new: Any) -> tuple[Matrix, Sequence[str]]:
+        """Return the columns of X for new rows, with NaN where a frame lacks a value, and a label for each row."""
+        design = self.design
+        if hasattr(X_new, "iloc") and X_new.ndim == 1:
+            X_new = X_new.to_frame().T.infer_objects()
+        if is_frame(X_new) and design.encode is not None:
+            X = design.encode(X_new)
+        else:
+            X, names = as_matrix(X_new, "X_new"), column_names(X_new)
+            if names is not None:
+                X = X[:, positions(design.columns, names, "The new rows lack a column")]
+            elif len(design.columns) == 1 and np.ndim(X_new) == 1:
+                X = X.T
+            X = spread_columns(X, None, design.columns, False, "X_new")
+        return X, _labels(X_new, len(X))
+
+    def at_rows(self, X: Matrix) -> Matrix:
+        """Return the loading of each row's mean. A column that was set aside counts only where it departs."""
+        loadings = np.column_stack([np.ones(len(X)), X]) if self.design.intercept else X.copy()
+        usual, given = self.constants[self.aside], loadings[:, self.aside]
+        loadings[:, self.aside] = np.where(np.isclose(given, usual, rtol=1e-12, atol=0), 0.0, given - usual)
+        return loadings
+
+
+def _labels(rows: Any, count: int) -> Sequence[str]:
+    return list(map(str, rows.index if hasattr(rows, "iloc") else range(count)))

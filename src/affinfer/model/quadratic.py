@@ -1,0 +1,204 @@
+"""Quadratic forms in the coefficients of one or two fits.
+
+The form is Q = Σ_ab K_ab·β_aᵀMβ_b over fits a and b. Around the point estimates b it is
+Q(b) + gradientᵀ(β − b) + Q(β − b). The middle term is a loading, which every estimator can estimate. The last
+is small, and matters only where the gradient is small too: its mean is removed and its variance added.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.errors import InputError, check_choice, listing
+from affinfer.inference.intervals import Inference, tail_area
+from affinfer.inference.marginal import unidentified_note
+from affinfer.inputs.numbers import as_covariance
+from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.kernels.tails import log_f_tail
+
+if TYPE_CHECKING:
+    from affinfer.model.result import Fit
+
+_SPARSE_METHODS = ("sparse", "hits")
+
+
+@dataclass(frozen=True)
+class _Metric:
+    """M: the identity, a given matrix, or the sample covariance rowsᵀ·rows, which is never formed."""
+
+    given: Matrix | None = None
+    rows: Matrix | None = None
+    shares: Vector | None = None
+    """Each row's share of the total weight."""
+    clusters: Indices | None = None
+
+    def __matmul__(self, right: Matrix) -> Matrix:
+        if self.rows is not None:
+            return self.rows.T @ (self.rows @ right)
+        return right if self.given is None else self.given @ right
+
+    def diagonal(self, size: int) -> Vector:
+        if self.rows is not None:
+            return row_norms(self.rows.T) ** 2
+        return np.ones(size) if self.given is None else self.given.diagonal()
+
+    def sampling_variance(self, points: Matrix, mixing: Matrix) -> float:
+        """Return the variance that Q(b) owes to M's being estimated from these rows."""
+        if self.rows is None or self.shares is None:
+            return 0.0
+        fitted = self.rows @ points
+        terms = np.einsum("ia,ab,ib->i", fitted, mixing, fitted)
+        scores = terms - self.shares * terms.sum()
+        return float(np.sum((scores if self.clusters is None else np.bincount(self.clusters, scores)) ** 2))
+
+
+def quadratic_form(
+    fits: Sequence["Fit"], mixing: Any, name: str, group: Any, matrix: Any, level: float, alternative: str
+) -> Inference:
+    """Return an interval for the form whose K is `mixing`."""
+    tail_area(level, alternative)
+    K = np.array(mixing, dtype=float)
+    names, groups = _groups(fits, group)
+    M = _metric(fits, groups, names, matrix)
+    points = np.column_stack(
+        [
+            np.append(fit.intercept, fit.coef)[at + 1 - fit.layout.design.intercept]
+            for fit, at in zip(fits, groups, strict=True)
+        ]
+    )
+    gradients = 2 * (M @ points) @ K
+    estimate, variance = -np.sum(points * gradients) / 2, M.sampling_variance(points, K)
+    notes: tuple[str, ...] = ()
+    for fit, at, gradient in zip(fits, groups, gradients.T, strict=True):
+        loading = np.zeros((1, len(fit.terms)))
+        loading[0, at] = np.where(fit.layout.aside[at], 0.0, gradient)
+        linear = fit.marginals(loading)
+        estimate, variance, notes = (
+            estimate + linear.value[0],
+            variance + linear.std_error[0] ** 2,
+            notes + linear.notes,
+        )
+    df = min(fit.variance.df for fit in fits)
+    remainder = _remainder(fits, groups, points, K, M, df)
+    result = Inference.of(
+        [name],
+        np.array([estimate - remainder.mean]),
+        np.sqrt([variance + remainder.variance]),
+        df,
+        level,
+        alternative,
+    )
+    result = replace(result, notes=(*dict.fromkeys(notes), *unidentified_note([name], result.estimate)))
+    if np.linalg.eigvalsh(K).min() > -1e-12:
+        result = _never_negative(result, remainder, estimate, df)
+    if all(fit.alone is None for fit in fits):
+        return result
+    own = [fit.alone or fit for fit in fits]
+    return replace(result, alone=quadratic_form(own, mixing, name, group, matrix, level, alternative))
+
+
+@dataclass(frozen=True)
+class _Remainder:
+    """Q(b − β), which under classical methods is a weighted sum of χ² variables."""
+
+    mean: float
+    variance: float
+    degrees: float | None = None
+    """Satterthwaite's degrees of freedom for that sum, where it is the whole of the estimate's null law."""
+
+
+def _remainder(
+    fits: Sequence["Fit"], groups: Sequence[Indices], points: Matrix, K: Matrix, M: _Metric, df: float
+) -> _Remainder:
+    roots, floor = [], 0.0
+    for fit, at, point in zip(fits, groups, points.T, strict=True):
+        sparse = fit.method in _SPARSE_METHODS
+        estimated = np.flatnonzero((point != 0) if sparse else ~fit.layout.aside[at])
+        estimates = fit.estimator.estimate(fit.layout.restrict(at[estimated])[0])
+        own = fit.variance.root(estimates)
+        own = np.linalg.qr(own.T, mode="r").T if own.shape[1] > len(own) else own
+        roots.append(np.zeros((len(at), own.shape[1])))
+        roots[-1][estimated] = own
+        if sparse:  # Signals too weak to be selected: Cai and Guo's σ⁴/n, put into the units of M.
+            spread = _sample_metric([fit], [at]).diagonal(len(at))
+            units = np.median((M.diagonal(len(at)) / nonzero(spread))[spread > 0]) if spread.any() else 0.0
+            floor += (units * _noise_variance(fit)) ** 2 / fit.n_obs
+    if any(np.isnan(root).any() for root in roots):
+        return _Remainder(0.0, np.nan)
+    products = [M @ root for root in roots]
+    form = np.block(
+        [[K[a, b] * (roots[a].T @ products[b]) for b in range(len(fits))] for a in range(len(fits))]
+    )
+    mean, squares = float(np.trace(form)), float(np.sum(form**2))
+    # The gradient's own noise already supplies the variance of many small terms. A few large ones are skewed,
+    # and need four times theirs; the fourth powers pick those out.
+    variance = 8 * float(np.sqrt(np.sum((form @ form) ** 2))) + 2 * mean**2 / df + floor
+    return _Remainder(mean, variance, mean**2 / squares if squares and not floor else None)
+
+
+def _noise_variance(fit: "Fit") -> float:
+    """Return the noise variance of a row of average weight, on the scale of the linear predictor."""
+    block = fit.problem.rows.whole()
+    weight = 1.0 if block.weights is None else float(block.weights.mean())
+    return (1 / float(block.y.var()) if fit.family == "binomial" else fit.sigma**2) / weight
+
+
+def _never_negative(result: Inference, remainder: _Remainder, plug_in: float, df: float) -> Inference:
+    """Clip at zero. A form of zero is on the boundary, where its estimate is χ² and not normal."""
+    if remainder.degrees is not None and result.alternative != "less":
+        log_p = log_f_tail(max(plug_in, 0) / remainder.mean, remainder.degrees, df)
+        result = replace(result, log10_p=log_p / np.log(10))
+    estimate, low, high = (
+        np.maximum(part, 0.0) for part in (result.estimate, result.conf_low, result.conf_high)
+    )
+    return replace(result, estimate=estimate, conf_low=low, conf_high=high)
+
+
+def _groups(fits: Sequence["Fit"], group: Any) -> tuple[list[str], list[Indices]]:
+    first = fits[0].layout
+    names = [first.terms[position] for position in first.group(group)]
+    if not names or (first.design.intercept and first.terms[0] in names):
+        raise InputError("The group must hold at least one term, and not the intercept.")
+    if group is None and len(fits) > 1 and (odd := set(names) ^ set(fits[1].layout.design.columns)):
+        raise InputError(
+            f"Only one of the fits has {listing(sorted(odd))}. Name the shared terms as the group."
+        )
+    return names, [fit.layout.group(names) for fit in fits]
+
+
+def _metric(fits: Sequence["Fit"], groups: Sequence[Indices], names: Sequence[str], matrix: Any) -> _Metric:
+    if not isinstance(matrix, str):
+        return _Metric(as_covariance(matrix, "matrix", len(names), names))
+    check_choice("matrix", matrix, ("design", "identity"))
+    if matrix == "identity":
+        return _Metric()
+    fit = fits[0]
+    if fit.problem.design_cov is None:
+        return _sample_metric(fits, groups)
+    columns, lost = fit.layout.restrict(groups[0])
+    columns = np.asarray(columns - fit.problem.intercept, dtype=np.intp)
+    return _Metric(fit.problem.design_cov[np.ix_(columns, columns)] * np.outer(~lost, ~lost))
+
+
+def _sample_metric(fits: Sequence["Fit"], groups: Sequence[Indices]) -> _Metric:
+    """Pool the fits' rows, each about its own mean; without an intercept, about zero."""
+    rows, weights, clusters, n_clusters = [], [], [], 0
+    for fit, at in zip(fits, groups, strict=True):
+        design = fit.layout.design
+        block = design.rows.select(at - design.intercept).whole()
+        weights.append(
+            np.ones(len(block.y)) if block.weights is None else block.weights / block.weights.mean()
+        )
+        rows.append(block.X - weights[-1] @ block.X / len(block.y) if design.intercept else block.X)
+        codes = (
+            np.arange(len(block.y))
+            if block.clusters is None
+            else np.unique(block.clusters, return_inverse=True)[1]
+        )
+        clusters.append(codes + n_clusters)
+        n_clusters += codes.max() + 1
+    shares = np.concatenate(weights) / sum(map(len, weights))
+    return _Metric(None, np.vstack(rows) * np.sqrt(shares)[:, None], shares, np.concatenate(clusters))

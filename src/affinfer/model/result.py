@@ -1,0 +1,255 @@
+"""A fitted regression, and the questions that can be asked of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from affinfer.arrays import Loadings, Matrix, Vector
+from affinfer.constraints.system import Knowledge
+from affinfer.display.summary import Summary
+from affinfer.errors import InputError
+from affinfer.estimators import METHODS
+from affinfer.estimators.base import Estimator, Problem
+from affinfer.estimators.update import compare
+from affinfer.inference.conflict import Verdict
+from affinfer.inference.intervals import Inference, tail_area
+from affinfer.inference.joint import Test, compatibility_test
+from affinfer.inference.links import as_probabilities
+from affinfer.inference.marginal import Marginals, marginals
+from affinfer.inference.simultaneous import simultaneous_inference
+from affinfer.inference.variance import Variance, estimate_variance
+from affinfer.model.hypotheses import group_test, hypothesis_test
+from affinfer.model.layout import Layout
+from affinfer.model.options import Options
+from affinfer.model.summary import summarise
+
+
+class Fit:
+    """The result of `af.fit`. Print it for a summary.
+
+    Attributes
+    ----------
+    coef : array, (p,)
+        The point estimate used for prediction, without the intercept. It satisfies the exact constraints,
+        and is finite even where `coefficients()` says that a term is not identified.
+    intercept : float
+    terms : tuple of str
+        The names of the terms, with `Intercept` first if there is one.
+    method, family, vcov, outcome : str
+    sigma, df_resid, n_obs
+        The noise level, its degrees of freedom, and the rows used.
+    constraints_used : bool
+        `False` where estimated constraints were dropped for conflict.
+    alone : Fit or None
+        Where there are estimated constraints, the fit without them.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        problem: Problem,
+        options: Options,
+        method: str,
+        estimator: Estimator,
+        knowledge: Knowledge,
+        verdict: Verdict | None = None,
+        alone: "Fit | None" = None,
+    ) -> None:
+        design = layout.design
+        self.layout, self.problem, self.options, self.estimator = layout, problem, options, estimator
+        self.knowledge, self.verdict, self.alone = knowledge, verdict, alone
+        self.method, self.family, self.vcov = method, options.family, options.vcov
+        self.terms, self.outcome = layout.terms, design.outcome
+        self.sigma, self.df_resid, self.n_obs = estimator.sigma, estimator.df_resid, design.rows.n
+        self.constraints_used = verdict is None or verdict.gaps is not None
+        theta = layout.expand(estimator.coef)
+        self.coef: Vector = theta[design.intercept :]
+        self.intercept = float(theta[0]) if design.intercept else 0.0
+        self.variance: Variance = (
+            estimate_variance(estimator.noise, problem.rows, options.vcov)
+            if alone is None
+            else alone.variance
+        )
+
+    @property
+    def assumes(self) -> str:
+        """What the method needs to be true."""
+        return METHODS[self.method, self.family].assumes
+
+    def coefficients(
+        self,
+        group: Any = None,
+        *,
+        level: float = 0.95,
+        alternative: str = "two-sided",
+        simultaneous: bool = False,
+    ) -> Inference:
+        """Return an interval for every term, or for the names or positions in `group`.
+
+        `simultaneous` widens the intervals so that all of them cover at once.
+        """
+        at = np.arange(len(self.terms)) if group is None else self.layout.group(group)
+        names = self.terms if group is None else [self.terms[position] for position in at]
+        return self.infer(at, names, level, alternative, simultaneous)
+
+    def linear(
+        self,
+        loadings: Any,
+        *,
+        sparsity: int | None = None,
+        level: float = 0.95,
+        alternative: str = "two-sided",
+        simultaneous: bool = False,
+    ) -> Inference:
+        """Return an interval for ηᵀβ, for each loading η.
+
+        Parameters
+        ----------
+        loadings : vector, matrix, frame, dict or text such as `"a - b"`
+            Numbers without names have a column for each term other than the intercept.
+        sparsity : int, optional
+            Makes a sparse method's intervals valid for any β with at most this many non-zero entries.
+            The other methods' intervals assume no sparsity, and are valid as they are.
+        simultaneous : bool
+            Widens the intervals so that all of them cover at once.
+        """
+        matrix, names = self.layout.loadings(loadings)
+        if sparsity is not None and (not isinstance(sparsity, int | np.integer) or sparsity < 0):
+            raise InputError(f"sparsity must be a whole number of coefficients, not {sparsity!r}.")
+        if sparsity is None or self.method not in ("sparse", "hits"):
+            return self.infer(matrix, names, level, alternative, simultaneous)
+        if simultaneous:
+            raise InputError("sparsity and simultaneous cannot be used together. Raise level instead.")
+        from affinfer.model.sparsity import bounded
+
+        tail_area(level, alternative)
+        restricted, lost = self.layout.restrict(matrix)
+        result = bounded(self, np.asarray(restricted, dtype=float), names, int(sparsity), level, alternative)
+        alone = self.alone and self.alone.linear(
+            loadings, sparsity=sparsity, level=level, alternative=alternative
+        )
+        return replace(result.without(lost), alone=alone)
+
+    def predict(self, X_new: Any, *, level: float = 0.95, alternative: str = "two-sided") -> Inference:
+        """Return an interval for the mean outcome of each new row: for a binomial fit, its probability."""
+        X, names = self.layout.new_rows(X_new)
+        means = self.infer(self.layout.at_rows(X), names, level, alternative)
+        return as_probabilities(means) if self.family == "binomial" else means
+
+    def quadratic(
+        self,
+        group: Any = None,
+        matrix: Any = "design",
+        *,
+        level: float = 0.95,
+        alternative: str = "two-sided",
+    ) -> Inference:
+        """Return an interval for β_Gᵀ·M·β_G.
+
+        `matrix` is `"design"` (the covariance of the group's columns, which gives the variance that they
+        explain), `"identity"` (the squared length of β_G) or a positive semi-definite array.
+        """
+        from affinfer.model.quadratic import quadratic_form
+
+        return quadratic_form([self], [[1.0]], "quadratic", group, matrix, level, alternative)
+
+    def test(self, hypothesis: Any) -> Test:
+        """Test text such as `"a = b = 0"`, or a `Constraints`, jointly."""
+        return hypothesis_test(self, hypothesis)
+
+    def test_group(self, group: Any = None) -> Test:
+        """Test that a group of any size, even larger than n, is all zero, by its largest t statistic."""
+        return group_test(self, group)
+
+    @cached_property
+    def compatibility(self) -> Test | None:
+        """The test of the constraints against these data: of the estimated ones, if there are any."""
+        if self.verdict is not None:
+            return self.verdict.test
+        free, exact = self.unconstrained, self.problem.exact
+        if free is None or exact is None:
+            return None
+        seen = free.estimator.estimate(exact.A)
+        if np.isnan(seen.weights).any():
+            return None
+        return compatibility_test(
+            compare(seen, exact.c, free.estimator.noise.scale), free.variance, estimated=False
+        )
+
+    @cached_property
+    def discrepancies(self) -> Inference | None:
+        """For each constraint, c less the data's own estimate of it, with the error of that difference."""
+        system = self.knowledge.estimated or self.knowledge.exact
+        other = self.alone or self.unconstrained
+        if system is None or other is None:
+            return None
+        seen = other.marginals(system.A)
+        outside = 0.0 if system.error_root is None else np.sum(system.error_root**2, axis=1)
+        return Inference.of(
+            system.labels, system.c - seen.value, np.sqrt(seen.std_error**2 + outside), seen.df
+        )
+
+    @cached_property
+    def unconstrained(self) -> "Fit | None":
+        """The fit without any constraints, or `None` where it does not exist."""
+        if self.alone is not None:
+            return self.alone.unconstrained if self.alone.estimator.noise.n_fitted < self.n_obs else None
+        if self.problem.exact is None:
+            return self
+        estimator = self.estimator.unconstrained()
+        if estimator is None:
+            return None
+        return Fit(
+            self.layout, replace(self.problem, exact=None), self.options, self.method, estimator, Knowledge()
+        )
+
+    def marginals(self, loadings: Loadings) -> Marginals:
+        """Return an estimate and a standard error for each loading over all the terms."""
+        every_term = loadings.ndim == 1 and np.array_equal(loadings, np.arange(len(self.terms)))
+        return (
+            self._every_term
+            if every_term
+            else marginals(self.estimator, self.variance, *self.layout.restrict(loadings))
+        )
+
+    @cached_property
+    def _every_term(self) -> Marginals:
+        return marginals(self.estimator, self.variance, *self.layout.restrict(np.arange(len(self.terms))))
+
+    def infer(
+        self,
+        loadings: Loadings | Matrix,
+        names: Sequence[str],
+        level: float,
+        alternative: str,
+        simultaneous: bool = False,
+    ) -> Inference:
+        """Return intervals for loadings over all the terms, beside those from the data alone."""
+        tail_area(level, alternative)
+        if simultaneous:
+            restricted = self.layout.restrict(loadings)
+            result = simultaneous_inference(
+                self.estimator, self.variance, *restricted, names, level, alternative, self.problem.seed
+            )
+        else:
+            result = self.marginals(loadings).inference(names, level, alternative)
+        if self.alone is None:
+            return result
+        return replace(result, alone=self.alone.infer(loadings, names, level, alternative, simultaneous))
+
+    def summary(self, group: Any = None) -> Summary:
+        """Return what was assumed, used and set aside, and what the constraints did for `group`'s intervals."""
+        return summarise(self, self.coefficients(group))
+
+    def _with_tables(self) -> Summary:
+        coefficients = self.coefficients()
+        return replace(summarise(self, coefficients), tables=coefficients.tables())
+
+    def __repr__(self) -> str:
+        return str(self._with_tables())
+
+    def _repr_html_(self) -> str:
+        return self._with_tables()._repr_html_()

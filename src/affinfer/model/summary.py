@@ -1,0 +1,131 @@
+"""What a fit assumed, used and set aside, and what its constraints did, in words."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from affinfer.display.summary import Summary
+from affinfer.display.text import format_number
+from affinfer.errors import counted, listing
+from affinfer.inference.intervals import Inference
+from affinfer.inference.joint import Test
+from affinfer.inputs.design import INTERCEPT
+
+if TYPE_CHECKING:
+    from affinfer.model.result import Fit
+
+_FEW_DEGREES = 10
+_FEW_CLUSTERS = 30
+
+
+def summarise(fit: "Fit", shown: Inference) -> Summary:
+    notes = (
+        *fit.layout.design.notes,
+        *fit.knowledge.notes,
+        *fit.estimator.notes,
+        *shown.notes,
+        *_cautions(fit),
+    )
+    kind = "Logistic regression" if fit.family == "binomial" else "Regression"
+    facts = (*_model_facts(fit), *_constraint_facts(fit, shown))
+    return Summary(f"{kind} of {fit.outcome}", facts, tuple(dict.fromkeys(notes)))
+
+
+def _model_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
+    design, variance = fit.layout.design, fit.variance
+    likelihood = (fit.method, fit.family) == ("least-squares", "binomial")
+    yield "Method", "maximum likelihood, by reweighted least-squares" if likelihood else fit.method
+    if variance.clustered:
+        errors = "clusters are independent"
+        kind = f"{'HC1' if fit.vcov == 'classical' else fit.vcov}, over {counted(variance.n_units or 0, 'cluster')}"
+    else:
+        errors, kind = "rows are independent", fit.vcov
+        if fit.vcov == "classical" and fit.family == "gaussian":
+            errors += ", with noise variance " + (
+                "inverse to their weights" if design.weighted else "the same in all"
+            )
+    yield "Assumes", f"{fit.assumes}; {errors}"
+    dropped = f"; {design.n_dropped:,} dropped for missing values" if design.n_dropped else ""
+    yield "Rows", f"{fit.n_obs:,} used{dropped}"
+    if fit.layout.aside.any():
+        yield "Set aside", f"as constant: {listing(np.array(fit.terms, dtype=object)[fit.layout.aside], 12)}"
+    if fit.family == "gaussian" and np.isfinite(fit.sigma):
+        degrees = f" on {format_number(fit.df_resid)} degrees of freedom" if np.isfinite(fit.df_resid) else ""
+        yield "Noise", f"sigma = {format_number(fit.sigma)}{degrees}"
+    yield "Variance", kind
+
+
+def _constraint_facts(fit: "Fit", shown: Inference) -> Iterator[tuple[str, str]]:
+    exact, estimated = fit.knowledge.exact, fit.knowledge.estimated
+    if exact is not None:
+        numbered = exact.labels[0].startswith("constraint ")
+        yield "Constraints", f"{len(exact):,} exact" + ("" if numbered else f": {listing(exact.labels, 4)}")
+        yield "Agreement", _exact_agreement((fit.alone or fit).compatibility)
+    if estimated is not None:
+        used = "used, which assumes shared effects" if fit.constraints_used else "dropped for conflict"
+        yield "Constraints", f"{len(estimated):,} estimated: {used}"
+        yield "Agreement", _estimated_agreement(fit)
+    if exact is not None or (estimated is not None and fit.constraints_used):
+        yield "Gain", _gain(fit, shown)
+
+
+def _exact_agreement(test: Test | None) -> str:
+    if test is None:
+        return "cannot be tested: the constraints are needed to identify the fit"
+    if test.p_value < 0.05:
+        return f"{test.result}: the data disagree with the constraints, which are imposed all the same"
+    return f"{test.result}: the data do not contradict the constraints"
+
+
+def _estimated_agreement(fit: "Fit") -> str:
+    assert fit.verdict is not None
+    test = fit.verdict.test
+    if test is None:
+        return "cannot be tested: the constraints are needed to identify the fit"
+    if test.p_value > 0.999:
+        finding = "too close for an independent study; they may come from these very rows, or overstate their errors"
+    elif test.p_value < 0.001:
+        finding = "the data contradict them; they may describe another population or other units"
+    else:
+        finding = (
+            "some tension with the data"
+            if test.p_value < 0.05
+            else "no conflict found, which is not replication"
+        )
+    widened = "; their errors were widened to match the data" if fit.verdict.widening else ""
+    return f"{test.result}: {finding}{widened}"
+
+
+def _gain(fit: "Fit", shown: Inference) -> str:
+    other = fit.unconstrained
+    if other is None:
+        return "without the constraints there would be no fit"
+    before = other.coefficients(None if len(shown) == len(fit.terms) else shown.terms)
+    slopes = np.array([term != INTERCEPT or len(shown) == 1 for term in shown.terms])
+    newly = int(np.sum(np.isnan(before.estimate) & ~np.isnan(shown.estimate)))
+    findings = [f"{counted(newly, 'term')} identified only by the constraints"] if newly else []
+    compared = slopes & (before.std_error > 0) & ~np.isnan(shown.std_error)
+    if compared.any():
+        saved = (
+            1 - (shown.conf_high - shown.conf_low)[compared] / (before.conf_high - before.conf_low)[compared]
+        )
+        best = f", and up to {saved.max():.1%} shorter" if saved.max() > max(saved.mean(), 0) + 0.001 else ""
+        findings.append(
+            f"intervals {abs(saved.mean()):.1%} {'shorter' if saved.mean() > -5e-4 else 'longer'} on average{best}"
+        )
+    return "; ".join(findings) or "no intervals to compare"
+
+
+def _cautions(fit: "Fit") -> Iterator[str]:
+    if fit.method == "least-squares" and fit.df_resid < min(_FEW_DEGREES, fit.n_obs / 2):
+        yield (
+            "Few degrees of freedom are left, so the intervals are long. method='sparse' shortens them if few "
+            "coefficients are large, and method='ridge' if design_cov is known."
+        )
+    if (
+        fit.variance.clustered
+        and (fit.variance.n_units or 0) < _FEW_CLUSTERS
+        and fit.vcov in ("classical", "HC0", "HC1")
+    ):
+        yield "With so few clusters, vcov='HC3' covers better, above all if they differ in size."
