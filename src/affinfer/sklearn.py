@@ -68,11 +68,13 @@ class ConstrainedRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.on_conflict = on_conflict
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, clusters: Any = None) -> Self:
-        """Fit the model. `sample_weight` holds precision weights; `clusters` labels dependent rows."""
-        X, y = validate_data(
-            self, X, y, accept_sparse="csr", dtype=float, y_numeric=True, ensure_min_samples=2
-        )
+    def fit(self, X: Any, y: Any, weights: Any = None, clusters: Any = None) -> Self:
+        """Fit the model. `clusters` labels rows that depend on each other.
+
+        `weights` are precision weights. They are not called `sample_weight`, by which scikit-learn means
+        repeated rows: repeats would shorten the intervals and change the choice of method.
+        """
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float, y_numeric=True, ensure_min_samples=2)
         keywords = self.get_params(deep=False)
         intercept, seed = keywords.pop("fit_intercept"), keywords.pop("random_state")
         rng = seed.randint(2**31 - 1) if isinstance(seed, np.random.RandomState) else seed
@@ -80,7 +82,7 @@ class ConstrainedRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             self._named(X),
             y,
             intercept=intercept,
-            weights=sample_weight,
+            weights=weights,
             clusters=clusters,
             rng=rng,
             **keywords,
@@ -107,9 +109,7 @@ class ConstrainedRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             return X
         import pandas as pd
 
-        return pd.DataFrame(
-            X if isinstance(X, np.ndarray) else X.toarray(), columns=self.feature_names_in_, copy=False
-        )
+        return pd.DataFrame(X if isinstance(X, np.ndarray) else X.toarray(), columns=self.feature_names_in_, copy=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -178,9 +178,7 @@ def test_missing_file_and_folder_without_parquet(tmp_path):
         read_parquet_folder(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "name", ["constrained/auto.csv", "treatment/actg175.csv", "riboflavin/riboflavin.csv"]
-)
+@pytest.mark.parametrize("name", ["constrained/auto.csv", "treatment/actg175.csv", "riboflavin/riboflavin.csv"])
 def test_real_tables_agree_with_pandas(shared, name):
     ours = read_table(shared / name).reset_index(drop=True)
     theirs = pd.read_csv(shared / name)

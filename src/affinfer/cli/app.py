@@ -8,14 +8,17 @@ from typing import Annotated, NoReturn
 import typer
 
 from affinfer import __version__
-from affinfer.cli import fit
+from affinfer.cli import effect, fit
 from affinfer.cli.console import progress_bars, tell
 from affinfer.cli.groups import with_flags
 from affinfer.errors import InputError, SolverError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-for command in (fit.fit,):
+for command in (
+    fit.fit,
+    effect.effect,
+):
     app.command(no_args_is_help=True)(with_flags(command))
 
 

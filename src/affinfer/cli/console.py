@@ -21,9 +21,7 @@ def tell(message: str) -> None:
         line = printable(line)
         if sys.stderr.isatty():
             width = min(shutil.get_terminal_size().columns, 110)
-            line = textwrap.fill(
-                line, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-            )
+            line = textwrap.fill(line, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
         print(line, file=sys.stderr)
 
 

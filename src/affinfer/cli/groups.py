@@ -42,9 +42,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
         def argument(name: str, kind: Any) -> Any:
             if kind is Invocation:
                 return _invocation(context, values)
-            return (
-                kind(**{field: values[field] for field in groups[name]}) if name in groups else values[name]
-            )
+            return kind(**{field: values[field] for field in groups[name]}) if name in groups else values[name]
 
         command(**{name: argument(name, parameter.annotation) for name, parameter in own.items()})
 

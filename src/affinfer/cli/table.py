@@ -20,9 +20,7 @@ class TableFlags:
         list[str] | None, Option(metavar="TEXT", help='An exact constraint, such as "a + b = 1". Repeatable.')
     ] = None
     constraints: Annotated[Path | None, Option(metavar="FILE", help="A constraints file (JSON).")] = None
-    sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet, if not the first.")] = (
-        None
-    )
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet, if not the first.")] = None
 
     def read_data(self) -> Any:
         from affinfer.inputs.tables import read_parquet_folder, read_table

@@ -76,12 +76,12 @@ def effects_plot(
 ) -> Axes:
     """Draw each person's treatment effect in order, coloured by recommendation, with the average effect."""
     advice = np.asarray(recommendation)
-    colours = {"treat": BLUE, "control": ORANGE}
-    words = sorted(set(advice.tolist()), key=lambda word: (word in colours, word))
-    kinds = [_Kind(word.capitalize(), colours.get(word, GREY), advice == word) for word in words]
-    ax, order = _ordered(
-        individual, np.isfinite(individual.estimate), kinds, "Treatment effect", "People", ax
-    )
+    kinds = [
+        _Kind("Unclear", GREY, advice == "unclear"),
+        _Kind("One-sided test favours control", ORANGE, advice == "control"),
+        _Kind("One-sided test favours treatment", BLUE, advice == "treatment"),
+    ]
+    ax, order = _ordered(individual, np.isfinite(individual.estimate), kinds, "Treatment effect", "People", ax)
     rule = ax.axhline if len(order) > _MOST_NAMED else ax.axvline
     rule(average, color="black", linewidth=1, linestyle="--", label="Average effect", zorder=5)
     _legend(ax)

@@ -115,9 +115,7 @@ def _separator(lines: list[str]) -> str:
 
     def agreement(separator: str) -> int:
         # A header has the separator next to a name, which a decimal comma never is.
-        if not any(
-            separator in line and re.search(rf"\D[{separator}]|[{separator}]\D", line) for line in lines
-        ):
+        if not any(separator in line and re.search(rf"\D[{separator}]|[{separator}]\D", line) for line in lines):
             return 0
         counts = Counter(line.count(separator) for line in lines)
         return max(counts.values()) if 2 * counts[0] <= len(lines) else 0
@@ -133,9 +131,7 @@ def _header(head: list[Record], unit: str, separator: str | None) -> tuple[int, 
     if not head:
         raise InputError("It is empty. Export the table again.")
     width = Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
-    filled = sum(
-        any(map(str.strip, column)) for column in zip(*(r for _, r in head if len(r) == width), strict=True)
-    )
+    filled = sum(any(map(str.strip, column)) for column in zip(*(r for _, r in head if len(r) == width), strict=True))
     scores = []
     for _, row in head:
         cells = [cell for cell in map(str.strip, row) if cell]

@@ -57,13 +57,7 @@ def _values(grid: Grid) -> tuple[Matrix, dict[int, Any]]:
     n = len(grid.places)
     numbers = np.empty((len(columns), n))
     first = _joined([column[:5] for column in columns])
-    plain = (
-        pc.match_substring_regex(first, _PLAIN)
-        .fill_null(True)
-        .to_numpy()
-        .reshape(len(columns), -1)
-        .all(axis=1)
-    )
+    plain = pc.match_substring_regex(first, _PLAIN).fill_null(True).to_numpy().reshape(len(columns), -1).all(axis=1)
     try:
         numbers[plain] = _floats(_joined([columns[j] for j in np.flatnonzero(plain)]), n)
     except pa.ArrowInvalid:
@@ -186,9 +180,7 @@ def _refuse_totals(grid: Grid, text: dict[int, Any], numbers: Matrix, rows: Indi
         for column in text.values():
             label = column[i].as_py()
             if label and _SUMMARY.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
-                raise InputError(
-                    f"{grid.unit.capitalize()} {grid.places[i]:,} is labelled {label!r}. {remedy}"
-                )
+                raise InputError(f"{grid.unit.capitalize()} {grid.places[i]:,} is labelled {label!r}. {remedy}")
     above, last = numbers[:, : rows[-1]], numbers[:, rows[-1]]
     telling = np.isfinite(last) & (last != 0)
     with np.errstate(all="ignore"):

@@ -72,9 +72,7 @@ class Report:
 
     def with_origin(self, command: str, options: Mapping[str, Any]) -> Self:
         """Return a copy that says how to get it again."""
-        return replace(
-            self, record={**self.record, "version": __version__, "command": command, "options": options}
-        )
+        return replace(self, record={**self.record, "version": __version__, "command": command, "options": options})
 
 
 def fit_record(fit: "Fit") -> dict[str, Any]:

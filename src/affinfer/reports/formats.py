@@ -52,9 +52,7 @@ def csv_text(*tables: Columns) -> str:
     writer.writerow(map(_cell, headings))
     for table in tables:
         blank = [None] * len(next(iter(table.values())))
-        writer.writerows(
-            zip(*(map(_cell, _listed(table.get(name, blank))) for name in headings), strict=True)
-        )
+        writer.writerows(zip(*(map(_cell, _listed(table.get(name, blank))) for name in headings), strict=True))
     return text.getvalue()
 
 
@@ -76,9 +74,7 @@ def report_json(report: Report) -> str:
         columns = {**table_columns(table), "log10_p": table.inference.log10_p}
         rows = zip(*map(_listed, columns.values()), strict=True)
         tables[table.name] = [dict(zip(columns, row, strict=True)) for row in rows]
-    return json_text(
-        {**report.record, "level": report.tables[0].inference.level, "notes": report.notes, **tables}
-    )
+    return json_text({**report.record, "level": report.tables[0].inference.level, "notes": report.notes, **tables})
 
 
 def json_text(value: Any) -> str:

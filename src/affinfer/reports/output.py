@@ -30,10 +30,7 @@ def write_report(report: Report, folder: Path, inputs: Iterable[Path] = ()) -> l
 
     picture = png(report.figure or partial(interval_plot, report.tables[0].inference))
     contents: dict[Path, bytes | str] = {
-        **{
-            folder / f"{table.name}.csv": csv_text(table_columns(table, as_text=True))
-            for table in report.tables
-        },
+        **{folder / f"{table.name}.csv": csv_text(table_columns(table, as_text=True)) for table in report.tables},
         folder / "fit.json": report_json(report),
         folder / "coefficients.png": picture,
         folder / "report.html": report_html(report, picture),

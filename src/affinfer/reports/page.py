@@ -59,9 +59,7 @@ def report_html(report: Report, picture: bytes) -> str:
 
 def _headline(table: Table) -> str:
     inference, alpha = table.inference, 1 - table.inference.level
-    tested = ~np.isnan(inference.log10_p) & np.array(
-        [term != "Intercept" for term in inference.terms], dtype=bool
-    )
+    tested = ~np.isnan(inference.log10_p) & np.array([term != "Intercept" for term in inference.terms], dtype=bool)
     if not tested.any():
         return ""
     before, after = (np.sum(source.p_value[tested] < alpha) for source in (inference, table.holm))
@@ -76,13 +74,13 @@ def _interval_sheet(table: Table) -> _Sheet:
     at = np.arange(n) if n <= _MOST_IN_ORDER else strongest(table, _MOST_ROWS)
     columns = rounded(inference, table.holm, at)
     extra = {name: [as_text(values[j]) for j in at] for name, values in table.extra.items()}
-    columns = {"term": columns.pop("term"), **extra, **columns}
     marked = table.holm.p_value[at] < 1 - inference.level
     sentences = ["Highlighted rows are significant after Holm’s correction."] if marked.any() else []
     if inference.alone is not None:
         alone = list(rounded(inference.alone, inference.alone, at).values())
         columns |= {"estimate alone": alone[1], "std error alone": alone[2], "p alone": alone[5]}
         sentences.append("“Alone” is from these data without the estimated constraints.")
+    columns |= extra
     if n > _MOST_IN_ORDER:
         sentences.append("The smallest p-values come first.")
     if n > len(at):

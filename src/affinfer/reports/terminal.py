@@ -46,11 +46,10 @@ def _parts(table: Table) -> list[summary.Table]:
         at = strongest(table, _STRONGEST)
         caption += f": the {_STRONGEST} most significant of {counted(n, 'row')} (--format csv lists all)"
     main = rounded(table.inference, table.holm, at)
+    if table.essential:
+        del main["std error"]  # The interval says as much, and the line has no room for both.
     main |= {name: [as_text(table.extra[name][j]) for j in at] for name in table.essential}
     parts = [(caption, main)]
     if table.inference.alone is not None and table.holm.alone is not None:
         parts.append(("From these data alone", rounded(table.inference.alone, table.holm.alone, at)))
-    return [
-        summary.Table(tuple(columns), list(zip(*columns.values(), strict=True)), title)
-        for title, columns in parts
-    ]
+    return [summary.Table(tuple(columns), list(zip(*columns.values(), strict=True)), title) for title, columns in parts]
