@@ -1,6 +1,6 @@
 """Names for the kinds of array that cross function boundaries."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ Matrix: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 
-Loadings: TypeAlias = Matrix | Indices
+Loadings: TypeAlias = NDArray[Any]
 """A matrix with one loading in each row, or the positions of single coefficients (one-dimensional)."""
 
 Seed: TypeAlias = int | np.random.Generator

@@ -14,6 +14,5 @@ def require_memory(n_bytes: float, job: str, way_out: str) -> None:
     free = psutil.virtual_memory().available
     if n_bytes > free:
         raise InputError(
-            f"{job} needs about {n_bytes / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. "
-            f"{way_out}"
+            f"{job} needs about {n_bytes / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. {way_out}"
         )

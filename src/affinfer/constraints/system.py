@@ -85,12 +85,14 @@ def gather(given: Any, terms: Sequence[str], intercept: bool, family: str) -> Kn
 def _same(one: Constraints, other: Any) -> bool:
     """The same study given twice is not twice the evidence."""
     parts = ("A", "c", "covariance", "terms")
-    return isinstance(other, Constraints) and all(
-        np.array_equal(getattr(one, k), getattr(other, k)) for k in parts
-    )
+    return isinstance(other, Constraints) and all(np.array_equal(getattr(one, k), getattr(other, k)) for k in parts)
 
 
 def _check_scale(constraints: Constraints, family: str) -> None:
+    if constraints.standardised:
+        raise InputError(
+            "These constraints are in standard deviations of the outcome. Pass constraints.in_units(sd of y)."
+        )
     if constraints.family not in (None, family):
         raise InputError(
             f"These constraints were learned for family={constraints.family!r}, so they are on another scale than "
@@ -159,9 +161,7 @@ def independent_rows(system: System) -> Indices:
         involved = np.abs(shares) > 1e-9
         size = abs(c[row]) + np.abs(c[kept])[involved] @ np.abs(shares)[involved]
         if abs(c[row] - shares[involved] @ c[kept][involved]) > 1e-9 * size + 1e-15 * np.abs(c).max():
-            raise _conflict(
-                system.labels[row], [system.labels[other] for other in np.array(kept, int)[involved]]
-            )
+            raise _conflict(system.labels[row], [system.labels[other] for other in np.array(kept, int)[involved]])
     return np.array(kept, dtype=np.intp)
 
 

@@ -4,6 +4,7 @@ import ast
 import re
 import warnings
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class Reader:
         for sides in self._statements(text):
             if len(sides) < 2:
                 raise InputError(f"The constraint {text!r} needs an equals sign, as in '{sides[0][0]} = 0'.")
-            for (left, left_form), (right, right_form) in zip(sides, sides[1:], strict=False):
+            for (left, left_form), (right, right_form) in pairwise(sides):
                 forms.append(_sum(left_form, right_form, -1))
                 labels.append(f"{left} = {right}")
         rows = self._dense(forms, text)
@@ -42,12 +43,8 @@ class Reader:
         """Return a row and a label for each expression, such as `a - b`."""
         statements = self._statements(text)
         if any(len(sides) > 1 or sides[0][1].get(_CONSTANT) for sides in statements):
-            raise InputError(
-                f"{text!r} must be a sum of terms, such as 'a - b', with no constant or equals sign."
-            )
-        return self._dense([sides[0][1] for sides in statements], text)[:, :-1], [
-            sides[0][0] for sides in statements
-        ]
+            raise InputError(f"{text!r} must be a sum of terms, such as 'a - b', with no constant or equals sign.")
+        return self._dense([sides[0][1] for sides in statements], text)[:, :-1], [sides[0][0] for sides in statements]
 
     def _dense(self, forms: Sequence[Form], text: str) -> Matrix:
         rows = np.zeros((len(forms), len(self.positions) + 1))
@@ -105,9 +102,7 @@ class Reader:
 
     def _position(self, name: str, text: str) -> int:
         if name not in self.positions:
-            raise InputError(
-                f"In {text!r}, {name!r} is not a term of the model. {suggestion(name, self.positions)}"
-            )
+            raise InputError(f"In {text!r}, {name!r} is not a term of the model. {suggestion(name, self.positions)}")
         return self.positions[name]
 
     def _form(self, code: Sequence[str], text: str) -> Form:

@@ -15,9 +15,7 @@ class Table:
     caption: str = ""
 
     def __str__(self) -> str:
-        return "\n".join(
-            [*([_wrap(self.caption)] if self.caption else []), text_table(self.header, self.rows)]
-        )
+        return "\n".join([*([_wrap(self.caption)] if self.caption else []), text_table(self.header, self.rows)])
 
     def html(self) -> str:
         caption = f"<caption>{escape(self.caption)}</caption>" if self.caption else ""
@@ -46,9 +44,7 @@ class Summary:
 
     def _repr_html_(self) -> str:
         left = ' style="text-align:left"'
-        facts = "".join(
-            f"<tr><th{left}>{escape(k)}</th><td{left}>{escape(v)}</td></tr>" for k, v in self.facts
-        )
+        facts = "".join(f"<tr><th{left}>{escape(k)}</th><td{left}>{escape(v)}</td></tr>" for k, v in self.facts)
         parts = [
             f"<p><strong>{escape(self.title)}</strong></p>" if self.title else "",
             f"<table>{facts}</table>" if facts else "",

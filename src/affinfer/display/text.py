@@ -11,9 +11,7 @@ def printable(text: str) -> str:
     """Spell out control characters, so that a user's names cannot steer the terminal."""
     if text.isprintable():
         return text
-    return "".join(
-        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c for c in text
-    )
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c for c in text)
 
 
 def format_number(value: float, digits: int = 4) -> str:
@@ -47,9 +45,7 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], width: int 
         if _width(name) > first:
             lines.append(name)
             name = ""
-        padded = (
-            " " * (size + 2 - _width(value)) + value for value, size in zip(values, others, strict=True)
-        )
+        padded = (" " * (size + 2 - _width(value)) + value for value, size in zip(values, others, strict=True))
         lines.append(name + " " * (first - _width(name)) + "".join(padded))
     return "\n".join(lines)
 

@@ -63,25 +63,27 @@ class Estimates:
     drift: Matrix | None = None
     """(k, s): t is wholly unknown, so a loading whose row is not zero is not identified."""
     allowance: Vector | None = None
-    """(k,): a further variance for each estimate alone, such as one for remaining bias."""
+    """(k,): a further variance for each estimate alone, such as one for remaining bias. It may be infinite."""
     notes: tuple[str, ...] = ()
     """Sentences that a reader of these estimates must see."""
+
+    @property
+    def bounded(self) -> bool:
+        return self.allowance is None or bool(np.isfinite(self.allowance).all())
 
     def combine(self, loadings: Loadings) -> "Estimates":
         """Return these linear combinations (or positions) of the estimates."""
         if loadings.ndim == 1:
             parts = (self.outside, self.drift, self.allowance)
             outside, drift, allowance = (None if part is None else part[loadings] for part in parts)
-            return Estimates(
-                self.value[loadings], self.weights[loadings], outside, drift, allowance, self.notes
-            )
-        L = np.asarray(loadings, dtype=float)
+            return Estimates(self.value[loadings], self.weights[loadings], outside, drift, allowance, self.notes)
+        L = loadings
         return Estimates(
             L @ self.value,
             exact_product(L, self.weights),
             None if self.outside is None else exact_product(L, self.outside),
             None if self.drift is None else exact_product(L, self.drift, tolerance=1e-8),
-            None if self.allowance is None else L**2 @ self.allowance,
+            None if self.allowance is None else (L**2 * np.where(L != 0, self.allowance, 0.0)).sum(axis=1),
             self.notes,
         )
 
@@ -110,6 +112,10 @@ class Noise:
     """The number of free parameters behind the residuals, for small-sample corrections."""
     influence: Influence | Callable[[Block], Influence] | None = None
     """For robust variances: that of all rows, or a picklable function that gives it, with a basis, by block."""
+    working: bool = False
+    """The classical covariance is only good for weighing constraints, and intervals always use the sandwich."""
+    joint: bool = True
+    """`False` where each estimate's variance can be trusted, but not the covariances between them."""
 
 
 class Estimator(ABC):

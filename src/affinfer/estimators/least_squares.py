@@ -7,14 +7,15 @@ constraints together. Columns are centred first, which moves the intercept to th
 
 from dataclasses import replace
 from functools import partial
+from operator import add
 
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.estimators.base import Estimates, Influence, Linear, Noise, Problem
-from affinfer.kernels.linalg import Elimination, eliminate, exact_product, nonzero, row_norms
+from affinfer.kernels.linalg import Elimination, compress, eliminate, exact_product, nonzero, row_norms
 from affinfer.kernels.moments import centred_columns
-from affinfer.kernels.regression import COLLINEAR, Factor, compress, factor_columns, factor_gram
+from affinfer.kernels.regression import COLLINEAR, Factor, factor_columns, factor_gram
 from affinfer.limits import require_memory
 from affinfer.parallel import threads_for
 from affinfer.rows import Block
@@ -36,9 +37,7 @@ def fit(problem: Problem) -> Linear:
         coefficients,
         Noise(sigma, df, factor.rank, influence),
         None if problem.exact is None else partial(_without_constraints, problem),
-        ("The fit is perfect: its standard errors and p-values show only rounding error.",)
-        if perfect
-        else (),
+        ("The fit is perfect: its standard errors and p-values show only rounding error.",) if perfect else (),
     )
 
 
@@ -87,13 +86,11 @@ class _Centred:
         factor = factor_gram(substitute(substitute(self.gram).T), self._substituted(self.spread))
         if factor is not None and factor.rank < len(length):
             null = factor.null_space(tidy=False)
-            squares = self.rows.reduce(partial(_squares, columns, self.elimination.directions(null)), np.add)
+            squares = self.rows.reduce(partial(_squares, columns, self.elimination.directions(null)), add)
             if np.any(np.sqrt(squares) > 10 * COLLINEAR * (length @ np.abs(null))):
                 factor = None
         if factor is None:
-            return factor_columns(
-                substitute(self.rows.reduce(partial(_compressed, columns), compress)), length
-            )
+            return factor_columns(substitute(self.rows.reduce(partial(_compressed, columns), compress)), length)
         return factor
 
     def coefficients(self, factor: Factor) -> Estimates:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from affinfer.arrays import Loadings, Matrix, Vector
-from affinfer.estimators.base import Equations, Estimates, Estimator, Linear
+from affinfer.estimators.base import Equations, Estimates, Estimator, Linear, Noise
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
 
 
@@ -47,9 +47,12 @@ class Gaps:
     def update(self, target: Estimates) -> Estimates:
         target = self.pin(target)
         own = classical_root(target, self.scale)
-        return subtract(
-            target, own @ classical_root(self.testable, self.scale)[:, : own.shape[1]].T, self.testable
-        )
+        return subtract(target, own @ classical_root(self.testable, self.scale)[:, : own.shape[1]].T, self.testable)
+
+
+def has_covariance(noise: Noise, seen: Estimates) -> bool:
+    """Whether these estimates can be compared with anything."""
+    return (noise.joint or len(seen.value) == 1) and noise.scale > 0 and seen.bounded
 
 
 def compare(seen: Estimates, c: Vector, scale: float, error_root: Matrix | None = None) -> Gaps:
@@ -89,9 +92,7 @@ def classical_root(estimates: Estimates, scale: float) -> Matrix:
 
 
 def _with_outside(estimates: Estimates, root: Matrix) -> Estimates:
-    return replace(
-        estimates, outside=root if estimates.outside is None else np.hstack([estimates.outside, root])
-    )
+    return replace(estimates, outside=root if estimates.outside is None else np.hstack([estimates.outside, root]))
 
 
 def subtract(target: Estimates, gain: Matrix, gaps: Estimates) -> Estimates:

@@ -7,6 +7,7 @@ import numpy as np
 from affinfer.estimators.update import Gaps
 from affinfer.inference.joint import Test, compatibility_test
 from affinfer.inference.variance import Variance
+from affinfer.kernels.tails import log_f_tail
 
 POLICIES = ("drop", "widen", "ignore")
 
@@ -20,21 +21,25 @@ class Verdict:
     """The gaps to update with, or `None` where the constraints are dropped."""
     widening: float = 0.0
     """τ, where τK was added to Ω."""
+    too_close: bool = False
+    """The gaps are smaller than the data's own noise would make them."""
 
 
 def judge(gaps: Gaps, variance: Variance, policy: str) -> Verdict:
     """Test the constraints, and then keep, widen or drop them.
 
-    Too large a Q says that they describe another population or other units; too small, that they came from
-    these very rows.
+    Too large a Q says that they describe another population or other units. Too small a gap says that they came
+    from these very rows; that is judged against K alone, since a cautious Ω rightly makes Q small.
     """
     test = compatibility_test(gaps, variance, estimated=True)
-    if test is None or policy == "ignore":
+    if test is None:
         return Verdict(test, gaps)
-    if policy == "drop" and not _TAIL < test.p_value < 1 - _TAIL:
-        return Verdict(test, None)
-    if test.statistic <= test.df:
-        return Verdict(test, gaps)
+    against_data = np.sum(gaps.testable.value**2 / gaps.data_share) * test.statistic / (gaps.statistic or 1.0)
+    too_close = bool(log_f_tail(against_data / test.df, test.df, variance.df)[0] > np.log1p(-_TAIL))
+    if policy == "drop" and (too_close or test.p_value < _TAIL):
+        return Verdict(test, None, too_close=too_close)
+    if policy == "ignore" or test.statistic <= test.df:
+        return Verdict(test, gaps, too_close=too_close)
     tau = _widening(gaps, target=gaps.statistic * test.df / test.statistic)
     return Verdict(test, gaps.widened(tau), tau)
 

@@ -75,9 +75,7 @@ class Inference:
         statistic = estimate / np.where(std_error > 0, std_error, np.nan)
         log10_p = log_t_tail(statistic, df, alternative) / np.log(10)
         low, high = bounds(estimate - margin, estimate + margin, alternative)
-        return cls(
-            tuple(terms), estimate, std_error, statistic, log10_p, low, high, level, alternative, notes
-        )
+        return cls(tuple(terms), estimate, std_error, statistic, log10_p, low, high, level, alternative, notes)
 
     @property
     def p_value(self) -> Vector:
@@ -91,9 +89,7 @@ class Inference:
         check_choice("The adjustment", method, ADJUSTMENTS)
         raw = self if self.unadjusted is None else self.unadjusted
         alone = None if self.alone is None else self.alone.adjust(method)
-        return replace(
-            self, log10_p=adjusted(raw.log10_p, method), alone=alone, adjustment=method, unadjusted=raw
-        )
+        return replace(self, log10_p=adjusted(raw.log10_p, method), alone=alone, adjustment=method, unadjusted=raw)
 
     def take(self, positions: Indices) -> "Inference":
         """Return the terms at these positions."""
@@ -112,9 +108,7 @@ class Inference:
         names = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", "log10_p")
         columns = {"term": list(self.terms)} | {name: getattr(self, name) for name in names}
         if self.alone is not None:
-            columns |= {
-                f"{name}_alone": getattr(self.alone, name) for name in ("estimate", "std_error", "p_value")
-            }
+            columns |= {f"{name}_alone": getattr(self.alone, name) for name in ("estimate", "std_error", "p_value")}
         return columns
 
     def to_pandas(self) -> Any:
@@ -169,9 +163,7 @@ class Inference:
                 strict=True,
             )
         ]
-        return Table(
-            ("term", "estimate", "std error", f"{level} low", f"{level} high", p_name), rows, caption
-        )
+        return Table(("term", "estimate", "std error", f"{level} low", f"{level} high", p_name), rows, caption)
 
     def __repr__(self) -> str:
         return str(Summary("", notes=self.notes, tables=self.tables()))

@@ -76,9 +76,7 @@ def _robust_statistic(gaps: Gaps, variance: Variance) -> float | None:
     return float(np.sum((basis @ gaps.testable.value) ** 2))
 
 
-def _referred_to_f(
-    null: str, name: str, Q: float, q: int, variance: Variance, *, hotelling: bool = False
-) -> Test:
+def _referred_to_f(null: str, name: str, Q: float, q: int, variance: Variance, *, hotelling: bool = False) -> Test:
     """A clustered covariance is a sample covariance of few clusters, so its Q follows Hotelling's T²."""
     df = max(variance.df - q + 1, 1) if hotelling else variance.df
     F = Q / q * (df / variance.df if hotelling else 1)

@@ -35,13 +35,11 @@ class Marginals:
 
     def inference(self, names: Sequence[str], level: float, alternative: str) -> Inference:
         notes = self.notes + unidentified_note(names, self.value)
-        return Inference.of(
-            names, self.value.copy(), self.std_error.copy(), self.df, level, alternative, notes
-        )
+        return Inference.of(names, self.value.copy(), self.std_error.copy(), self.df, level, alternative, notes)
 
 
 def unidentified_note(names: Sequence[str], value: Vector) -> tuple[str, ...]:
-    lost = [names[position] for position in np.flatnonzero(np.isnan(value))]
+    lost = [names[position] for position in np.flatnonzero(np.isnan(value)).tolist()]
     return (f"Not identified, and so NaN: {listing(lost, 12)}.",) if lost else ()
 
 

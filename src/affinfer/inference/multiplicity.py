@@ -3,6 +3,7 @@
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
+from affinfer.kernels.linalg import compress, row_norms
 
 ADJUSTMENTS = ("holm", "bonferroni", "bh")
 
@@ -32,9 +33,8 @@ def largest_statistics(root: Matrix, std_errors: Vector, df: float, two_sided: b
     """
     rng = np.random.default_rng(seed)
     unit = root / std_errors[:, None]
-    alone = np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", unit, unit), 0))
-    if unit.shape[1] > len(unit):
-        unit = np.linalg.qr(unit.T, mode="r").T
+    alone = np.sqrt(np.maximum(1 - row_norms(unit) ** 2, 0))
+    unit = compress(unit.T).T
     multipliers = rng.standard_normal((unit.shape[1], _DRAWS))
     largest = np.full(_DRAWS, -np.inf)
     for start in range(0, len(unit), 1024):

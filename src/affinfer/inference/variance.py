@@ -58,25 +58,21 @@ class Variance:
 def estimate_variance(noise: Noise, rows: Rows, kind: str) -> Variance:
     """With clusters, `"classical"` means HC1's clustered form, as in Stata."""
     if kind == "classical" and not rows.clustered:
-        return Variance(float(noise.scale), noise.df)
-    if noise.influence is None or rows.n <= noise.n_fitted:
-        raise InputError(
-            "This fit has no residuals for a robust or clustered variance. Use the classical one."
-        )
+        if not noise.working:
+            return Variance(float(noise.scale), noise.df)
+        kind = "HC0"
+    if noise.influence is None or (rows.n <= noise.n_fitted and not noise.working):
+        raise InputError("This fit has no residuals for a robust or clustered variance. Use the classical one.")
     power = _LEVERAGE_POWER.get(kind, 0.0)
     root = _clustered_root(noise, rows, power) if rows.clustered else _robust_root(noise, rows, power)
     n = rows.n
     units = root.shape[1] if rows.clustered else n
     if units < 2:
-        raise InputError(
-            "All the rows are in one cluster. A clustered variance needs several, and ideally thirty."
-        )
+        raise InputError("All the rows are in one cluster. A clustered variance needs several, and ideally thirty.")
     correction = 1.0
     if kind in ("classical", "HC1"):
         correction = units / (units - 1) * (n - 1) / (n - noise.n_fitted)
-    elif (
-        kind == "jackknife"
-    ):  # El Karoui and Purdom's factor removes the jackknife's bias when d/n is not small.
+    elif kind == "jackknife":  # El Karoui and Purdom's factor removes the jackknife's bias when d/n is not small.
         correction = (units - 1) / units * (1 - noise.n_fitted / n)
     if isinstance(root, np.ndarray) and root.ndim == 2 and root.shape[1] > len(root):
         root = covariance_root(root @ root.T)
@@ -102,9 +98,7 @@ def _on_block(summarise: Callable[..., Any], influence: Callable[[Block], Influe
 def _scaled_residuals(influence: Influence, scale: float, power: float) -> Vector:
     """A row that is fitted exactly has a residual of zero whatever its noise, so it takes the common level."""
     room = 1 - influence.leverage
-    return np.where(
-        room > _FITTED_EXACTLY, influence.residuals / np.maximum(room, _FITTED_EXACTLY) ** power, scale
-    )
+    return np.where(room > _FITTED_EXACTLY, influence.residuals / np.maximum(room, _FITTED_EXACTLY) ** power, scale)
 
 
 def _meat(influence: Influence, scale: float, power: float) -> Matrix:

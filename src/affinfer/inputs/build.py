@@ -63,9 +63,7 @@ def checked_block(X: Any, y: Any, weights: Any, clusters: Any) -> Block:
         X = X if type(X) is np.ndarray and X.dtype == np.float32 else as_floats(X, "X")
         check_finite(X, "X")
     if X.ndim not in (1, 2):
-        raise InputError(
-            f"X must have a row for each observation and a column for each term, not shape {X.shape}."
-        )
+        raise InputError(f"X must have a row for each observation and a column for each term, not shape {X.shape}.")
     n = X.shape[0]
     return Block(
         X if X.ndim == 2 else X.reshape(n, 1),
@@ -79,27 +77,21 @@ def checked_weights(weights: Vector, places: Sequence[object] | None = None, uni
     wrong = np.flatnonzero(~((weights >= 0) & np.isfinite(weights)))
     if len(wrong):
         where = wrong[0] if places is None else places[wrong[0]]
-        raise InputError(
-            f"The weight at {unit} {where} is {weights[wrong[0]]}. Weights must be zero or positive."
-        )
+        raise InputError(f"The weight at {unit} {where} is {weights[wrong[0]]}. Weights must be zero or positive.")
     return weights
 
 
 def cluster_codes(clusters: Any, n: int) -> Indices:
     labels = np.asarray(clusters)
     if labels.shape not in ((n,), (n, 1)):
-        raise InputError(
-            f"clusters must hold one label for each of the {n:,} rows, not shape {labels.shape}."
-        )
+        raise InputError(f"clusters must hold one label for each of the {n:,} rows, not shape {labels.shape}.")
     if labels.dtype.kind in "biuUS":
         return np.unique(labels.reshape(n), return_inverse=True)[1]
     import pandas as pd
 
     codes: Indices = pd.factorize(labels.reshape(n))[0]
     if (codes < 0).any():
-        raise InputError(
-            f"clusters has no label at row {np.argmin(codes)} (counting from 0). Remove that row."
-        )
+        raise InputError(f"clusters has no label at row {np.argmin(codes)} (counting from 0). Remove that row.")
     return codes
 
 
@@ -117,9 +109,7 @@ def finish(
         block = block.take(kept)
         row_labels = None if row_labels is None else row_labels[kept]
     if not len(block.y):
-        raise InputError(
-            "There are no rows to fit" + ("." if block.weights is None else ": every weight is zero.")
-        )
+        raise InputError("There are no rows to fit" + ("." if block.weights is None else ": every weight is zero."))
     return Design(
         ArrayRows(block),
         columns,

@@ -85,9 +85,7 @@ def _reduce_piece(summarise: Callable[[Block], T], merge: Callable[[T, T], T], p
 
 
 def _with_weight(block: Block) -> Block:
-    return (
-        block if block.weights is None or block.weights.all() else block.take(np.flatnonzero(block.weights))
-    )
+    return block if block.weights is None or block.weights.all() else block.take(np.flatnonzero(block.weights))
 
 
 def design_from_dask(first: Any, second: Any, request: Request) -> Design:
@@ -112,12 +110,8 @@ def _array_pieces(X: Any, y: Any, request: Request) -> tuple[list[Any], dict[str
     for name, values in (("y", y), ("weights", request.weights), ("clusters", request.clusters)):
         vector = None if values is None else _as_dask(values)
         if vector is not None and vector.shape not in ((len(X),), (len(X), 1)):
-            raise InputError(
-                f"{name} must have one entry for each of X's {len(X):,} rows, not shape {vector.shape}."
-            )
-        columns.append(
-            [None] * X.numblocks[0] if vector is None else vector.ravel().rechunk(X.chunks[:1]).to_delayed()
-        )
+            raise InputError(f"{name} must have one entry for each of X's {len(X):,} rows, not shape {vector.shape}.")
+        columns.append([None] * X.numblocks[0] if vector is None else vector.ravel().rechunk(X.chunks[:1]).to_delayed())
     starts = np.cumsum((0, *X.chunks[0][:-1])).tolist()
     pieces = [dask.delayed(_array_piece)(*chunk) for chunk in zip(starts, *columns, strict=True)]
     return pieces, {"columns": default_names(X.shape[1]), "intercept": request.intercept}
@@ -125,9 +119,7 @@ def _array_pieces(X: Any, y: Any, request: Request) -> tuple[list[Any], dict[str
 
 def _as_dask(values: Any) -> Any:
     array = values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
-    array = (
-        array if isinstance(array, dask.array.Array) else dask.array.from_array(np.asarray(array), chunks=-1)
-    )
+    array = array if isinstance(array, dask.array.Array) else dask.array.from_array(np.asarray(array), chunks=-1)
     return array[...].compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
@@ -136,9 +128,7 @@ def _array_piece(start: int, X: Any, y: Any, weights: Any, clusters: Any) -> _Pi
         block = checked_block(X, y, weights, clusters)
     except InputError as error:
         raise InputError(f"In the chunk that starts at row {start:,}: {error}") from error
-    return Block(
-        block.X, block.y, block.weights, None if clusters is None else _hashed(pd.Series(clusters))
-    ), 0
+    return Block(block.X, block.y, block.weights, None if clusters is None else _hashed(pd.Series(clusters))), 0
 
 
 def _hashed(labels: Any) -> Indices:
@@ -153,9 +143,7 @@ def _frame_pieces(first: Any, second: Any, request: Request) -> tuple[list[Any],
     text, frame = (first, second) if isinstance(first, str) else (None, first)
     if not hasattr(frame, "npartitions"):
         raise InputError("With a Dask outcome, X must be a Dask frame or an array.")
-    frame = frame.rename(
-        columns=dict(zip(frame.columns, distinct_names(frame.columns, "The columns"), strict=True))
-    )
+    frame = frame.rename(columns=dict(zip(frame.columns, distinct_names(frame.columns, "The columns"), strict=True)))
     names: dict[str, str | None] = {}
     for role, values in (
         ("y", None if text else second),
@@ -173,12 +161,8 @@ def _frame_pieces(first: Any, second: Any, request: Request) -> tuple[list[Any],
         list(frame.columns),
         Request(request.intercept, names["weights"], names["clusters"]),
     )
-    if learning := {
-        call for term in (roles.formula.outcome, *roles.formula.terms) for call in term.calls & STATEFUL
-    }:
-        raise InputError(
-            f"{listing(sorted(learning))} must see a whole column at once. Compute it as a column first."
-        )
+    if learning := {call for term in (roles.formula.outcome, *roles.formula.terms) for call in term.calls & STATEFUL}:
+        raise InputError(f"{listing(sorted(learning))} must see a whole column at once. Compute it as a column first.")
     frame = frame[roles.columns]
     recipe = Recipe(roles, _examples(frame, roles))
     pieces = [dask.delayed(partial(_frame_piece, recipe))(part) for part in frame.to_delayed()]
@@ -192,9 +176,7 @@ def _examples(frame: Any, roles: Roles) -> Any:
     examples = dask.compute(*(complete.drop_duplicates(subset=[name]) for name in sorted(categorical)))
     if not examples:
         examples = (complete.head(1, npartitions=1, compute=False).compute(),)
-        examples = (
-            examples if len(examples[0]) else (complete.head(1, npartitions=-1, compute=False).compute(),)
-        )
+        examples = examples if len(examples[0]) else (complete.head(1, npartitions=-1, compute=False).compute(),)
     shown = pd.concat(examples)
     if not len(shown):
         raise InputError("No row is complete. Leave out the columns that have no values.")

@@ -31,9 +31,7 @@ class Encoder:
             unused = frame[name].cat.categories.difference(self.levels[name])
             self.set_aside += [f"{name}[{level}]" for level in unused]
         # Numbers that stand alone skip formulaic, which is slow on thousands of them.
-        self.plain = [
-            t.name for t in terms if t.parsed is None and uses[t.name] == 1 and t.name not in self.levels
-        ]
+        self.plain = [t.name for t in terms if t.parsed is None and uses[t.name] == 1 and t.name not in self.levels]
         plain = {name: position for position, name in enumerate(self.plain)}
         self._spec: Any = None
         self._intercept = intercept
@@ -62,10 +60,7 @@ class Encoder:
         sizes = {name: frame[name].nunique() for name in {*self.levels, *self.declared}}
         width = sum(np.prod([float(sizes.get(name, 1)) for name in set(term.variables)]) for term in terms)
         require_memory(32 * width * len(frame), f"A design of {width:,.0f} columns", "Use fewer categories.")
-        parsed = [
-            t.parsed or Parsed([Factor(ONE if t.name == "1" else t.name, eval_method="lookup")])
-            for t in terms
-        ]
+        parsed = [t.parsed or Parsed([Factor(ONE if t.name == "1" else t.name, eval_method="lookup")]) for t in terms]
         constant = [Parsed([Factor("1", eval_method="literal")])] if self._intercept else []
         matrix = self._evaluate(formulaic.SimpleFormula([*constant, *parsed]), frame)
         self._spec, self._first = matrix.model_spec, np.asarray(matrix, dtype=float)
@@ -90,13 +85,9 @@ class Encoder:
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings():
                 warnings.simplefilter("error", DataMismatchWarning)
-                return recipe.get_model_matrix(
-                    pd.DataFrame(columns), context, output="numpy", na_action="ignore"
-                )
+                return recipe.get_model_matrix(pd.DataFrame(columns), context, output="numpy", na_action="ignore")
         except DataMismatchWarning as error:
-            raise InputError(
-                f"{str(error).partition('. They')[0]}. Use only categories that were fitted."
-            ) from error
+            raise InputError(f"{str(error).partition('. They')[0]}. Use only categories that were fitted.") from error
         except (FormulaicError, ValueError, TypeError) as error:
             raise InputError(f"Cannot compute the formula's terms: {error}") from error
 
@@ -104,9 +95,7 @@ class Encoder:
         levels, values = self.levels[name], frame[name]
         codes = levels.astype(str).get_indexer(values.astype(str)) if values.dtype != "category" else None
         if codes is None:
-            codes = levels.astype(str).get_indexer(values.cat.categories.astype(str))[
-                values.cat.codes.to_numpy()
-            ]
+            codes = levels.astype(str).get_indexer(values.cat.categories.astype(str))[values.cat.codes.to_numpy()]
         if (codes < 0).any():
             row = int(np.argmin(codes))
             raise InputError(

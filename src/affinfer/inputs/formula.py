@@ -15,8 +15,7 @@ STATEFUL = frozenset({"bs", "cc", "cr", "cs", "center", "poly", "scale", "standa
 _CONTRASTS = frozenset({"Treatment", "Sum", "Helmert", "Diff", "Poly"})
 _FUNCTIONS = STATEFUL | _CONTRASTS | {"C", "I", "log", "log2", "log10", "exp", "exp2", "exp10", "sqrt", "abs"}
 _MEMBERS = {
-    "np": {"where", "clip", "round", "isin", "pi", "e"}
-    | {k for k, v in vars(np).items() if type(v) is np.ufunc},
+    "np": {"where", "clip", "round", "isin", "pi", "e"} | {k for k, v in vars(np).items() if type(v) is np.ufunc},
     "contr": {"treatment", "sum", "helmert", "diff", "poly", "SAS"},
 }
 _SYNTAX = (
@@ -62,9 +61,7 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
     from formulaic.parser.algos import tokenize
 
     known = set(columns)
-    source = re.sub(r"""\bQ\((["'])(.*?)\1\)""", r"`\2`", " ".join(text.splitlines())).replace(
-        "`1`", f"`{ONE}`"
-    )
+    source = re.sub(r"""\bQ\((["'])(.*?)\1\)""", r"`\2`", " ".join(text.splitlines())).replace("`1`", f"`{ONE}`")
     in_dot = [ONE if name == "1" else name for name in columns if name not in not_in_dot]
     try:
         # A misspelt name after a minus sign reaches no term, and would leave its column in the model.
@@ -93,23 +90,15 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
     outcome = _term(parsed.lhs[0], known)
     terms = [_term(term, known) for term in parsed.rhs if str(term) != "1"]
     if any(term.name == outcome.name for term in terms):
-        raise InputError(
-            f"The outcome {outcome.name!r} is on both sides of the formula. Remove it from the right."
-        )
+        raise InputError(f"The outcome {outcome.name!r} is on both sides of the formula. Remove it from the right.")
     return Formula(outcome, tuple(terms), len(terms) < len(parsed.rhs))
 
 
 def _require_column(name: str, columns: Collection[str]) -> str:
     name = name.replace(ONE, "1")
     if name not in columns:
-        hint = (
-            " Put a name with spaces or symbols in backticks."
-            if any(name in other for other in columns)
-            else ""
-        )
-        raise InputError(
-            f"The formula names {name!r}, which is not a column. {suggestion(name, columns)}{hint}"
-        )
+        hint = " Put a name with spaces or symbols in backticks." if any(name in other for other in columns) else ""
+        raise InputError(f"The formula names {name!r}, which is not a column. {suggestion(name, columns)}{hint}")
     return name
 
 

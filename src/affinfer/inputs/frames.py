@@ -50,8 +50,7 @@ def typed(frame: Any, categories: Collection[str] = (), n_rows: int | None = Non
     `categories` are the columns that the caller has declared to be so.
     """
     changed = {
-        name: _typed_column(frame, name, name in categories, n_rows or len(frame))
-        for name in non_numbers(frame)
+        name: _typed_column(frame, name, name in categories, n_rows or len(frame)) for name in non_numbers(frame)
     }
     return with_columns(frame, changed)
 
@@ -82,8 +81,8 @@ def _typed_column(frame: Any, name: str, declared: bool, n_rows: int) -> Any:
                 f"Column {name!r} holds numbers, but {place(frame, stray[0])} holds {text.iloc[stray[0]]!r}. "
                 f"Correct or empty that cell, {remedy}"
             )
-        # Names, dates and amounts such as $1,200 or 12% would each take a coefficient of their own.
-        amounts = text.dropna().str.fullmatch(r"[-+($€£\s]*\d[\d\s.,'’/:-]*[%)$€£]?").mean() > 0.5
+        # Names, dates and amounts such as $1,200, 12% or 3 kg would each take a coefficient of their own.
+        amounts = text.dropna().str.fullmatch(r"[-+($€£\s]*\d[\d\s.,'’/:-]*(\D{1,3}\.?)?").mean() > 0.5
         if (amounts and levels > _FEW_LEVELS) or levels > max(n_rows / 2, _FEW_LEVELS / 2):
             raise InputError(
                 f"Column {name!r} is text with {levels:,} different values, such as {text.dropna().iloc[0]!r}. "
@@ -111,6 +110,4 @@ def require_finite(values: Matrix, names: Sequence[str], frame: Any) -> None:
     if np.abs(values).max(initial=0) < LARGEST:
         return
     row, column = np.argwhere(~(np.abs(values) < LARGEST))[0]
-    raise InputError(
-        f"{names[column]!r} is {values[row, column]} at {place(frame, row)}. Correct or remove that row."
-    )
+    raise InputError(f"{names[column]!r} is {values[row, column]} at {place(frame, row)}. Correct or remove that row.")

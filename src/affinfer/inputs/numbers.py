@@ -32,6 +32,11 @@ def column_names(value: Any) -> tuple[str, ...] | None:
     return distinct_names(columns, "The columns")
 
 
+def row_names(index: Any) -> list[str]:
+    """Name rows by a pandas index: `7`, or `line 7` where the index has a name."""
+    return [f"{index.name} {label}" if index.name else str(label) for label in index]
+
+
 def distinct_names(names: Sequence[object], what: str) -> tuple[str, ...]:
     words = tuple(map(str, names))
     if len(set(words)) < len(words):
@@ -46,7 +51,7 @@ def as_floats(value: Any, what: str) -> Matrix:
         value = value.toarray()
     try:
         if isinstance(value, np.ma.MaskedArray):
-            value = value.astype(float).filled(np.nan)
+            value = np.where(np.ma.getmaskarray(value), np.nan, value.data)
         elif hasattr(value, "iloc"):
             value = value.to_numpy(dtype=float, na_value=np.nan)
         array = np.asarray(value)
@@ -67,9 +72,7 @@ def check_finite(array: Matrix, what: str, names: Sequence[str] | None = None) -
     if len(places):
         row, *column = places[0]
         place = f"row {row}" + "".join(f", column {repr(names[j]) if names else j}" for j in column)
-        raise InputError(
-            f"{what} holds {array[tuple(places[0])]} at {place} (counting from 0). Remove or correct it."
-        )
+        raise InputError(f"{what} holds {array[tuple(places[0])]} at {place} (counting from 0). Remove or correct it.")
 
 
 def as_vector(value: Any, what: str, length: int | None = None, *, finite: bool = True) -> Vector:

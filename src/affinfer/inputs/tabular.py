@@ -28,19 +28,13 @@ class Roles:
     @classmethod
     def of(cls, text: str | None, outcome: str, columns: Sequence[str], request: Request) -> "Roles":
         """Read a formula's `text`, or without one take every column that has no other role."""
-        positions(
-            [*request.named, *([] if text is not None else [outcome])], columns, "The data lack a column"
-        )
+        positions([*request.named, *([] if text is not None else [outcome])], columns, "The data lack a column")
         if text is None:
             terms = tuple(Term.column(name) for name in columns if name not in (outcome, *request.named))
-            return cls(
-                Formula(Term.column(outcome), terms, request.intercept), request.weights, request.clusters
-            )
+            return cls(Formula(Term.column(outcome), terms, request.intercept), request.weights, request.clusters)
         formula = parse_formula(text, columns, request.named)
         if formula.intercept and not request.intercept:
-            raise InputError(
-                "A formula states its own intercept. In place of intercept=False, end it with '- 1'."
-            )
+            raise InputError("A formula states its own intercept. In place of intercept=False, end it with '- 1'.")
         return cls(formula, request.weights, request.clusters)
 
     @property
@@ -62,19 +56,11 @@ class Recipe:
         for name in (outcome.name if outcome.parsed is None else None, roles.weights):
             if name is not None and not frames.is_number(frame[name].dtype):
                 value = frame[name].iloc[0]
-                remedy = (
-                    f" For yes or no, write I(`{name}` == {value!r}) before the ~."
-                    if name == outcome.name
-                    else ""
-                )
-                raise InputError(
-                    f"Column {name!r} must hold numbers, but holds text such as {value!r}.{remedy}"
-                )
+                remedy = f" For yes or no, write I(`{name}` == {value!r}) before the ~." if name == outcome.name else ""
+                raise InputError(f"Column {name!r} must hold numbers, but holds text such as {value!r}.{remedy}")
         self.outcome = Encoder([outcome], False, frame)
         if len(self.outcome.columns) != 1:
-            raise InputError(
-                f"The outcome {outcome.name} gives {len(self.outcome.columns)} columns. Give one."
-            )
+            raise InputError(f"The outcome {outcome.name} gives {len(self.outcome.columns)} columns. Give one.")
         self.terms = Encoder(roles.formula.terms, roles.formula.intercept, frame)
 
     def arrays(self, frame: Any, *, learned_from: bool = False) -> tuple[Matrix, Vector, Vector | None]:
@@ -104,9 +90,7 @@ def design_from_frame(first: Any, second: Any, request: Request) -> Design:
     frame, outcome = _with_column(frame, second if text is None else None, "y")
     frame, weights = _with_column(frame, request.weights, "weights")
     frame, clusters = _with_column(frame, request.clusters, "clusters")
-    roles = Roles.of(
-        text, outcome or "", list(frame.columns), replace(request, weights=weights, clusters=clusters)
-    )
+    roles = Roles.of(text, outcome or "", list(frame.columns), replace(request, weights=weights, clusters=clusters))
     frame = frames.typed(frame[roles.columns], roles.categories)
     complete = frames.complete_rows(frame)
     frames.require_rows(frame, complete)
@@ -123,15 +107,13 @@ def _with_column(frame: Any, values: Any, role: str) -> tuple[Any, str | None]:
         return frame, values
     name = getattr(values, "name", None)
     if role == "y" and name in frame.columns and isinstance(name, str):
-        raise InputError(
-            f"The outcome {name!r} is also a column of X. Remove it there, or give its name as y."
-        )
+        raise InputError(f"The outcome {name!r} is also a column of X. Remove it there, or give its name as y.")
     name = name if isinstance(name, str) and name and name not in frame.columns else role
     while name in frame.columns:
         name += "_"
-    if isinstance(values, pd.Series | pd.DataFrame) and not values.index.equals(frame.index):
-        if len(values) == len(frame) and values.index.isin(frame.index).all():
-            raise InputError(f"{role} has the rows of the data in another order. Reindex it to match.")
+    index = values.index if isinstance(values, pd.Series | pd.DataFrame) else frame.index
+    if not index.equals(frame.index) and len(index) == len(frame) and index.isin(frame.index).all():
+        raise InputError(f"{role} has the rows of the data in another order. Reindex it to match.")
     if role == "clusters":
         labels = values.to_numpy() if hasattr(values, "to_numpy") else cluster_codes(values, len(frame))
         if labels.size != len(frame):

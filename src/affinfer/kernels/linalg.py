@@ -42,6 +42,12 @@ def triangular_inverse(R: Matrix) -> Matrix:
     return inverse
 
 
+def compress(*blocks: Matrix) -> Matrix:
+    """Return no more rows than there are columns, with the same cross-products as these blocks of rows."""
+    stacked = np.vstack(blocks)
+    return np.asarray(np.linalg.qr(stacked, mode="r")) if len(stacked) > stacked.shape[1] else stacked
+
+
 def covariance_root(covariance: Matrix) -> Matrix:
     """Return F (k × rank) with FFᵀ = covariance, for a positive semi-definite matrix."""
     scale = nonzero(np.sqrt(np.maximum(covariance.diagonal(), 0)))
@@ -60,7 +66,7 @@ def whitener(root: Matrix) -> Matrix:
         T = np.empty_like(R)
         T[:, order] = triangular_inverse(R).T
     else:  # The product of the rows has squared away what is small: decompose the rows themselves.
-        _, singular, directions = np.linalg.svd(np.linalg.qr(unit.T, mode="r"), full_matrices=False)
+        _, singular, directions = np.linalg.svd(compress(unit.T), full_matrices=False)
         kept = singular > 1e-9
         T = directions[kept] / singular[kept, None]
     return T / norms

@@ -89,16 +89,8 @@ def factor_gram(gram: Matrix, scale: Vector) -> Factor | None:
 
 def factor_columns(columns: Matrix, length: Vector) -> Factor:
     """Factor [X, y], or any rotation of its rows, by QR. `length` is that of each column before centring."""
-    Q, R, order = scipy.linalg.qr(
-        columns[:, :-1] / length, mode="economic", pivoting=True, check_finite=False
-    )
+    Q, R, order = scipy.linalg.qr(columns[:, :-1] / length, mode="economic", pivoting=True, check_finite=False)
     rank = int(np.sum(np.abs(R.diagonal()) > COLLINEAR))
     effects = columns[:, -1] @ Q[:, :rank]
     residuals = columns[:, -1] - Q[:, :rank] @ effects
     return Factor(R[:rank], order.astype(np.intp), length, effects, float(residuals @ residuals))
-
-
-def compress(*blocks: Matrix) -> Matrix:
-    """Return at most as many rows as there are columns, with the same cross-products as these."""
-    stacked = np.vstack(blocks)
-    return np.linalg.qr(stacked, mode="r") if len(stacked) else stacked

@@ -59,12 +59,10 @@ def accuracy(
     )
     ratio = rss / m / sigma**2 if sigma else np.inf
     log_p = (
-        np.log([max(special.chdtr(m, m * ratio), 1e-300)])
-        if alternative == "less"
-        else log_f_tail(ratio, m, np.inf)
+        np.log([max(special.chdtr(m, m * ratio), 1e-300)]) if alternative == "less" else log_f_tail(ratio, m, np.inf)
     )
     return Inference(
-        ("squared error" if design_cov is not None else "squared error in the design's norm",),
+        ("squared error" if design_cov is not None else "squared Σ-error",),
         point * usual,
         np.array([rss / m * np.sqrt(2 / m) * usual]),
         np.array([m * ratio]),
@@ -96,15 +94,11 @@ def _norm_ratios(
     if not isinstance(norm, Real) or not 1 <= norm <= 2:
         raise InputError(f"norm must lie from 1 to 2, not {norm!r}.")
     if norm < 2 and (design_cov is None or not isinstance(sparsity, int | np.integer) or sparsity < 0):
-        raise InputError(
-            "A norm below 2 needs design_cov, and sparsity: the most non-zero entries that β may have."
-        )
+        raise InputError("A norm below 2 needs design_cov, and sparsity: the most non-zero entries that β may have.")
     if design_cov is None:
         return 1.0, 1.0, 1.0
     spectrum = np.linalg.eigvalsh(as_covariance(design_cov, "design_cov", len(coef), names))
     if spectrum[0] <= 1e-14 * spectrum[-1]:
-        raise InputError(
-            "design_cov is singular, so some errors can never be seen. Leave it out for the Σ-norm."
-        )
+        raise InputError("design_cov is singular, so some errors can never be seen. Leave it out for the Σ-norm.")
     spread = max(1, min(len(coef), (sparsity or 0) + np.count_nonzero(coef))) ** (2 / norm - 1)
     return 1 / spectrum[-1], np.sqrt(spread) / spectrum.mean(), spread / spectrum[0]

@@ -10,7 +10,7 @@ from affinfer.arrays import Seed
 from affinfer.constraints.system import Knowledge, System, gather, reduced, stack
 from affinfer.errors import InputError
 from affinfer.estimators.base import Equations, Problem
-from affinfer.estimators.update import Updated, compare
+from affinfer.estimators.update import Updated, compare, has_covariance
 from affinfer.inference.conflict import Verdict, judge
 from affinfer.inputs.build import Request, build_design
 from affinfer.inputs.design import Design
@@ -101,14 +101,14 @@ def fit_design(design: Design, constraints: Any, options: Options) -> Fit:
         if estimated is None:
             return alone
         seen = estimator.estimate(estimated.A)
-        if np.isnan(seen.weights).any() or not estimator.noise.scale > 0:
+        if not (estimator.noise.joint and has_covariance(estimator.noise, seen)):
             raise InputError(
-                f"Estimated constraints are weighed against the fit's standard errors, and this {method} fit has "
-                "none. Give exact constraints, or use another method."
+                f"Estimated constraints are weighed against the covariance of the estimates, which this {method} "
+                "fit cannot give. Give exact constraints, or use another method."
             )
         gaps = compare(seen, estimated.c, estimator.noise.scale, estimated.error_root)
         # Where the rows leave no residual, the gaps were spent on finding σ.
-        spent = estimator.noise.n_fitted >= design.rows.n
+        spent = not alone.stands_alone
         verdict = Verdict(None, gaps) if spent else judge(gaps, alone.variance, options.on_conflict)
         updated = estimator if verdict.gaps is None else Updated(estimator, verdict.gaps)
         return Fit(layout, problem, options, method, updated, knowledge, verdict, alone)
@@ -119,18 +119,14 @@ def _taken_at_their_word(knowledge: Knowledge) -> Knowledge:
     estimated = knowledge.estimated
     if estimated is None or estimated.error_root is None or estimated.error_root.any():
         return knowledge
-    systems = [
-        replace(system, error_root=None) for system in (knowledge.exact, estimated) if system is not None
-    ]
+    systems = [replace(system, error_root=None) for system in (knowledge.exact, estimated) if system is not None]
     return replace(knowledge, exact=reduced(stack(systems)), estimated=None)
 
 
 def _problem(layout: Layout, exact: System | None, options: Options) -> Problem:
     design, columns = layout.design, layout.kept_columns
     if not len(layout.kept):
-        raise InputError(
-            "The model has no term to estimate. Add an intercept, or a column that is not all zeros."
-        )
+        raise InputError("The model has no term to estimate. Add an intercept, or a column that is not all zeros.")
     design_cov = None
     if options.design_cov is not None:
         design_cov = as_covariance(options.design_cov, "design_cov", len(design.columns), design.columns)

@@ -1,6 +1,7 @@
 """Run the method that was asked for, or for `"auto"` the one that assumes least."""
 
 from dataclasses import replace
+from operator import add
 
 import numpy as np
 
@@ -81,7 +82,7 @@ def _with_noise_level(estimator: Estimator, problem: Problem, estimated: System 
 
 
 def _rarer_outcomes(problem: Problem, outcome: str) -> int:
-    zeros, ones, others = problem.rows.reduce(_count_outcomes, np.add)
+    zeros, ones, others = problem.rows.reduce(_count_outcomes, add)
     if others:
         raise InputError(
             f"family='binomial' needs an outcome of 0 and 1, but {outcome!r} has other values in "

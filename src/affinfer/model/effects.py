@@ -15,12 +15,13 @@ from affinfer.inference.marginal import Marginals
 from affinfer.inputs import frames
 from affinfer.inputs.build import Request
 from affinfer.inputs.design import Design
-from affinfer.inputs.numbers import positions
+from affinfer.inputs.numbers import positions, row_names
 from affinfer.inputs.tabular import design_from_frame
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options
 from affinfer.model.pairs import effect_at
 from affinfer.model.result import Fit
+from affinfer.model.summary import variance_kind
 from affinfer.rows import ArrayRows
 
 TREAT, CONTROL, UNCLEAR = "treatment", "control", "unclear"
@@ -54,10 +55,7 @@ class TrialEffects:
         low, high = format_number(average.conf_low[0]), format_number(average.conf_high[0])
         arms = {"Treated": self.treated, "Control": self.control}
         facts = [
-            (
-                arm,
-                f"{counted(fit.n_obs, 'row')}; {fit.method}; {fit.vcov} variance{', clustered' * fit.variance.clustered}",
-            )
+            (arm, f"{counted(fit.n_obs, 'row')}; {fit.method}; variance {variance_kind(fit)}")
             for arm, fit in arms.items()
         ]
         facts += [("Dropped", f"{counted(self.n_dropped, 'row')}, for missing values")] * bool(self.n_dropped)
@@ -78,17 +76,13 @@ class TrialEffects:
             ),
             ("Clearly harmed", f"{advice.count(CONTROL):,} of {len(advice):,}"),
         ]
-        notes = [
-            f"Each person's one-sided test is at {1 - average.level:.3g}, and is not adjusted for the others'."
-        ]
+        notes = [f"Each person's one-sided test is at {1 - average.level:.3g}, and is not adjusted for the others'."]
         for arm, fit in arms.items():
             aside = [term for term, constant in zip(fit.terms, fit.layout.aside, strict=True) if constant]
             notes += [f"{arm} arm: set aside as constant: {listing(aside)}."] * bool(aside)
             notes += [*fit.layout.design.notes, *(f"{arm} arm: {note}" for note in fit.estimator.notes)]
         notes += self.individual.notes
-        return Summary(
-            f"Effect of treatment on {self.treated.outcome}", tuple(facts), tuple(dict.fromkeys(notes))
-        )
+        return Summary(f"Effect of treatment on {self.treated.outcome}", tuple(facts), tuple(dict.fromkeys(notes)))
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -124,14 +118,8 @@ def trial_effects(
     in_treated = _treated_rows(assigned[treatment].loc[design.row_labels], treated)
     fits = [fit_design(arm, constraints, Options(**options)) for arm in _arms(design, in_treated)]
     if fits[0].alone is not None:
-        raise InputError(
-            "Estimated constraints would tie the two arms' errors together. Give exact ones only."
-        )
-    X, names = (
-        (design.rows.whole().X, list(map(str, design.row_labels)))
-        if at is None
-        else fits[0].layout.new_rows(at)
-    )
+        raise InputError("Estimated constraints would tie the two arms' errors together. Give exact ones only.")
+    X, names = (design.rows.whole().X, row_names(design.row_labels)) if at is None else fits[0].layout.new_rows(at)
     complete = X[~np.isnan(X).any(axis=1)]
     if not len(complete):
         raise InputError("There is no complete row to estimate an effect for.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from affinfer.constraints.system import System, gather, independent_rows, stack
 from affinfer.errors import InputError, counted, listing
-from affinfer.estimators.update import compare
+from affinfer.estimators.update import compare, has_covariance
 from affinfer.inference.joint import Test, wald_test
 from affinfer.inference.marginal import identified
 
@@ -22,17 +22,15 @@ def hypothesis_test(fit: "Fit", hypothesis: Any) -> Test:
         exact = replace(exact, error_root=np.empty((len(exact), 0)))
     systems = [system for system in (exact, stated.estimated) if system]
     if not systems:
-        raise InputError(
-            "There is nothing to test: the hypothesis is empty, or the fit's constraints impose it."
-        )
+        raise InputError("There is nothing to test: the hypothesis is empty, or the fit's constraints impose it.")
     system = stack(systems)
     loadings, lost = fit.layout.restrict(system.A)
     seen = fit.estimator.estimate(loadings)
     unknown = np.flatnonzero(lost | ~identified(seen))
     if len(unknown):
         raise InputError(f"The data cannot identify {listing(system.take(unknown).labels)}. Leave that out.")
-    if np.isnan(seen.weights).any() or not fit.estimator.noise.scale > 0:
-        raise InputError("This fit has no standard errors, so it cannot test a hypothesis.")
+    if not has_covariance(fit.estimator.noise, seen):
+        raise InputError(f"This {fit.method} fit has no covariance for a joint test. Use linear, one row at a time.")
     gaps = compare(seen, system.c, fit.estimator.noise.scale, system.error_root)
     if system.error_root is None and len(gaps.data_share) < len(system):
         raise InputError(f"{counted(len(system), 'equation')} are too many for these rows. Use test_group.")

@@ -11,7 +11,7 @@ from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.constraints.system import Knowledge, spread_columns
 from affinfer.errors import InputError
 from affinfer.inputs.design import Design
-from affinfer.inputs.numbers import as_matrix, column_names, is_frame, positions
+from affinfer.inputs.numbers import as_matrix, column_names, is_frame, positions, row_names
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Layout:
         p, intercept = len(self.design.columns), self.design.intercept
         if group is None:
             return np.arange(p) + intercept
-        members = [group] if isinstance(group, str | int | np.integer) else list(group)
+        members: list[Any] = [group] if isinstance(group, str | int | np.integer) else list(group)
         if all(isinstance(member, str) for member in members):
             found = positions(members, self.terms, f"{what} must name terms of the model")
         else:
@@ -105,9 +105,7 @@ class Layout:
                 None, len(matrix)
             )
         matrix = as_matrix(given, "The loadings")
-        placed = spread_columns(
-            matrix, column_names(given), self.terms, self.design.intercept, "the loadings"
-        )
+        placed = spread_columns(matrix, column_names(given), self.terms, self.design.intercept, "the loadings")
         return placed, _labels(given, len(matrix))
 
     def new_rows(self, X_new: Any) -> tuple[Matrix, Sequence[str]]:
@@ -135,4 +133,4 @@ class Layout:
 
 
 def _labels(rows: Any, count: int) -> Sequence[str]:
-    return list(map(str, rows.index if hasattr(rows, "iloc") else range(count)))
+    return row_names(rows.index) if hasattr(rows, "iloc") else list(map(str, range(count)))

@@ -37,9 +37,7 @@ class Options:
         """Return the named method, having refused whatever it would otherwise ignore."""
         if (name, self.family) not in METHODS:
             others = listing(method for method, family in METHODS if family == self.family)
-            raise InputError(
-                f"method={name!r} has no form for family={self.family!r}. Choose from: {others}."
-            )
+            raise InputError(f"method={name!r} has no form for family={self.family!r}. Choose from: {others}.")
         method = METHODS[name, self.family]
         given = {
             "weights": design.weighted,

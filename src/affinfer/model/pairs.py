@@ -66,9 +66,7 @@ def inner_product(
 ) -> Inference:
     """Return an interval for β₁ᵀ·M·β₂. `group` and `matrix` are as in `Fit.quadratic`."""
     _require_independent(fit1, fit2)
-    return quadratic_form(
-        [fit1, fit2], [[0, 0.5], [0.5, 0]], "inner product", group, matrix, level, alternative
-    )
+    return quadratic_form([fit1, fit2], [[0, 0.5], [0.5, 0]], "inner product", group, matrix, level, alternative)
 
 
 def distance(
@@ -82,9 +80,7 @@ def distance(
 ) -> Inference:
     """Return an interval for the squared distance (β₁ − β₂)ᵀ·M·(β₁ − β₂), with options as in `Fit.quadratic`."""
     _require_independent(fit1, fit2)
-    return quadratic_form(
-        [fit1, fit2], [[1, -1], [-1, 1]], "squared distance", group, matrix, level, alternative
-    )
+    return quadratic_form([fit1, fit2], [[1, -1], [-1, 1]], "squared distance", group, matrix, level, alternative)
 
 
 def _require_independent(first: Fit, second: Fit) -> None:
@@ -93,16 +89,12 @@ def _require_independent(first: Fit, second: Fit) -> None:
     if first.layout is second.layout:
         raise InputError("Both fits are of the same rows. They must come from two separate groups.")
     if first.family != second.family:
-        raise InputError(
-            f"One fit is {first.family} and the other {second.family}. Fit both with one family."
-        )
+        raise InputError(f"One fit is {first.family} and the other {second.family}. Fit both with one family.")
     # Formulas may give each arm its own categories, so then the rows' variables are what must agree.
     designs = (first.layout.design, second.layout.design)
     own, other = (set(getattr(design.encode, "variables", design.columns)) for design in designs)
     if own != other:
-        raise InputError(
-            f"Only one of the fits uses {listing(sorted(own ^ other))}. Fit both with the same terms."
-        )
+        raise InputError(f"Only one of the fits uses {listing(sorted(own ^ other))}. Fit both with the same terms.")
     if _share_a_study(first, second):
         raise InputError(
             "Both fits use the same estimated constraints, so their errors are not independent. "

@@ -16,7 +16,7 @@ from affinfer.errors import InputError, check_choice, listing
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.marginal import unidentified_note
 from affinfer.inputs.numbers import as_covariance
-from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.kernels.linalg import compress, nonzero, row_norms
 from affinfer.kernels.tails import log_f_tail
 
 if TYPE_CHECKING:
@@ -60,6 +60,8 @@ def quadratic_form(
 ) -> Inference:
     """Return an interval for the form whose K is `mixing`."""
     tail_area(level, alternative)
+    if not all(fit.estimator.noise.joint for fit in fits):
+        raise InputError(f"This method gives no covariance between coefficients, which a {name} needs. Use another.")
     K = np.array(mixing, dtype=float)
     names, groups = _groups(fits, group)
     M = _metric(fits, groups, names, matrix)
@@ -118,20 +120,15 @@ def _remainder(
         sparse = fit.method in _SPARSE_METHODS
         estimated = np.flatnonzero((point != 0) if sparse else ~fit.layout.aside[at])
         estimates = fit.estimator.estimate(fit.layout.restrict(at[estimated])[0])
-        own = fit.variance.root(estimates)
-        own = np.linalg.qr(own.T, mode="r").T if own.shape[1] > len(own) else own
+        own = compress(fit.variance.root(estimates).T).T
         roots.append(np.zeros((len(at), own.shape[1])))
         roots[-1][estimated] = own
         if sparse:  # Signals too weak to be selected: Cai and Guo's σ⁴/n, put into the units of M.
             spread = _sample_metric([fit], [at]).diagonal(len(at))
             units = np.median((M.diagonal(len(at)) / nonzero(spread))[spread > 0]) if spread.any() else 0.0
             floor += (units * _noise_variance(fit)) ** 2 / fit.n_obs
-    if any(np.isnan(root).any() for root in roots):
-        return _Remainder(0.0, np.nan)
     products = [M @ root for root in roots]
-    form = np.block(
-        [[K[a, b] * (roots[a].T @ products[b]) for b in range(len(fits))] for a in range(len(fits))]
-    )
+    form = np.block([[K[a, b] * (roots[a].T @ products[b]) for b in range(len(fits))] for a in range(len(fits))])
     mean, squares = float(np.trace(form)), float(np.sum(form**2))
     # The gradient's own noise already supplies the variance of many small terms. A few large ones are skewed,
     # and need four times theirs; the fourth powers pick those out.
@@ -151,9 +148,7 @@ def _never_negative(result: Inference, remainder: _Remainder, plug_in: float, df
     if remainder.degrees is not None and result.alternative != "less":
         log_p = log_f_tail(max(plug_in, 0) / remainder.mean, remainder.degrees, df)
         result = replace(result, log10_p=log_p / np.log(10))
-    estimate, low, high = (
-        np.maximum(part, 0.0) for part in (result.estimate, result.conf_low, result.conf_high)
-    )
+    estimate, low, high = (np.maximum(part, 0.0) for part in (result.estimate, result.conf_low, result.conf_high))
     return replace(result, estimate=estimate, conf_low=low, conf_high=high)
 
 
@@ -163,9 +158,7 @@ def _groups(fits: Sequence["Fit"], group: Any) -> tuple[list[str], list[Indices]
     if not names or (first.design.intercept and first.terms[0] in names):
         raise InputError("The group must hold at least one term, and not the intercept.")
     if group is None and len(fits) > 1 and (odd := set(names) ^ set(fits[1].layout.design.columns)):
-        raise InputError(
-            f"Only one of the fits has {listing(sorted(odd))}. Name the shared terms as the group."
-        )
+        raise InputError(f"Only one of the fits has {listing(sorted(odd))}. Name the shared terms as the group.")
     return names, [fit.layout.group(names) for fit in fits]
 
 
@@ -189,15 +182,9 @@ def _sample_metric(fits: Sequence["Fit"], groups: Sequence[Indices]) -> _Metric:
     for fit, at in zip(fits, groups, strict=True):
         design = fit.layout.design
         block = design.rows.select(at - design.intercept).whole()
-        weights.append(
-            np.ones(len(block.y)) if block.weights is None else block.weights / block.weights.mean()
-        )
+        weights.append(np.ones(len(block.y)) if block.weights is None else block.weights / block.weights.mean())
         rows.append(block.X - weights[-1] @ block.X / len(block.y) if design.intercept else block.X)
-        codes = (
-            np.arange(len(block.y))
-            if block.clusters is None
-            else np.unique(block.clusters, return_inverse=True)[1]
-        )
+        codes = np.arange(len(block.y)) if block.clusters is None else np.unique(block.clusters, return_inverse=True)[1]
         clusters.append(codes + n_clusters)
         n_clusters += codes.max() + 1
     shares = np.concatenate(weights) / sum(map(len, weights))

@@ -13,7 +13,7 @@ from affinfer.display.summary import Summary
 from affinfer.errors import InputError
 from affinfer.estimators import METHODS
 from affinfer.estimators.base import Estimator, Problem
-from affinfer.estimators.update import compare
+from affinfer.estimators.update import compare, has_covariance
 from affinfer.inference.conflict import Verdict
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.joint import Test, compatibility_test
@@ -69,15 +69,18 @@ class Fit:
         self.coef: Vector = theta[design.intercept :]
         self.intercept = float(theta[0]) if design.intercept else 0.0
         self.variance: Variance = (
-            estimate_variance(estimator.noise, problem.rows, options.vcov)
-            if alone is None
-            else alone.variance
+            estimate_variance(estimator.noise, problem.rows, options.vcov) if alone is None else alone.variance
         )
 
     @property
     def assumes(self) -> str:
         """What the method needs to be true."""
         return METHODS[self.method, self.family].assumes
+
+    @property
+    def stands_alone(self) -> bool:
+        """`False` where the rows leave no residual, and estimated constraints had to supply the noise level."""
+        return self.method not in ("least-squares", "projected") or self.estimator.noise.n_fitted < self.n_obs
 
     def coefficients(
         self,
@@ -128,9 +131,7 @@ class Fit:
         tail_area(level, alternative)
         restricted, lost = self.layout.restrict(matrix)
         result = bounded(self, np.asarray(restricted, dtype=float), names, int(sparsity), level, alternative)
-        alone = self.alone and self.alone.linear(
-            loadings, sparsity=sparsity, level=level, alternative=alternative
-        )
+        alone = self.alone and self.alone.linear(loadings, sparsity=sparsity, level=level, alternative=alternative)
         return replace(result.without(lost), alone=alone)
 
     def predict(self, X_new: Any, *, level: float = 0.95, alternative: str = "two-sided") -> Inference:
@@ -154,7 +155,7 @@ class Fit:
         """
         from affinfer.model.quadratic import quadratic_form
 
-        return quadratic_form([self], [[1.0]], "quadratic", group, matrix, level, alternative)
+        return quadratic_form([self], [[1.0]], "quadratic form", group, matrix, level, alternative)
 
     def test(self, hypothesis: Any) -> Test:
         """Test text such as `"a = b = 0"`, or a `Constraints`, jointly."""
@@ -173,11 +174,9 @@ class Fit:
         if free is None or exact is None:
             return None
         seen = free.estimator.estimate(exact.A)
-        if np.isnan(seen.weights).any():
+        if not (free.estimator.noise.joint and has_covariance(free.estimator.noise, seen)):
             return None
-        return compatibility_test(
-            compare(seen, exact.c, free.estimator.noise.scale), free.variance, estimated=False
-        )
+        return compatibility_test(compare(seen, exact.c, free.estimator.noise.scale), free.variance, estimated=False)
 
     @cached_property
     def discrepancies(self) -> Inference | None:
@@ -188,23 +187,19 @@ class Fit:
             return None
         seen = other.marginals(system.A)
         outside = 0.0 if system.error_root is None else np.sum(system.error_root**2, axis=1)
-        return Inference.of(
-            system.labels, system.c - seen.value, np.sqrt(seen.std_error**2 + outside), seen.df
-        )
+        return Inference.of(system.labels, system.c - seen.value, np.sqrt(seen.std_error**2 + outside), seen.df)
 
     @cached_property
     def unconstrained(self) -> "Fit | None":
         """The fit without any constraints, or `None` where it does not exist."""
         if self.alone is not None:
-            return self.alone.unconstrained if self.alone.estimator.noise.n_fitted < self.n_obs else None
+            return self.alone.unconstrained if self.alone.stands_alone else None
         if self.problem.exact is None:
             return self
         estimator = self.estimator.unconstrained()
         if estimator is None:
             return None
-        return Fit(
-            self.layout, replace(self.problem, exact=None), self.options, self.method, estimator, Knowledge()
-        )
+        return Fit(self.layout, replace(self.problem, exact=None), self.options, self.method, estimator, Knowledge())
 
     def marginals(self, loadings: Loadings) -> Marginals:
         """Return an estimate and a standard error for each loading over all the terms."""

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _FEW_DEGREES = 10
 _FEW_CLUSTERS = 30
+_UNTESTED = "these data cannot test the constraints"
 
 
 def summarise(fit: "Fit", shown: Inference) -> Summary:
@@ -33,18 +34,12 @@ def summarise(fit: "Fit", shown: Inference) -> Summary:
 
 
 def _model_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
-    design, variance = fit.layout.design, fit.variance
+    design = fit.layout.design
     likelihood = (fit.method, fit.family) == ("least-squares", "binomial")
     yield "Method", "maximum likelihood, by reweighted least-squares" if likelihood else fit.method
-    if variance.clustered:
-        errors = "clusters are independent"
-        kind = f"{'HC1' if fit.vcov == 'classical' else fit.vcov}, over {counted(variance.n_units or 0, 'cluster')}"
-    else:
-        errors, kind = "rows are independent", fit.vcov
-        if fit.vcov == "classical" and fit.family == "gaussian":
-            errors += ", with noise variance " + (
-                "inverse to their weights" if design.weighted else "the same in all"
-            )
+    errors = "clusters are independent" if fit.variance.clustered else "rows are independent"
+    if variance_kind(fit) == "classical" and fit.family == "gaussian":
+        errors += ", with noise variance " + ("inverse to their weights" if design.weighted else "the same in all")
     yield "Assumes", f"{fit.assumes}; {errors}"
     dropped = f"; {design.n_dropped:,} dropped for missing values" if design.n_dropped else ""
     yield "Rows", f"{fit.n_obs:,} used{dropped}"
@@ -53,7 +48,14 @@ def _model_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
     if fit.family == "gaussian" and np.isfinite(fit.sigma):
         degrees = f" on {format_number(fit.df_resid)} degrees of freedom" if np.isfinite(fit.df_resid) else ""
         yield "Noise", f"sigma = {format_number(fit.sigma)}{degrees}"
-    yield "Variance", kind
+    yield "Variance", variance_kind(fit)
+
+
+def variance_kind(fit: "Fit") -> str:
+    if fit.variance.clustered:
+        kind = "HC1" if fit.vcov == "classical" else fit.vcov
+        return f"{kind}, over {counted(fit.variance.n_units or 0, 'cluster')}"
+    return "empirical" if fit.vcov == "classical" and fit.estimator.noise.working else fit.vcov
 
 
 def _constraint_facts(fit: "Fit", shown: Inference) -> Iterator[tuple[str, str]]:
@@ -72,7 +74,7 @@ def _constraint_facts(fit: "Fit", shown: Inference) -> Iterator[tuple[str, str]]
 
 def _exact_agreement(test: Test | None) -> str:
     if test is None:
-        return "cannot be tested: the constraints are needed to identify the fit"
+        return _UNTESTED
     if test.p_value < 0.05:
         return f"{test.result}: the data disagree with the constraints, which are imposed all the same"
     return f"{test.result}: the data do not contradict the constraints"
@@ -82,17 +84,13 @@ def _estimated_agreement(fit: "Fit") -> str:
     assert fit.verdict is not None
     test = fit.verdict.test
     if test is None:
-        return "cannot be tested: the constraints are needed to identify the fit"
-    if test.p_value > 0.999:
-        finding = "too close for an independent study; they may come from these very rows, or overstate their errors"
+        return _UNTESTED
+    if fit.verdict.too_close:
+        finding = "too close for an independent study; they may come from these very rows"
     elif test.p_value < 0.001:
         finding = "the data contradict them; they may describe another population or other units"
     else:
-        finding = (
-            "some tension with the data"
-            if test.p_value < 0.05
-            else "no conflict found, which is not replication"
-        )
+        finding = "some tension with the data" if test.p_value < 0.05 else "no conflict found, which is not replication"
     widened = "; their errors were widened to match the data" if fit.verdict.widening else ""
     return f"{test.result}: {finding}{widened}"
 
@@ -105,11 +103,9 @@ def _gain(fit: "Fit", shown: Inference) -> str:
     slopes = np.array([term != INTERCEPT or len(shown) == 1 for term in shown.terms])
     newly = int(np.sum(np.isnan(before.estimate) & ~np.isnan(shown.estimate)))
     findings = [f"{counted(newly, 'term')} identified only by the constraints"] if newly else []
-    compared = slopes & (before.std_error > 0) & ~np.isnan(shown.std_error)
+    compared = slopes & (before.std_error > 0) & np.isfinite(before.std_error + shown.std_error)
     if compared.any():
-        saved = (
-            1 - (shown.conf_high - shown.conf_low)[compared] / (before.conf_high - before.conf_low)[compared]
-        )
+        saved = 1 - (shown.conf_high - shown.conf_low)[compared] / (before.conf_high - before.conf_low)[compared]
         best = f", and up to {saved.max():.1%} shorter" if saved.max() > max(saved.mean(), 0) + 0.001 else ""
         findings.append(
             f"intervals {abs(saved.mean()):.1%} {'shorter' if saved.mean() > -5e-4 else 'longer'} on average{best}"
