@@ -24,13 +24,14 @@ _LINEAR = "the mean is linear in the terms"
 _LOGISTIC = "the log odds are linear in the terms"
 _SPARSE = "and few coefficients are far from zero"
 _KNOWN = "and the rows are drawn with covariance design_cov"
+_GAUSSIAN = "and the rows are roughly Gaussian, with covariance design_cov"
 
 METHODS = {
     ("least-squares", "gaussian"): Method("least_squares", _LINEAR),
     ("projected", "gaussian"): Method("projected", _LINEAR),
     ("sparse", "gaussian"): Method("sparse", f"{_LINEAR}, {_SPARSE}"),
     ("hits", "gaussian"): Method("hits", f"{_LINEAR}, {_SPARSE}"),
-    ("ridge", "gaussian"): Method("ridge", f"{_LINEAR}, {_KNOWN}", ("design_cov",), ()),
+    ("ridge", "gaussian"): Method("ridge", f"{_LINEAR}, {_GAUSSIAN}", ("design_cov",), ()),
     ("oracle", "gaussian"): Method("oracle", f"{_LINEAR}, {_KNOWN}", ("design_cov",), ()),
     ("polynomial", "gaussian"): Method(
         "polynomial",
@@ -41,6 +42,6 @@ METHODS = {
     ("least-squares", "binomial"): Method("logistic", f"{_LOGISTIC}, with many events for each coefficient"),
     ("sparse", "binomial"): Method("sparse_logistic", f"{_LOGISTIC}, {_SPARSE}"),
     ("moments", "binomial"): Method(
-        "moments", f"{_LOGISTIC}, and the rows are Gaussian with covariance design_cov", ("design_cov",), ()
+        "moments", f"{_LOGISTIC}, {_GAUSSIAN}", ("design_cov",), ()
     ),
 }

@@ -174,10 +174,8 @@ def _examples(frame: Any, roles: Roles) -> Any:
     complete = frame.dropna()
     categorical = {*frames.non_numbers(frame), *roles.categories} & {*roles.formula.variables}
     examples = dask.compute(*(complete.drop_duplicates(subset=[name]) for name in sorted(categorical)))
-    if not examples:
-        examples = (complete.head(1, npartitions=1, compute=False).compute(),)
-        examples = examples if len(examples[0]) else (complete.head(1, npartitions=-1, compute=False).compute(),)
-    shown = pd.concat(examples)
+    firsts = (part.map_partitions(pd.DataFrame.head, 1).compute() for part in (complete.partitions[0], complete))
+    shown = pd.concat(examples) if examples else next((first for first in firsts if len(first)), ())
     if not len(shown):
         raise InputError("No row is complete. Leave out the columns that have no values.")
     return frames.typed(shown, roles.categories, n_rows=20_000)

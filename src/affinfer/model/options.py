@@ -32,12 +32,12 @@ class Options:
         check_choice("family", self.family, _FAMILIES)
         check_choice("vcov", self.vcov, KINDS)
         check_choice("on_conflict", self.on_conflict, POLICIES)
+        if self.method != "auto" and (self.method, self.family) not in METHODS:
+            others = listing(method for method, family in METHODS if family == self.family)
+            raise InputError(f"method={self.method!r} has no form for family={self.family!r}. Choose from: {others}.")
 
     def lookup(self, name: str, design: Design) -> Method:
         """Return the named method, having refused whatever it would otherwise ignore."""
-        if (name, self.family) not in METHODS:
-            others = listing(method for method, family in METHODS if family == self.family)
-            raise InputError(f"method={name!r} has no form for family={self.family!r}. Choose from: {others}.")
         method = METHODS[name, self.family]
         given = {
             "weights": design.weighted,

@@ -1,0 +1,115 @@
+"""Formulas and frames."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import affinfer as af
+
+
+@pytest.fixture
+def data():
+    rng = np.random.default_rng(0)
+    numbers = {name: rng.uniform(1, 5, 90) for name in ("y", "x", "z", "w")}
+    return pd.DataFrame(numbers | {"g": rng.choice(list("abc"), 90), "k": rng.integers(1, 4, 90)})
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["y ~ x*g + z", "np.log(y) ~ C(k) + I(x**2) - 1", "y ~ g:C(k) + center(z)", "y ~ C(g, Sum) + x:z", "y ~ 1"],
+)
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas, lambda data: pl.from_pandas(data).lazy()])
+def test_matches_statsmodels(data, formula, frame):
+    data.loc[3, "y"] = None
+    theirs, fit = smf.ols(formula, data.dropna()).fit(), af.fit(formula, frame(data))
+    expected = theirs.get_prediction(data.head(3))
+    assert (fit.n_obs, fit.df_resid) == (89, theirs.df_resid)
+    assert_allclose(fit.predict(frame(data.head(3))).estimate, expected.predicted_mean)
+    assert_allclose(fit.predict(frame(data.head(3))).std_error, expected.se_mean)
+    assert "1 dropped" in str(fit)
+
+
+def test_dot_leaves_out_weights_and_clusters_and_a_frame_needs_no_formula(data):
+    before = data.copy()
+    fit = af.fit("y ~ .", data, weights="w", clusters="k")
+    assert fit.terms == ("Intercept", "x", "z", "g[T.b]", "g[T.c]")
+    for other in (
+        af.fit(data, "y", weights="w", clusters="k"),
+        af.fit(data[["x", "z", "g"]], data.y, weights=data.w, clusters=data.k),
+    ):
+        assert_allclose(other.coefficients().conf_low, fit.coefficients().conf_low)
+    pd.testing.assert_frame_equal(data, before)
+
+
+@pytest.mark.parametrize(
+    "name", ["chr1:123:A:G", "C(g)[T.b]:x", "a b", "größe", "1st", "1", "__import__('os').abort()"]
+)
+def test_names_are_only_names(data, name):
+    renamed = data[["y", "x", "z", "g"]].rename(columns={"x": name})
+    for formula in (f"y ~ `{name}` + z + g", "y ~ ."):
+        fit = af.fit(formula, renamed, f"`{name}` = 2*z")
+        assert fit.terms[1] == name
+        assert_allclose(fit.coef, af.fit("y ~ x + z + g", data, "x = 2*z").coef)
+    assert_allclose(af.fit(f"y ~ `{name}`*g", renamed).coef, af.fit("y ~ x*g", data).coef)
+
+
+def test_an_unused_first_category_is_set_aside_and_named(data):
+    fit = af.fit("y ~ g", data.assign(g=pd.Categorical(data.g, ["none", "a", "b", "c"])))
+    assert_allclose(fit.coef, af.fit("y ~ g", data).coef)
+    assert "g[none]" in str(fit)
+
+
+def test_integers_do_not_overflow(data):
+    big = data.assign(k=data.k * 10**7)
+    assert af.fit("y ~ I(k**3)", big).coef * 1e21 == pytest.approx(af.fit("y ~ I(k**3)", data).coef)
+
+
+def test_names_match_in_any_order(data):
+    fit = af.fit("y ~ x + z + w", data, af.Constraints(pd.DataFrame({"w": [2.0], "x": [1.0]}), [1]))
+    assert fit.coef[0] + 2 * fit.coef[2] == pytest.approx(1)
+    for loading in ({"z": 1, "x": -1}, pd.Series({"z": 1, "x": -1}), pd.DataFrame({"z": [1], "x": [-1]}), [-1, 1, 0]):
+        assert_allclose(fit.linear(loading).conf_low, fit.linear("z - x").conf_low)
+
+
+def test_a_new_row_with_a_missing_value_is_nan(data):
+    new = data.head(2).assign(x=[np.nan, 2.0])
+    assert np.isnan(af.fit("y ~ x + g", data).predict(new).estimate).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("formula", "change", "message"),
+    [
+        ("y ~ xx", {}, "Did you mean 'x'"),
+        ("y ~ . - ww", {}, "Did you mean 'w'"),
+        ("y ~ x +", {}, "Cannot read"),
+        ("x + z", {}, "one outcome"),
+        ("y ~ y + x", {}, "both sides"),
+        ("g ~ x", {}, "must hold numbers"),
+        ("y ~ x", {"x": np.nan}, "'x' has no values"),
+        ("y ~ x", {"x": [1, np.inf, 2] * 30}, "'x' is inf at row 1"),
+        ("y ~ log(x - 9)", {}, "is nan at row 0"),
+        ("y ~ x", {"x": [*map(str, range(89)), "n/a?"]}, "row 89 holds 'n/a\\?'"),
+        ("y ~ x", {"x": [f"${j % 30},000" for j in range(90)]}, "30 different values"),
+        ("y ~ .", {"id": [f"p{j}" for j in range(90)]}, "90 different values"),
+        ("y ~ x", {"x": pd.date_range("2020-01-01", periods=90)}, "datetime"),
+        ("y ~ {__import__('os').getcwd()}", {}, "not allowed"),
+        ("y ~ np.load('x')", {}, "not allowed"),
+        ("y ~ I(x.__class__)", {}, "not allowed"),
+        ("y ~ I([v for v in x])", {}, "not allowed"),
+    ],
+)
+def test_refusals(data, formula, change, message):
+    with pytest.raises(af.InputError, match=message):
+        af.fit(formula, data.assign(**change))
+
+
+def test_unseen_categories_and_misaligned_rows_are_refused(data):
+    with pytest.raises(af.InputError, match="holds 'd' at row 0"):
+        af.fit("y ~ g", data).predict({"g": ["d"]})
+    with pytest.raises(af.InputError, match="7"):
+        af.fit("y ~ C(k)", data).predict({"k": [7]})
+    with pytest.raises(af.InputError, match="another order"):
+        af.fit(data[["x"]], data.y.sort_values())
