@@ -76,9 +76,7 @@ def test_equivalent_rows_give_the_same_risk():
 
 
 def test_limits_and_edges():
-    assert theory.Setting(200_000, 100_000, 50_000).risk() == pytest.approx(
-        theory.limiting_risk(0.5, 0.5), 1e-4
-    )
+    assert theory.Setting(200_000, 100_000, 50_000).risk() == pytest.approx(theory.limiting_risk(0.5, 0.5), 1e-4)
     assert theory.Setting(200, 300).risk() == theory.limiting_risk(1.5) == np.inf
     assert theory.Setting(200, 300, 150).gain() == np.inf
     assert theory.Setting(200, 300, 300).risk() == 0

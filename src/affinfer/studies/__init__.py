@@ -23,9 +23,7 @@ class Study:
 STUDIES: dict[str, Study] = {}
 
 
-def run_study(
-    name: str, iterations: int | None = None, *, seed: int = 0, cohort: "Cohort | None" = None
-) -> "Outcome":
+def run_study(name: str, iterations: int | None = None, *, seed: int = 0, cohort: "Cohort | None" = None) -> "Outcome":
     """Run a study by name. It starts worker processes, so a script needs `if __name__ == "__main__"`."""
     from affinfer.studies.runner import Run
 

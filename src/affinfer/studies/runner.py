@@ -52,9 +52,7 @@ class Run:
         """Return the generator for whatever stays fixed across replications."""
         return np.random.default_rng(self.seed)
 
-    def replicate(
-        self, trial: Callable[[S, np.random.Generator], Measures], settings: Sequence[S]
-    ) -> list[Draws]:
+    def replicate(self, trial: Callable[[S, np.random.Generator], Measures], settings: Sequence[S]) -> list[Draws]:
         """Run a picklable `trial(setting, rng)` `iterations` times for each setting."""
         size = -(-self.iterations * len(settings) // _PIECES)
         jobs = [(place, i) for i in range(self.iterations) for place in range(len(settings))]
@@ -72,8 +70,7 @@ def _run_piece(
 ) -> list[Measures]:
     with one_blas_thread():
         return [
-            trial(settings[job[0]], np.random.default_rng(np.random.SeedSequence(seed, spawn_key=job)))
-            for job in jobs
+            trial(settings[job[0]], np.random.default_rng(np.random.SeedSequence(seed, spawn_key=job))) for job in jobs
         ]
 
 

@@ -139,9 +139,7 @@ class Setting:
     def _covariance(self, method: str) -> _Shape:
         check_choice("method", method, _METHODS)
         if self.reference_size is not None and method != "least-squares":
-            raise InputError(
-                f"The formula for {method!r} is for exact constraints: leave out reference_size."
-            )
+            raise InputError(f"The formula for {method!r} is for exact constraints: leave out reference_size.")
         constrained, projected = self._shapes
         rows, noise = self.n - self.intercept, self.sigma**2
         if method == "oracle":
@@ -152,12 +150,8 @@ class Setting:
             pooled = noise / (spare + self.reference_size)
             return constrained.plus(self.unconstrained._shapes[0], noise / spare - pooled, pooled)
         if spare <= 0:
-            return _Shape(
-                np.where(constrained.diagonal > 1e-20, np.inf, 0.0), np.inf if self.q < self.p else 0
-            )
-        return constrained.plus(
-            projected, *((noise / spare, 0) if method == "least-squares" else (0, noise / spare))
-        )
+            return _Shape(np.where(constrained.diagonal > 1e-20, np.inf, 0.0), np.inf if self.q < self.p else 0)
+        return constrained.plus(projected, *((noise / spare, 0) if method == "least-squares" else (0, noise / spare)))
 
     def _signal(self) -> tuple[float, _Shape]:
         """Return βᵀΣβ and the shape of PββᵀP."""
@@ -188,11 +182,7 @@ class Setting:
 
     @cached_property
     def _cov(self) -> Matrix:
-        return (
-            np.eye(self.p)
-            if self.design_cov is None
-            else as_covariance(self.design_cov, "design_cov", self.p)
-        )
+        return np.eye(self.p) if self.design_cov is None else as_covariance(self.design_cov, "design_cov", self.p)
 
     @cached_property
     def _null_space(self) -> Matrix:
@@ -217,9 +207,7 @@ def _whiten(cov: Matrix, columns: Matrix) -> Matrix:
     try:
         return np.asarray(linalg.solve_triangular(linalg.cholesky(cov, lower=True), columns, lower=True))
     except linalg.LinAlgError as error:
-        raise InputError(
-            "The design's covariance is singular. Leave out the columns that others imply."
-        ) from error
+        raise InputError("The design's covariance is singular. Leave out the columns that others imply.") from error
 
 
 def limiting_risk(aspect: float, constrained_share: float = 0.0, *, sigma: float = 1.0) -> float:

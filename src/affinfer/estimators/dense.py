@@ -1,0 +1,68 @@
+"""The fitted form of the methods that assume no sparsity."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from affinfer.arrays import Loadings, Matrix, Vector
+from affinfer.estimators.base import Estimates, Estimator, Noise, Problem
+from affinfer.estimators.update import project
+from affinfer.kernels.linalg import exact_product
+
+
+@dataclass
+class DenseFit(Estimator):
+    """Like `Linear`, but ε is not the outcome's noise, and the fit for prediction may be a shrunken one."""
+
+    coefficients: Estimates
+    coef: Vector
+    noise: Noise
+    noise_level: float
+    rows_left: float
+    notes: tuple[str, ...] = ()
+    without_constraints: Callable[[], Estimator] | None = None
+    shrinkage: Vector | float = 1.0
+    """The share of each entry of ε that reaches `coef`."""
+    allowance: Callable[[Loadings, Matrix], Vector] | None = None
+    """Gives a further variance for each loading, from it and its weights."""
+
+    def estimate(self, loadings: Loadings) -> Estimates:
+        estimates = self.coefficients.combine(loadings)
+        if self.allowance is None:
+            return estimates
+        return replace(estimates, allowance=self.allowance(loadings, estimates.weights))
+
+    def unconstrained(self) -> Estimator | None:
+        return None if self.without_constraints is None else self.without_constraints()
+
+    def coef_error(self, noise: Vector) -> Vector:
+        return self.coefficients.weights @ (self.shrinkage * noise)
+
+    @property
+    def sigma(self) -> float:
+        return self.noise_level
+
+    @property
+    def df_resid(self) -> float:
+        return self.rows_left
+
+    def projected(self, problem: Problem, centre: Vector | None) -> "DenseFit":
+        """Return this fit, moved to the nearest point that satisfies the problem's exact constraints."""
+        if problem.exact is None:
+            return self
+        moved = project(self.coefficients, problem.exact, centre)
+        return replace(self, coefficients=moved, coef=moved.value, without_constraints=self._itself)
+
+    def _itself(self) -> Estimator:
+        return self
+
+
+def with_intercept(slopes: Estimates, centre: Vector, level: float, level_weight: float = 1.0) -> Estimates:
+    """Put the intercept, level − centreᵀβ, before the slopes. The error in `level` becomes ε's first entry."""
+    weights = np.zeros(np.add(slopes.weights.shape, 1))
+    weights[0, 0], weights[0, 1:], weights[1:, 1:] = level_weight, -centre @ slopes.weights, slopes.weights
+    drift = slopes.drift
+    if drift is not None:
+        drift = np.vstack([exact_product(-centre[None], drift, 1e-8), drift])
+    return Estimates(np.append(level - centre @ slopes.value, slopes.value), weights, drift=drift)

@@ -1,0 +1,151 @@
+"""β = Σ⁻¹E[xy] for an unknown Σ, by Chebyshev's polynomial and U-statistics (Sankaranarayanan and others, 2025)."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import permutations
+
+import numpy as np
+from scipy.special import factorial
+
+from affinfer.arrays import Indices, Loadings, Matrix, Vector
+from affinfer.errors import InputError
+from affinfer.estimators.base import Estimates, Noise, Problem
+from affinfer.estimators.dense import DenseFit, with_intercept
+from affinfer.kernels.inverse import inverse_series, sweep
+from affinfer.kernels.linalg import row_norms, whitener
+from affinfer.limits import require_memory
+from affinfer.parallel import local_map
+from affinfer.rows import Block
+
+_BLOCKS = 20
+_ORDERS = 12
+_HIGHEST_DEGREE = 12
+
+_Blocks = list[tuple[Matrix, Vector]]
+
+
+@dataclass(frozen=True)
+class _Bias:
+    """The polynomial moves β by at most `largest`, in a direction that is not known."""
+
+    largest: float
+    centre: Vector | None
+    known: Matrix
+    """An orthonormal basis, in its rows, of what the constraints fix."""
+
+    def squared(self, loadings: Loadings, weights: Matrix) -> Vector:
+        """Return the square of the worst bias in each loading."""
+        if loadings.ndim == 1:
+            shares = 1 - row_norms(self.known.T) ** 2
+            squares = (shares if self.centre is None else np.append(self._free(self.centre[None]), shares))[loadings]
+        else:
+            rows = np.asarray(loadings, dtype=float)
+            squares = self._free(rows if self.centre is None else rows[:, 1:] - np.outer(rows[:, 0], self.centre))
+        return np.where(weights.any(axis=1), self.largest**2 * np.maximum(squares, 0), 0.0)
+
+    def _free(self, rows: Matrix) -> Vector:
+        return row_norms(rows - rows @ self.known.T @ self.known) ** 2
+
+
+def fit(problem: Problem) -> DenseFit:
+    """Intervals are conservative: they add the worst case of the bias to a jackknife over blocks of rows."""
+    assert problem.spectrum is not None
+    (low, high), n, p = problem.spectrum, problem.rows.n, problem.rows.p
+    if problem.intercept and problem.exact is not None and problem.exact.A[:, 0].any():
+        raise InputError("method='polynomial' cannot constrain the intercept. Constrain only the other terms.")
+    require_memory(16 * n * p, f"Sorting {n:,} rows of {p:,} columns into blocks", "Use fewer columns.")
+    data, rng = problem.rows.whole(), np.random.default_rng(problem.seed)
+    blocks = _deal(data, problem.intercept, rng)
+    degree = _degree(problem, low, high, len(blocks))
+    _check_spectrum(blocks, low, high)
+    series, bound = inverse_series(low, high, degree)
+    orders = _orders(len(blocks), rng)
+    found = sum(local_map(partial(sweep, blocks, series, (low + high) / 2), orders), np.zeros(1)) / len(orders)
+    jackknife = (found[1:] - found[1:].mean(axis=0)).T * np.sqrt(1 - 1 / len(blocks))
+
+    spread = float(np.sqrt(np.mean([y @ y for _, y in blocks])))
+    coefficients = Estimates(found[0], jackknife, drift=_twins(data.X))
+    centre = data.X.mean(axis=0) if problem.intercept else None
+    if centre is not None:
+        coefficients = with_intercept(coefficients, centre, float(data.y.mean()), spread / np.sqrt(n))
+    note = (
+        f"The estimates are unbiased for a polynomial of degree {degree}, and this approximation is within the "
+        f"bound {bound:.2g}·‖β‖ of β. The intervals allow for that, and are conservative. Sigma is an upper bound."
+    )
+    noise = Noise(1.0, len(blocks) - 1, 0, joint=False)
+    bias = _Bias(bound * spread / np.sqrt(low), centre, np.empty((0, p)))  # low·‖β‖² ≤ βᵀΣβ ≤ Var(y)
+    rows_left = n - problem.intercept
+    free = DenseFit(coefficients, coefficients.value, noise, spread, rows_left, (note,), allowance=bias.squared)
+    if problem.exact is None:
+        return free
+    A = problem.exact.A[:, problem.intercept :]
+    return replace(free.projected(problem, centre), allowance=replace(bias, known=whitener(A) @ A).squared)
+
+
+def _deal(data: Block, intercept: bool, rng: np.random.Generator) -> _Blocks:
+    """Return random blocks, scaled so that XᵀX and Xᵀy in each are unbiased for Σ and Cov(x, y)."""
+    # Sorting by the later digits of each row's values makes the order in which the rows came irrelevant.
+    digits = sum((v - v.mean()) / (v.std() or 1.0) for v in (data.y, data.X.sum(axis=1))) * 997 % 1
+    order = rng.permutation(np.argsort(digits, kind="stable"))
+    blocks = []
+    for rows in np.array_split(order, max(1, min(_BLOCKS, len(order) // (1 + intercept)))):
+        X, y = data.X[rows], data.y[rows]
+        for part in (X, y):
+            if intercept:
+                part -= part.mean(axis=0)
+            part /= np.sqrt(max(1, len(rows) - intercept))
+        blocks.append((X, y))
+    return blocks
+
+
+def _degree(problem: Problem, low: float, high: float, n_blocks: int) -> int:
+    """Return the degree that was asked for, or else the one whose intervals should be the shortest."""
+    n, p = problem.rows.n, problem.rows.p
+    highest, asked = min(_HIGHEST_DEGREE, n_blocks - 2), problem.degree or 0
+    if asked > highest:
+        way_out = f"Use degree {highest} or less." if highest >= 0 else "It needs more rows."
+        raise InputError(f"With {n:,} rows, method='polynomial' cannot have degree {asked}. {way_out}")
+
+    def squared_length(degree: int) -> float:
+        series, bound = inverse_series(low, high, degree)
+        factors = np.arange(1, degree + 2)
+        # Each further factor adds noise as p/n, and is counted once more by the jackknife.
+        growth = (p / n) ** (factors - 1) * factors * (1 + (factorial(factors) - 1) / _ORDERS)
+        return bound**2 / low + float(series**2 @ growth) / (n * (low + high) / 2)
+
+    return min(range(highest + 1), key=squared_length) if problem.degree is None else asked
+
+
+def _check_spectrum(blocks: _Blocks, low: float, high: float) -> None:
+    """The mean variance of a column is the mean eigenvalue, which the data can check even when p > n."""
+    rows, p = blocks[-1][0].shape
+    if not p:
+        return
+    variances = np.array([np.vdot(X, X) / p for X, _ in blocks])
+    mean = variances.mean()
+    error = max(variances.std(ddof=1), np.sqrt(2 / (p * rows)) * np.clip(mean, low, high)) / np.sqrt(len(blocks))
+    if not low - 8 * error <= mean <= high + 8 * error:
+        raise InputError(
+            f"The eigenvalues of these rows' covariance average {mean:.3g}, outside the spectrum ({low:g}, "
+            f"{high:g}). Give bounds in the units of X squared; without an intercept, X must have mean zero."
+        )
+
+
+def _orders(n_blocks: int, rng: np.random.Generator) -> list[Indices]:
+    """Return every order if they are few. Otherwise each comes with its reverse, which completes the pairs."""
+    if n_blocks <= 6:
+        return [np.array(order) for order in permutations(range(n_blocks))]
+    forward = [rng.permutation(n_blocks) for _ in range(_ORDERS // 2)]
+    return forward + [order[::-1] for order in forward]
+
+
+def _twins(X: Matrix) -> Matrix | None:
+    """Return the differences of identical columns, which the rows cannot identify."""
+    first: dict[float, int] = {}
+    probes = np.einsum("i,ij->j", np.cos(np.arange(len(X))), X)
+    pairs = [(first.setdefault(probe, j), j) for j, probe in enumerate(probes.tolist())]
+    pairs = [(i, j) for i, j in pairs if i != j and np.array_equal(X[:, i], X[:, j])]
+    drift = np.zeros((X.shape[1], len(pairs)))
+    for place, pair in enumerate(pairs):
+        drift[pair, place] = 1, -1
+    return drift if pairs else None

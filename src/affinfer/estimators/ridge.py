@@ -1,0 +1,109 @@
+"""Debiased ridge regression for a known Σ (Bellec and Zhang), within the exact constraints.
+
+On whitened rows Z, a ridge fit t̂ with residuals r and df degrees of freedom gives t̃ = t̂ + Zᵀr/(n − df). Its
+error along a unit vector a has variance (‖r‖² + ‖I − H‖²·(aᵀ(t̂ − t))²)/(n − df)², with H the hat matrix.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import scipy.linalg
+
+from affinfer.arrays import Matrix, Vector
+from affinfer.estimators.base import Equations, Estimates, Noise, Problem
+from affinfer.estimators.dense import DenseFit
+from affinfer.estimators.update import compare
+from affinfer.estimators.whitened import Whitened, noise_level, whiten
+from affinfer.kernels.linalg import nonzero, row_norms
+
+_PENALTIES = np.logspace(-12, 4, 161)
+"""As multiples of the largest eigenvalue of ZᵀZ."""
+
+
+@dataclass(frozen=True)
+class _Ridge:
+    penalty: float
+    t: Vector
+    residuals: Vector
+    left: float
+    """tr(I − H) = n − df"""
+    left_squared: float
+    """tr((I − H)²)"""
+
+
+def fit(problem: Problem) -> DenseFit:
+    """Intervals are centred on the debiased estimate. `coef` is the ridge fit itself, which predicts better."""
+    on_slopes, on_intercept = _split(problem)
+    white = whiten(problem, on_slopes)
+    ridge = _tuned_ridge(white)
+    residuals, left = ridge.residuals, ridge.left
+    correction = residuals @ white.Z / left
+    sigma, notes = noise_level(white, residuals, white.rows - left)
+
+    noise = _noise(white, ridge, correction, sigma)
+
+    coefficients = white.estimates(ridge.t + correction, white.level)
+    coef = white.estimates(ridge.t, white.level).value
+    if on_intercept is not None:
+        coef = _impose(replace(coefficients, value=coef), on_intercept).value
+        coefficients = _impose(coefficients, on_intercept)
+    shrinkage = np.full(coefficients.weights.shape[1], left / (left + ridge.penalty))
+    shrinkage[: problem.intercept] = 1.0
+    without = None if problem.exact is None else partial(fit, replace(problem, exact=None))
+    return DenseFit(coefficients, coef, noise, sigma, left, white.notes + notes, without, shrinkage)
+
+
+def _noise(white: Whitened, ridge: _Ridge, correction: Vector, sigma: float) -> Noise:
+    """The error is a sum of independent parts: one in each direction, one along t̂ − t, and one in ȳ."""
+    df = ridge.left**2 / ridge.left_squared
+    scale = float(np.linalg.norm(ridge.residuals)) / ridge.left
+    parts = np.vstack([scale * np.eye(len(correction)), correction / np.sqrt(df), np.zeros_like(correction)])
+    in_level = np.append(np.zeros(len(parts) - 1), sigma / np.sqrt(len(white.y)))
+    return white.noise(scale, df, parts, in_level)
+
+
+def _split(problem: Problem) -> tuple[Equations | None, Equations | None]:
+    """Rewrite the constraints so that at most one holds the intercept. Return those on β alone, and that one."""
+    if problem.exact is None or not problem.intercept:
+        return problem.exact, None
+    A, c = problem.exact.A, problem.exact.c
+    if not A[:, 0].any():
+        return Equations(A[:, 1:], c), None
+    pivot = int(np.argmax(np.abs(A[:, 0]) / nonzero(row_norms(A))))
+    others = np.arange(len(A)) != pivot
+    ratios = A[others, 0] / A[pivot, 0]
+    on_slopes = Equations(A[others, 1:] - np.outer(ratios, A[pivot, 1:]), c[others] - ratios * c[pivot])
+    return on_slopes, Equations(A[[pivot]], c[[pivot]])
+
+
+def _impose(coefficients: Estimates, exact: Equations) -> Estimates:
+    return compare(coefficients.combine(exact.A), exact.c, 1.0).update(coefficients)
+
+
+def _tuned_ridge(white: Whitened) -> _Ridge:
+    """Choose the penalty by marginal likelihood: it aims where cross-validation does, and varies less."""
+    values, vectors = _spectrum(white.Z)
+    effects = white.y @ vectors
+    spare = white.rows - len(values)
+    beyond = white.y - vectors @ effects if spare else np.zeros_like(white.y)
+    penalties = _PENALTIES * values.max(initial=1.0)
+    kept = penalties[:, None] / (values + penalties[:, None])
+    left, left_squared = kept.sum(axis=1) + spare, (kept**2).sum(axis=1) + spare
+    total = kept @ effects**2 + beyond @ beyond
+    badness = total * np.exp(-np.log(kept).sum(axis=1) / white.rows)
+    # Near interpolation, the variance would rest on a few residuals.
+    badness[left**2 / left_squared < white.rows / 4] = np.inf
+    best = int(np.argmin(badness))
+    t = vectors @ (effects / (values + penalties[best])) @ white.Z
+    residuals = beyond + vectors @ (kept[best] * effects)
+    return _Ridge(penalties[best], t, residuals, left[best], left_squared[best])
+
+
+def _spectrum(Z: Matrix) -> tuple[Vector, Matrix]:
+    """Return the non-zero eigenvalues of ZZᵀ and their vectors, from the smaller of ZZᵀ and ZᵀZ."""
+    wide = Z.shape[1] >= len(Z)
+    values, vectors = scipy.linalg.eigh(Z @ Z.T if wide else Z.T @ Z, driver="evd", check_finite=False)
+    kept = values > 1e-11 * values.max(initial=0)
+    values, vectors = values[kept], vectors[:, kept]
+    return values, vectors if wide else Z @ vectors / np.sqrt(values)
