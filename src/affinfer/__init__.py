@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from affinfer.inference.joint import Test
     from affinfer.model.accuracy import accuracy
     from affinfer.model.api import fit
+    from affinfer.model.effects import trial_effects
     from affinfer.model.pairs import distance, inner_product, treatment_effect
     from affinfer.model.result import Fit
 
@@ -31,6 +32,7 @@ __all__ = [
     "inner_product",
     "theory",
     "treatment_effect",
+    "trial_effects",
 ]
 
 # Names load on first use, so that `affinfer --help` imports nothing numerical.
@@ -44,6 +46,7 @@ _HOMES = {
     "fit": "model.api",
     "inner_product": "model.pairs",
     "treatment_effect": "model.pairs",
+    "trial_effects": "model.effects",
 }
 
 

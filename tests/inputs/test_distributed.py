@@ -19,7 +19,7 @@ from affinfer.parallel import cluster, spread
 @pytest.fixture(scope="module")
 def table():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.standard_normal((600, 3)) + [0, 1e6, 0], columns=["a", "b", "y"])
+    table = pd.DataFrame(rng.standard_normal((600, 3)) + np.array([0, 1e6, 0]), columns=["a", "b", "y"])
     table = table.assign(g=np.repeat(list("uvw"), 200), w=rng.integers(0, 3, 600), site=rng.integers(0, 40, 600))
     table.loc[:70, "a"] = np.nan
     return table

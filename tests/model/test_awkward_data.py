@@ -65,7 +65,8 @@ def test_no_constraints_all_constraints_one_predictor_and_none(case):
     assert_allclose(known.estimate, 0.1)
     assert not known.std_error.any()
     assert case.fit(case.X[:, :1]).coefficients().conf_low[1] > 0
-    assert case.fit(case.X[:, :0]).predict(np.empty((1, 0))).estimate[0] == pytest.approx(case.y.mean(), abs=1e-4)
+    mean = case.fit(case.X[:, :0]).predict(np.empty((1, 0))).estimate[0]
+    assert mean == pytest.approx(case.y.mean(), abs=0.5 / 300)  # Bias reduction may add half an event.
 
 
 @methods([case for case in EVERY if case[1] == "gaussian"])

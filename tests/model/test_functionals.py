@@ -113,3 +113,17 @@ def test_accuracy_covers_in_each_norm(assert_covers):
     for column in np.transpose(covered):
         assert_covers(column)
     assert np.mean(covered, axis=0)[0] < 0.985
+
+
+def test_a_contrast_may_hold_a_constant():
+    fit = arm(BETA, 0)
+    assert fit.linear("x0 - 1").p_value[0] == pytest.approx(fit.test("x0 = 1").p_value)
+
+
+def test_the_average_is_over_those_whose_effect_is_identified():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"y": rng.standard_normal(60), "arm": list("abc") * 20, "rare": np.arange(60) % 30 == 0})
+    effects = af.trial_effects("y ~ rare", data, "arm", arms=("a", "c"))
+    means = data[~data.rare].groupby("arm").y.mean()
+    assert effects.average.estimate[0] == pytest.approx(means["a"] - means["c"])
+    assert "leaves out those 2 of 40" in str(effects)

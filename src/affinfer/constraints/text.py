@@ -39,12 +39,13 @@ class Reader:
         rows = self._dense(forms, text)
         return rows[:, :-1], 0.0 - rows[:, -1], labels
 
-    def loadings(self, text: str) -> tuple[Matrix, list[str]]:
-        """Return a row and a label for each expression, such as `a - b`."""
+    def loadings(self, text: str) -> tuple[Matrix, Vector, list[str]]:
+        """Return a row, a constant and a label for each expression, such as `a + b - 1`."""
         statements = self._statements(text)
-        if any(len(sides) > 1 or sides[0][1].get(_CONSTANT) for sides in statements):
-            raise InputError(f"{text!r} must be a sum of terms, such as 'a - b', with no constant or equals sign.")
-        return self._dense([sides[0][1] for sides in statements], text)[:, :-1], [sides[0][0] for sides in statements]
+        if any(len(sides) > 1 for sides in statements):
+            raise InputError(f"{text!r} must be a sum of terms with no equals sign, such as 'a - b' or 'a + b - 1'.")
+        rows = self._dense([sides[0][1] for sides in statements], text)
+        return rows[:, :-1], rows[:, -1], [sides[0][0] for sides in statements]
 
     def _dense(self, forms: Sequence[Form], text: str) -> Matrix:
         rows = np.zeros((len(forms), len(self.positions) + 1))

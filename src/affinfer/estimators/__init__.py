@@ -41,7 +41,5 @@ METHODS = {
     ),
     ("least-squares", "binomial"): Method("logistic", f"{_LOGISTIC}, with many events for each coefficient"),
     ("sparse", "binomial"): Method("sparse_logistic", f"{_LOGISTIC}, {_SPARSE}"),
-    ("moments", "binomial"): Method(
-        "moments", f"{_LOGISTIC}, {_GAUSSIAN}", ("design_cov",), ()
-    ),
+    ("moments", "binomial"): Method("moments", f"{_LOGISTIC}, {_GAUSSIAN}", ("design_cov",), ()),
 }

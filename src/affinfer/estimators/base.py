@@ -135,6 +135,10 @@ class Estimator(ABC):
         """Return the same method without the exact constraints, or `None` where that does not exist."""
         return None
 
+    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> "Estimator | None":
+        """Return this estimator, told that Aθ = c + error_root·ζ, if it has a better way than the linear update."""
+        return None
+
     def coef_error(self, noise: Vector) -> Vector:
         """Return the error that this value of ε makes in `coef`, so that outside knowledge can correct it."""
         return np.zeros_like(self.coef)

@@ -119,9 +119,8 @@ def eliminate(A: Matrix, c: Vector, scale: Vector) -> Elimination:
         order[row], order[other] = order[other], order[row]
     solved, free = order[:q], np.sort(order[q:])
     given = np.column_stack([c, -A[:, free]])
-    solution = lapack.dgetrs(factors[:q], np.arange(q), np.hstack([given, np.eye(q)]), trans=1)[0]
-    solution /= scale[solved, None]
-    terms, inverse = solution[:, :-q], solution[:, -q:]
+    inverse = lapack.dgetri(factors[:q], np.arange(q))[0].T / scale[solved, None]
+    terms = inverse @ given
     # A coefficient that the constraints fix must come out fixed, not merely to within rounding error.
     terms[np.abs(terms) <= 1e-13 * (np.abs(inverse) @ np.abs(given))] = 0.0
     return Elimination(solved, free, terms[:, 0], terms[:, 1:])

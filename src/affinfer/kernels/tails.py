@@ -8,6 +8,7 @@ from affinfer.arrays import Vector
 
 _INFINITE_DF = 1e14
 """Where t and F cannot be told from the normal and χ²."""
+_SMALLEST = 1e-290
 
 
 def t_quantile(probability: float, df: ArrayLike) -> Vector:
@@ -16,31 +17,33 @@ def t_quantile(probability: float, df: ArrayLike) -> Vector:
 
 
 def log_f_tail(statistic: ArrayLike, df: float, df_denominator: ArrayLike) -> Vector:
-    """Return log P(F > statistic) = log I_x(a, b), the regularised incomplete beta function."""
-    F, denominator = np.broadcast_arrays(np.atleast_1d(statistic), np.minimum(df_denominator, _INFINITE_DF))
-    a, b = denominator / 2, df / 2
-    with np.errstate(all="ignore"):
-        odds = denominator / (df * F)  # x / (1 − x)
-        tail = special.betainc(a, b, 1 / (1 + 1 / odds))
-        near_one = odds > 1
-        tail[near_one] = special.betaincc(b, a[near_one], 1 / (1 + odds[near_one]))
-        log_tail: Vector = np.log(tail)
-        far = tail < 1e-290
-        if far.any():
-            a, odds = a[far], odds[far]
-            # I_x(a, b) = xᵃ(1 − x)ᵇ⁻¹ / (a·B(a, b)) · ₂F₁(1 − b, 1; a + 1; −odds), whose terms fall quickly here.
-            k = np.arange(1, 100)[:, None]
-            series = 1 + np.cumprod((b - k) / (a + k) * odds, axis=0).sum(axis=0)
-            log_powers = -a * np.log1p(1 / odds) - (b - 1) * np.log1p(odds)
-            log_tail[far] = log_powers + np.log(series / a) - special.betaln(a, b)
-    return np.minimum(log_tail, 0.0)
+    """Return log P(F > statistic)."""
+    F, denominator = np.atleast_1d(statistic), np.minimum(df_denominator, _INFINITE_DF)
+    tail = special.chdtrc(df, df * F) if np.all(denominator == _INFINITE_DF) else special.fdtrc(df, denominator, F)
+    return _logarithm(tail, np.sqrt(F), df, denominator)
 
 
 def log_t_tail(statistic: Vector, df: ArrayLike, alternative: str) -> Vector:
     """Return the logarithm of the p-value of a t statistic."""
-    with np.errstate(over="ignore"):
-        both = log_f_tail(statistic**2, 1, df)
+    size = np.abs(statistic)
+    both = _logarithm(2 * special.stdtr(df, -size), size, 1, np.minimum(df, _INFINITE_DF))
     if alternative == "two-sided":
         return both
     as_claimed = statistic > 0 if alternative == "greater" else statistic < 0
     return np.where(as_claimed, both - np.log(2), np.log1p(-np.exp(both) / 2))
+
+
+def _logarithm(tail: Vector, root_F: Vector, df: float, df_denominator: ArrayLike) -> Vector:
+    """Take the logarithm of F's tail, I_x(a, b), from a series where the tail itself is too small to hold."""
+    log_tail: Vector = np.log(np.clip(tail, _SMALLEST, 1.0))
+    far = tail < _SMALLEST
+    if far.any():
+        a, b = np.broadcast_to(df_denominator, far.shape)[far] / 2, df / 2
+        with np.errstate(over="ignore", divide="ignore"):
+            odds = a / b / root_F[far] ** 2  # x / (1 − x)
+            # I_x(a, b) = xᵃ(1 − x)ᵇ⁻¹ / (a·B(a, b)) · ₂F₁(1 − b, 1; a + 1; −odds), whose terms fall quickly here.
+            k = np.arange(1, 100)[:, None]
+            series = 1 + np.cumprod((b - k) / (a + k) * odds, axis=0).sum(axis=0)
+            log_powers = -a * np.log1p(1 / odds) - (b - 1) * np.log1p(odds)
+        log_tail[far] = log_powers + np.log(series / a) - special.betaln(a, b)
+    return log_tail

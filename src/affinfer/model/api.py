@@ -9,8 +9,8 @@ import numpy as np
 from affinfer.arrays import Seed
 from affinfer.constraints.system import Knowledge, System, gather, reduced, stack
 from affinfer.errors import InputError
-from affinfer.estimators.base import Equations, Problem
-from affinfer.estimators.update import Updated, compare, has_covariance
+from affinfer.estimators.base import Equations, Estimator, Problem
+from affinfer.estimators.update import Updated, classical_root, compare, has_covariance
 from affinfer.inference.conflict import Verdict, judge
 from affinfer.inputs.build import Request, build_design
 from affinfer.inputs.design import Design
@@ -100,18 +100,33 @@ def fit_design(design: Design, constraints: Any, options: Options) -> Fit:
         alone = Fit(layout, problem, options, method, estimator, replace(knowledge, estimated=None))
         if estimated is None:
             return alone
-        seen = estimator.estimate(estimated.A)
-        if not (estimator.noise.joint and has_covariance(estimator.noise, seen)):
-            raise InputError(
-                f"Estimated constraints are weighed against the covariance of the estimates, which this {method} "
-                "fit cannot give. Give exact constraints, or use another method."
-            )
-        gaps = compare(seen, estimated.c, estimator.noise.scale, estimated.error_root)
-        # Where the rows leave no residual, the gaps were spent on finding σ.
-        spent = not alone.stands_alone
-        verdict = Verdict(None, gaps) if spent else judge(gaps, alone.variance, options.on_conflict)
-        updated = estimator if verdict.gaps is None else Updated(estimator, verdict.gaps)
+        updated, verdict = _update(alone, estimated)
         return Fit(layout, problem, options, method, updated, knowledge, verdict, alone)
+
+
+def _update(alone: Fit, estimated: System) -> tuple[Estimator, Verdict]:
+    """Judge estimated constraints against the fit without them, and use what survives."""
+    estimator = alone.estimator
+    assert estimated.error_root is not None
+    seen = estimator.estimate(estimated.A)
+    if not (estimator.noise.joint and has_covariance(estimator.noise, seen)):
+        raise InputError(
+            f"Estimated constraints are weighed against the covariance of the estimates, which this {alone.method} "
+            "fit cannot give. Give exact constraints, or use another method."
+        )
+    gaps = compare(seen, estimated.c, estimator.noise.scale, estimated.error_root)
+    # Where the rows leave no residual, the gaps were spent on finding σ.
+    spent = not alone.stands_alone
+    verdict = Verdict(None, gaps) if spent else judge(gaps, alone.variance, alone.options.on_conflict)
+    updated = estimator
+    if verdict.gaps is not None:
+        error_root = estimated.error_root
+        if verdict.widening:
+            error_root = np.hstack(
+                [error_root, np.sqrt(verdict.widening) * classical_root(seen, estimator.noise.scale)]
+            )
+        updated = estimator.informed(estimated.A, estimated.c, error_root) or Updated(estimator, verdict.gaps)
+    return updated, verdict
 
 
 def _taken_at_their_word(knowledge: Knowledge) -> Knowledge:

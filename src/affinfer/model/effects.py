@@ -36,7 +36,7 @@ class TrialEffects:
     individual: Inference
     """Each person's effect, with a two-sided interval and the one-sided p-value for benefit."""
     average: Inference
-    """The mean of those people's effects."""
+    """The mean of the effects that are identified."""
     benefit: str
     n_dropped: int
 
@@ -82,6 +82,8 @@ class TrialEffects:
             notes += [f"{arm} arm: set aside as constant: {listing(aside)}."] * bool(aside)
             notes += [*fit.layout.design.notes, *(f"{arm} arm: {note}" for note in fit.estimator.notes)]
         notes += self.individual.notes
+        if unknown := int(np.isnan(self.individual.estimate).sum()):
+            notes.append(f"The average leaves out those {unknown:,} of {len(advice):,}, whom an arm cannot speak for.")
         return Summary(f"Effect of treatment on {self.treated.outcome}", tuple(facts), tuple(dict.fromkeys(notes)))
 
     def __repr__(self) -> str:
@@ -97,58 +99,57 @@ def trial_effects(
     level: float = 0.95,
     constraints: Any = None,
     *,
-    treated: Any = None,
+    arms: tuple[object, object] | None = None,
     weights: str | None = None,
     clusters: str | None = None,
     **options: Any,
 ) -> TrialEffects:
     """Fit the formula in each arm, and estimate the effect for the rows `at`, or else for the trial's own.
 
-    `treatment` names a column of two values, and `treated` is the treated arm's, unless they are 0 and 1.
+    `treatment` names a column, and `arms` its treated and control values, unless it holds just 1 and 0.
     The other keywords are `af.fit`'s.
     """
     check_choice("benefit", benefit, ("higher", "lower"))
     frame = frames.as_pandas(data)
     positions([treatment], list(frame.columns), "The treatment must be a column")
     frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
-    assigned = frame[frame[treatment].notna()]
+    treated, control = _arm_rows(frame[treatment], arms)
+    assigned = frame[treated | control]
     design = design_from_frame(formula, assigned, Request(True, weights, clusters, reserved=(treatment,)))
     if treatment in getattr(design.encode, "variables", ()):
         raise InputError(f"Leave {treatment!r} out of the formula: the formula is fitted in each arm.")
-    in_treated = _treated_rows(assigned[treatment].loc[design.row_labels], treated)
+    in_treated = treated.loc[design.row_labels].to_numpy(dtype=bool)
     fits = [fit_design(arm, constraints, Options(**options)) for arm in _arms(design, in_treated)]
     if fits[0].alone is not None:
         raise InputError("Estimated constraints would tie the two arms' errors together. Give exact ones only.")
     X, names = (design.rows.whole().X, row_names(design.row_labels)) if at is None else fits[0].layout.new_rows(at)
-    complete = X[~np.isnan(X).any(axis=1)]
-    if not len(complete):
-        raise InputError("There is no complete row to estimate an effect for.")
     individual = effect_at(fits[0], fits[1], X, X, names, level, "two-sided")
-    average = _mean_outcome(fits[0], complete) - _mean_outcome(fits[1], complete)
+    known = X[~np.isnan(individual.estimate)]
+    if not len(known):
+        raise InputError("Nobody's effect is identified. Give complete rows, like those that both arms hold.")
+    average = _mean_outcome(fits[0], known) - _mean_outcome(fits[1], known)
     return TrialEffects(
         fits[0],
         fits[1],
         _one_sided(individual, 1 if benefit == "higher" else -1),
         average.inference(["average effect"], level, "two-sided"),
         benefit,
-        design.n_dropped + len(frame) - len(assigned),
+        design.n_dropped + int(frame[treatment].isna().sum()),
     )
 
 
-def _treated_rows(column: Any, treated: Any) -> Mask:
-    values = column.drop_duplicates().tolist()
-    if len(values) != 2:
-        raise InputError(f"Column {column.name!r} must hold two arms, but holds {listing(values)}. Keep two.")
-    matches = [value for value in values if value == treated or str(value) in (str(treated), f"{treated}.0")]
-    if treated is None and set(values) == {0, 1}:
-        matches = [1]
-    if not matches:
+def _arm_rows(column: Any, arms: tuple[object, object] | None) -> tuple[Any, Any]:
+    """Return which rows are treated, and which are controls."""
+    values = {str(value).removesuffix(".0"): value for value in column.dropna().unique().tolist()}
+    if arms is None and set(values.values()) == {0, 1}:
+        return column.isin([1, True]), column.isin([0, False])
+    wanted = [str(arm).removesuffix(".0") for arm in arms or ()]
+    if len(set(wanted) & set(values)) != 2 or len(wanted) != 2:
         raise InputError(
-            f"Column {column.name!r} holds {listing(values)}. Code the treated as 1 and the rest as 0, "
-            "or say which value is treated (--treated)."
+            f"Column {column.name!r} holds {listing(sorted(values))}. Code the treated as 1 and the controls as 0, "
+            "or name two of its values as the arms (--arms TREATED CONTROL)."
         )
-    chosen: Mask = (column == matches[0]).to_numpy(dtype=bool)
-    return chosen
+    return column.isin([values[wanted[0]]]), column.isin([values[wanted[1]]])
 
 
 def _arms(design: Design, in_treated: Mask) -> list[Design]:

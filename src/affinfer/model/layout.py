@@ -86,8 +86,8 @@ class Layout:
             raise InputError(f"{what} must list at least one term, and none twice.")
         return found
 
-    def loadings(self, given: Any) -> tuple[Matrix, Sequence[str]]:
-        """Read text, a list of texts, a mapping or series by name, a frame, a vector or a matrix."""
+    def loadings(self, given: Any) -> tuple[Matrix, Vector, Sequence[str]]:
+        """Return rows, constants and labels, from text, texts, a mapping or series by name, a frame or an array."""
         if isinstance(given, list | tuple) and given and all(isinstance(item, str) for item in given):
             given = "\n".join(given)
         if isinstance(given, str):
@@ -96,17 +96,11 @@ class Layout:
             return Reader(self.terms).loadings(given)
         if hasattr(given, "iloc") and given.ndim == 1:
             given = given.to_frame().T.reset_index(drop=True)
-        if isinstance(given, Mapping):
-            matrix, names = (
-                as_matrix(np.transpose(list(given.values())), "The loadings"),
-                tuple(map(str, given)),
-            )
-            return spread_columns(matrix, names, self.terms, self.design.intercept, "the loadings"), _labels(
-                None, len(matrix)
-            )
-        matrix = as_matrix(given, "The loadings")
-        placed = spread_columns(matrix, column_names(given), self.terms, self.design.intercept, "the loadings")
-        return placed, _labels(given, len(matrix))
+        by_name = isinstance(given, Mapping)
+        matrix = as_matrix(np.array(list(given.values()), dtype=object).T if by_name else given, "The loadings")
+        names = tuple(map(str, given)) if by_name else column_names(given)
+        placed = spread_columns(matrix, names, self.terms, self.design.intercept, "the loadings")
+        return placed, np.zeros(len(placed)), _labels(given, len(placed))
 
     def new_rows(self, X_new: Any) -> tuple[Matrix, Sequence[str]]:
         """Return the columns of X for new rows, with NaN where a frame lacks a value, and a label for each row."""

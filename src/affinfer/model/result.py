@@ -119,7 +119,15 @@ class Fit:
         simultaneous : bool
             Widens the intervals so that all of them cover at once.
         """
-        matrix, names = self.layout.loadings(loadings)
+        matrix, constants, names = self.layout.loadings(loadings)
+        if constants.any():
+            if simultaneous or sparsity is not None:
+                raise InputError("A loading with a constant cannot take sparsity or simultaneous. Remove the constant.")
+            alone = self.alone and self.alone.linear(loadings, level=level, alternative=alternative)
+            found = self.marginals(matrix)
+            return replace(
+                replace(found, value=found.value + constants).inference(names, level, alternative), alone=alone
+            )
         if sparsity is not None and (not isinstance(sparsity, int | np.integer) or sparsity < 0):
             raise InputError(f"sparsity must be a whole number of coefficients, not {sparsity!r}.")
         if sparsity is None or self.method not in ("sparse", "hits"):
