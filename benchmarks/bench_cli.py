@@ -33,8 +33,8 @@ def run() -> Iterator[Result]:
 
 
 def _table(path: Path, n: int, p: int) -> Path:
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(n, p))).add_prefix("x")
-    frame.assign(y=frame["x0"] + frame["x1"] + frame.pop(f"x{p - 1}")).to_csv(path, index=False)
+    names = ",".join(["y", *(f"x{j}" for j in range(p - 1))])
+    np.savetxt(path, np.random.default_rng(0).normal(size=(n, p)), "%.15g", ",", header=names, comments="")
     return path
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from affinfer import InputError
-from affinfer.inputs.tables import read_parquet_folder, read_table
+from affinfer.inputs.tables import read_grid, read_parquet_folder, read_table
 
 CLEAN = "y,x,g\n1.5,1200.25,a\n2.25,3,b\n3.125,-4.5,a\n"
 EXPECTED = {"y": [1.5, 2.25, 3.125], "x": [1200.25, 3, -4.5], "g": ["a", "b", "a"]}
@@ -137,6 +137,21 @@ def test_kinds_of_column(read):
     assert frame["empty"].isna().all()
 
 
+def test_both_spellings_of_an_accent_are_one_category(read):
+    assert read("y,g\n1,e\u0301\n2,\u00e9\n3,\n")["g"].dropna().tolist() == ["\u00e9"] * 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"id,y\n007,1\n7,2\n", pd.DataFrame({"id": ["007", "7"], "y": [1, 2]}).to_parquet()],
+    ids=["text", "Parquet"],
+)
+def test_a_grid_keeps_cells_as_text(tmp_path, content):
+    (tmp_path / "ids").write_bytes(content)
+    grid = read_grid(tmp_path / "ids")
+    assert (grid.names, [column.to_pylist() for column in grid.cells]) == (["id", "y"], [["007", "7"], ["1", "2"]])
+
+
 def test_one_column_and_years_as_names(read):
     assert read("my outcome\n1,5\n2,5\n").to_dict("list") == {"my outcome": [1.5, 2.5]}
     assert list(read("Title\ncountry,2019,2020\nA,1.5,2.5\nB,oops,3\n")) == ["country", "2019", "2020"]
@@ -151,7 +166,7 @@ def test_floats_are_read_exactly(read):
 
 def test_workbook(tmp_path):
     book = openpyxl.Workbook()
-    book.active.title = "Blank"
+    book.active.append(["A cover sheet", 2024])
     costs, other = book.create_sheet("Costs"), book.create_sheet("Other")
     for row in [
         ["Costs"],

@@ -1,5 +1,8 @@
 """The list of commands, and how the process ends."""
 
+import atexit
+import gc
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -45,11 +48,21 @@ def _stop(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
+def _set_up_process() -> None:
+    # A polite kill unwinds as Ctrl-C does, so that scratch files are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Looking for garbage among the libraries' objects, as they load and at exit, is a quarter of a small run.
+    gc.set_threshold(2000, 20)
+    atexit.register(gc.freeze)
+    # What is piped is UTF-8 whatever the locale, like the files.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit: with 2 for bad input, 1 for work that failed and 130 for Ctrl-C."""
     if arguments is None:
-        # A polite kill unwinds as Ctrl-C does, so that scratch files are removed.
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        _set_up_process()
     try:
         with progress_bars():
             app(arguments, prog_name="affinfer")
@@ -57,5 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _stop(str(error), 2)
     except SolverError as error:
         _stop(str(error), 1)
+    except OSError as error:  # Such as standard output on a full disk.
+        _stop(f"{error}.", 1)
     except MemoryError:
         _stop("The memory ran out. Use fewer columns or variants, or a larger machine.", 1)

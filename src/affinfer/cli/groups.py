@@ -29,7 +29,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     groups = {
         name: inspect.signature(parameter.annotation, eval_str=True).parameters
         for name, parameter in own.items()
-        if is_dataclass(parameter.annotation) and parameter.annotation is not Invocation
+        if _is_group(parameter.annotation)
     }
     flags = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
     for name, parameter in own.items():
@@ -49,6 +49,10 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     run.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return run
+
+
+def _is_group(annotation: object) -> bool:
+    return is_dataclass(annotation) and annotation is not Invocation
 
 
 def _invocation(context: typer.Context, values: dict[str, Any]) -> Invocation:

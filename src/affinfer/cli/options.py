@@ -1,6 +1,6 @@
 """The flags that `fit`, `effect` and `associate` share."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -121,6 +121,8 @@ class OutputFlags:
         report = report.with_origin(invocation.command, invocation.options)
         written = [] if self.out is None else write_report(report, self.out, invocation.inputs)
         show(report, self.format)
+        if self.format == "csv":  # It has no place for dropped rows or a conflict, which must not go unsaid.
+            tell(str(replace(report.summary, notes=())))
         for note in report.notes:
             tell(f"Note: {note}")
         if written:

@@ -34,7 +34,7 @@ def read_table(path: PathLike, sheet: str | None = None) -> pd.DataFrame:
         Delimited UTF-8 text (gzipped or not), Parquet, or an Excel or OpenDocument workbook.
         The content decides which, not the name.
     sheet
-        The workbook's sheet. The default is the first visible one that is not empty.
+        The workbook's sheet. The default is the first visible one with rows of numbers.
 
     Returns
     -------
@@ -130,7 +130,13 @@ def _sheet(content: bytes, name: str | None) -> Grid:
             raise InputError(f"There is no sheet {name!r}. {suggestion(name, book.sheet_names)}")
         visible = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
         sheets = map(book.get_sheet_by_name, visible if name is None else [name])
-        rows = next(filter(None, (sheet.to_python(skip_empty_area=False) for sheet in sheets)), [])
+        rows: list[list[Any]] = []
+        for sheet in sheets:
+            found = sheet.to_python(skip_empty_area=False)
+            if sum(any(type(cell) in (int, float) for cell in row) for row in found[:100]) > 1:
+                rows = found
+                break
+            rows = rows or found  # A cover sheet, unless no other holds numbers either.
     except CalamineError as error:
         raise InputError(
             f"It cannot be read as a workbook ({error}). "

@@ -150,6 +150,8 @@ def _whole_if_possible(values: Vector, cells: Any) -> Any:
 def _words(column: Any) -> Any:
     """Return a column of text, or of ones and zeros if it holds only TRUE and FALSE."""
     words = column.to_pandas()
+    if not pc.all(pc.string_is_ascii(column)).as_py():
+        words = words.str.normalize("NFC")  # The two spellings of é are one category.
     levels = pc.unique(column).drop_null()[:7].to_pylist()
     if all(level.lower() in _TRUTH for level in levels):
         return words.str.lower().map(_TRUTH).to_numpy()

@@ -74,7 +74,8 @@ def report_json(report: Report) -> str:
         columns = {**table_columns(table), "log10_p": table.inference.log10_p}
         rows = zip(*map(_listed, columns.values()), strict=True)
         tables[table.name] = [dict(zip(columns, row, strict=True)) for row in rows]
-    return json_text({**report.record, "level": report.tables[0].inference.level, "notes": report.notes, **tables})
+    words = {"summary": [f"{label}: {text}" for label, text in report.summary.facts], "notes": report.notes}
+    return json_text({**report.record, "level": report.tables[0].inference.level, **words, **tables})
 
 
 def json_text(value: Any) -> str:

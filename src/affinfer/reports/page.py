@@ -23,7 +23,7 @@ _MOST_ROWS = 1000
 class _Sheet:
     headings: list[str]
     is_text: list[bool]
-    rows: list[tuple[bool, Sequence[str]]]
+    rows: Sequence[tuple[bool, Sequence[str]]]
     """Whether each row is highlighted, and its cells."""
     caption: str
 
