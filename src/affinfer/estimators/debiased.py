@@ -13,7 +13,7 @@ from affinfer.estimators.informed import Informed
 from affinfer.estimators.loadings import Parts, batches, dense, split
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso import UNBOUNDED
-from affinfer.kernels.lasso_duals import RAISED, Programs, shortest
+from affinfer.kernels.lasso_duals import RAISED, Programs, Table, shortest
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
@@ -45,6 +45,11 @@ class Debiased(Estimator):
         self.columns, self.coef, self.residuals = columns, coef, residuals
         self.noise, self.notes = noise, notes
 
+    @staticmethod
+    @abstractmethod
+    def pilot(given: Columns, y: Vector) -> tuple[Columns, Vector, Vector]:
+        """Fit a weighted outcome. Return the columns with any more held, θ̂ and the residuals."""
+
     @abstractmethod
     def programs(self, parts: Parts) -> tuple[Programs, tuple[str, ...]]:
         """Pose the search for the part of w that is orthogonal to the held columns, with any warnings."""
@@ -53,12 +58,10 @@ class Debiased(Estimator):
         k, (n, p) = len(loadings), self.columns.X.shape
         require_memory(8 * k * n, f"Debiasing {counted(k, 'term')} on {n:,} rows", "Ask for fewer at a time.")
         value, weights, drift = np.empty(k), np.empty((k, n)), np.empty((k, len(self.columns.collinear) + 1))
-        tabulated = 50 * k > p and n * p <= 2**24
-        if tabulated:
-            self.columns.table  # noqa: B018  Built once, before the threads ask for it.
+        table = Table(self.columns) if 50 * k > p and n * p <= 2**24 else None
 
         def solve(part: slice) -> tuple[str, ...]:
-            value[part], weights[part], drift[part], notes = self._batch(loadings[part], tabulated)
+            value[part], weights[part], drift[part], notes = self._batch(loadings[part], table)
             return notes
 
         parts = batches(k, int(np.clip(2**22 // max(p, 1), 16, 128)))
@@ -68,16 +71,20 @@ class Debiased(Estimator):
         notes = tuple(dict.fromkeys(chain(self.notes if loadings.ndim == 2 else (), *results)))
         return Estimates(value, weights, drift=drift if drift.any() else None, notes=notes)
 
-    def _batch(self, loadings: Loadings, tabulated: bool) -> tuple[Vector, Matrix, Matrix, tuple[str, ...]]:
+    def _batch(self, loadings: Loadings, table: Table | None) -> tuple[Vector, Matrix, Matrix, tuple[str, ...]]:
         eta = dense(loadings, len(self.coef))
         parts = split(self.columns, eta)
         programs, notes = self.programs(parts)
-        rest, status = shortest(self.columns, programs, tabulated)
+        rest, status = shortest(self.columns, programs, table)
         weights = parts.weights + rest
         # Collinearity that only the solver met has no coordinates of its own, so it shares a last one.
         drift = np.column_stack([parts.drift, status == UNBOUNDED])
         notes += (_RAISED,) * bool(np.any(status == RAISED))
         return eta @ self.coef + weights @ self.residuals, weights, drift, notes
+
+    @property
+    def df_resid(self) -> float:
+        return self.columns.room
 
     def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> Estimator:
         return Informed(self, self.columns, A, c, error_root)
@@ -96,16 +103,13 @@ def own_columns(columns: Columns, directions: Matrix, linear: Matrix) -> tuple[M
     return combined / length[:, None], np.einsum("ij,ij->i", directions, linear) / length, length
 
 
-def refitted_noise(columns: Columns, residuals: Vector, data: Block) -> Noise:
-    """Describe the noise behind the residuals of a least-squares fit on the held columns."""
-    weights = columns.root**2
+def refitted_noise(columns: Columns, residuals: Vector, data: Block, search_df: float = 0.0) -> Noise:
+    """Describe the noise behind residuals from the held columns, which it took `search_df` more to find."""
+    weights, room = columns.root**2, columns.room
     leverage = row_norms(columns.basis.T) ** 2 + columns.centred * weights / weights.sum()
-    scale = float(np.linalg.norm(residuals) / np.sqrt(columns.room))
-    return Noise(
-        scale, columns.room, len(weights) - columns.room, Influence(residuals, leverage, data.clusters)
-    )
+    leverage += (1 - leverage) * search_df / room
+    scale = float(np.linalg.norm(residuals) / np.sqrt(room - search_df))
+    return Noise(scale, room, len(weights) - room, Influence(residuals, leverage, data.clusters))
 
 
-_RAISED = (
-    "There are too few rows to debias every estimate as closely as usual, so more bias may remain in some."
-)
+_RAISED = "There are too few rows to debias every estimate as closely as usual, so more bias may remain in some."

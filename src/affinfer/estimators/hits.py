@@ -7,16 +7,26 @@ from dataclasses import replace
 
 import numpy as np
 
+from affinfer.arrays import Vector
 from affinfer.estimators.base import Estimator, Problem
 from affinfer.estimators.debiased import Debiased, constrained, own_columns, prepare, refitted_noise
 from affinfer.estimators.loadings import Parts
 from affinfer.estimators.selection import Lasso, quantile_level
+from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso_duals import Programs
 from affinfer.kernels.linalg import nonzero, row_norms
 
 
 class Hits(Debiased):
     """The scaled lasso, debiased."""
+
+    @staticmethod
+    def pilot(given: Columns, y: Vector) -> tuple[Columns, Vector, Vector]:
+        slopes = np.zeros(len(given.length))
+        lasso = Lasso(given, given.residual(y))
+        lasso.scaled(quantile_level(len(slopes)))
+        slopes[lasso.members] = lasso.coef * given.scaling[lasso.members]
+        return given, given.regress(y - (given.overlap @ slopes) @ given.basis) + given.theta(slopes), lasso.residual
 
     def programs(self, parts: Parts) -> tuple[Programs, tuple[str, ...]]:
         p, norms = parts.linear.shape[1], row_norms(parts.linear)
@@ -28,13 +38,8 @@ class Hits(Debiased):
 
 def fit(problem: Problem) -> Estimator:
     data = problem.rows.whole()
-    columns, y, mean = prepare(data, problem)
-    lasso = Lasso(columns, columns.residual(y))
-    lasso.scaled(quantile_level(problem.rows.p))
-    slopes = np.zeros(problem.rows.p)
-    slopes[lasso.members] = lasso.coef * columns.scaling[lasso.members]
-    coef = columns.regress(y - (columns.overlap @ slopes) @ columns.basis)
-    coef[int(problem.intercept) :] += slopes
-    coef[0] += mean - columns.mean @ slopes
-    noise = replace(refitted_noise(columns, lasso.residual, data), df=np.inf)
-    return constrained(Hits(columns, coef, lasso.residual, noise), problem.exact)
+    given, y, mean = prepare(data, problem)
+    columns, coef, residuals = Hits.pilot(given, y)
+    coef[0] += mean
+    noise = replace(refitted_noise(columns, residuals, data), df=np.inf)
+    return constrained(Hits(columns, coef, residuals, noise), problem.exact)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.estimators.base import Estimates, Estimator
 from affinfer.estimators.loadings import batches, dense, split
 from affinfer.kernels.columns import Columns
@@ -93,42 +93,41 @@ class Informed(Estimator):
         T = whitener(np.hstack([root, relative_error]))
         noise, rest = np.split((T @ (self.c - self.A @ self.base.coef)) @ T @ root, [len(columns.root)])
         slopes = rest * (errors.others / nonzero(columns.spread))
-        step = columns.regress(noise)
-        step[int(columns.centred) :] += slopes
-        if columns.centred:
-            step[0] -= columns.mean @ slopes
-        return self.base.coef + step
+        return self.base.coef + columns.regress(noise) + columns.theta(slopes)
 
     def estimate(self, loadings: Loadings) -> Estimates:
+        """Return, for each loading, the reduced estimate if it is the more precise, and else the plain one."""
         alone = self.base.estimate(loadings)
-        value, weights, notes = alone.value, alone.weights, alone.notes
-        outside = np.zeros((len(value), self.error_root.shape[1]))
-        drift = (
-            np.zeros((len(value), len(self.columns.collinear) + 1)) if alone.drift is None else alone.drift
-        )
-        scale = self.noise.scale
+        value, weights, drift, allowance, notes = alone.value, alone.weights, alone.drift, alone.allowance, alone.notes
+        outside, plain = np.zeros((len(value), self.error_root.shape[1])), self._variances(alone)
         for part in batches(len(value), max(2**22 // len(self.coef), 64)):
-            gain, reduced = self._reduce(dense(loadings[part], len(self.coef)))
+            gain, reduced = self.reduce(dense(loadings[part], len(self.coef)))
             moved = np.flatnonzero(gain.any(axis=1))
-            gain, rows = gain[moved], part.start + moved
-            other, error = self.base.estimate(reduced[moved]), gain @ self.error_root
-            shorter = np.hypot(scale * row_norms(other.weights), row_norms(error)) <= scale * row_norms(
-                weights[rows]
-            )
-            better = _identified(other) & (shorter | drift[rows].any(axis=1))
-            rows = rows[better]
-            value[rows], weights[rows] = (other.value + gain @ self.c)[better], other.weights[better]
-            outside[rows], drift[rows] = error[better], 0.0
+            if not len(moved):
+                continue
+            other, error = self.base.estimate(reduced[moved]), gain[moved] @ self.error_root
+            better = self._variances(other) + row_norms(error) ** 2 < plain[part][moved]
+            better |= ~reduced[moved].any(axis=1) & ~error.any(axis=1)
+            rows = part.start + moved[better]
+            value[rows] = (other.value + gain[moved] @ self.c)[better]
+            weights[rows], outside[rows] = other.weights[better], error[better]
+            if drift is not None:
+                drift[rows] = 0.0
+            if allowance is not None and other.allowance is not None:
+                allowance[rows] = other.allowance[better]
             notes += other.notes
         return Estimates(
-            value,
-            weights,
-            outside if outside.size else None,
-            drift if drift.any() else None,
-            notes=tuple(dict.fromkeys(notes)),
+            value, weights, outside if outside.size else None, drift, allowance, tuple(dict.fromkeys(notes))
         )
 
-    def _reduce(self, eta: Matrix) -> tuple[Matrix, Matrix]:
+    def _variances(self, estimates: Estimates) -> Vector:
+        """Return classical variances, which are infinite for what is not identified."""
+        variances = (self.noise.scale * row_norms(estimates.weights)) ** 2
+        if estimates.drift is not None:
+            variances[estimates.drift.any(axis=1)] = np.inf
+        return variances if estimates.allowance is None else variances + estimates.allowance
+
+    def reduce(self, eta: Matrix) -> tuple[Matrix, Matrix]:
         """Return γ and η − Aᵀγ, with exact zeros where they are only rounding error."""
         columns = self.columns
         units = 1 / nonzero(np.append([np.linalg.norm(columns.root)] * columns.centred, columns.spread))
@@ -146,6 +145,6 @@ class Informed(Estimator):
     def unconstrained(self) -> Estimator:
         return self.base
 
-
-def _identified(estimates: Estimates) -> Mask:
-    return np.ones(len(estimates.value), bool) if estimates.drift is None else ~estimates.drift.any(axis=1)
+    @property
+    def df_resid(self) -> float:
+        return self.base.df_resid

@@ -7,7 +7,7 @@ from affinfer.arrays import Indices, Vector
 from affinfer.errors import SolverError, counted
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso import SOLVED, minimise
-from affinfer.kernels.linalg import triangular_inverse
+from affinfer.kernels.linalg import row_norms, triangular_inverse
 
 # Residuals below this fraction of the outcome's length are a perfect fit.
 _PERFECT = 1e-7
@@ -27,12 +27,12 @@ def quantile_level(p: int) -> float:
 class Lasso:
     """Lasso regressions of one outcome on a working set of columns, each started from the last."""
 
-    def __init__(self, columns: Columns, y: Vector) -> None:
+    def __init__(self, columns: Columns, y: Vector, least_noise: float = 0.0) -> None:
         self.columns, self.y = columns, y
         self.members: Indices = np.empty(0, dtype=np.intp)
         self.Z, self.gram = np.empty((0, len(y))), np.empty((0, 0))
         self.coef = np.empty(0)
-        self.floor = _PERFECT * float(np.linalg.norm(y))
+        self.floor = float(max(_PERFECT * np.linalg.norm(y), least_noise * np.sqrt(columns.room)))
 
     @property
     def residual(self) -> Vector:
@@ -121,11 +121,11 @@ def detection_threshold(p: int) -> float:
     return float(np.sqrt(2 * np.log(max(p, 2))))
 
 
-def support(columns: Columns, y: Vector) -> Indices:
-    """Return the columns whose effect on y stands out from the noise."""
+def support(columns: Columns, y: Vector, threshold: float, least_noise: float = 0.0) -> Indices:
+    """Return columns whose effects on y all have |t| above `threshold`."""
     p, room = len(columns.length), columns.room
-    level, threshold = quantile_level(p), detection_threshold(p)
-    lasso = Lasso(columns, columns.residual(y))
+    level = quantile_level(p)
+    lasso = Lasso(columns, columns.residual(y), least_noise)
     best, least = np.empty(0, dtype=np.intp), np.inf
     # Many signals inflate the first noise level and so hide one another. Smaller penalties then uncover them.
     for convex, concave in ((1.0, 1.0), (0.8, 0.8), (0.6, 0.8)):
@@ -142,46 +142,55 @@ def support(columns: Columns, y: Vector) -> Indices:
     return best
 
 
-def select(columns: Columns, y: Vector) -> tuple[Columns, tuple[str, ...]]:
-    """Return `columns` holding the support, and a warning if the coefficients do not look sparse."""
-    p, room = len(columns.length), columns.room
+def select(columns: Columns, y: Vector) -> Columns:
+    """Return `columns` holding the support, and any column that stands out only once the support is held."""
+    threshold, room = detection_threshold(len(columns.length)), columns.room
     floor = _PERFECT * np.linalg.norm(columns.residual(y))
-    columns = columns.holding(support(columns, y))
-    while True:
+    columns = columns.holding(support(columns, y, threshold))
+    while 2 * columns.room > room + 2 and columns.scaling.any():
         residual = columns.residual(y)
-        size = np.linalg.norm(residual)
-        if size <= floor or not columns.scaling.any():
-            return columns, ()
-        live = np.flatnonzero(columns.scaling)
-        probes = columns.take(live[:: -(-len(live) // _PROBES)])
-        cosines = columns.products(np.vstack([residual / size, probes])) ** 2
-        # A column that is nearly collinear with the support can matter and yet escape the lasso.
-        j = cosines[0].argmax()
-        stands_out = cosines[0, j] * (columns.room - 1) > (1 - cosines[0, j]) * detection_threshold(p) ** 2
-        if not stands_out or 2 * columns.room <= room + 2:
+        squares, gains = residual @ residual, columns.products(residual) ** 2
+        best = gains.argmax()
+        if squares <= floor**2 or gains[best] * (columns.room - 1) <= (squares - gains[best]) * threshold**2:
             break
-        columns = columns.holding(np.array([j]))
-    if (room - columns.room) * np.log(p) > room:
-        return columns, (_CROWDED.format(counted(room - columns.room, "term")),)
-    return columns, (_DIFFUSE,) if _diffuse(cosines.sum(axis=1), len(live), columns.room) else ()
+        columns = columns.holding(np.array([best]))
+    return columns
 
 
-def _diffuse(totals: Vector, p: int, n: int) -> bool:
-    """Say whether the residual r is closer to the columns as a whole than noise would be.
+def search_df(columns: Columns, y: Vector, n_given: int) -> float:
+    """Estimate the degrees of freedom spent on choosing the held columns after the first `n_given`.
 
-    `totals` holds ‖Zᵀr‖² and then ‖Zᵀzⱼ‖² for some columns. For noise the first has mean p/n, and the others
-    estimate the tr((ZZᵀ)²)/p that sets its variance. It is referred to the χ² with those two moments.
+    A hard threshold τ costs τ times the density of the |t| statistics at τ (Tibshirani's search degrees of
+    freedom). The density comes from the chosen side alone, where no signal is counted once for each proxy.
     """
-    mean = p / n
+    threshold, bandwidth = detection_threshold(len(columns.length)), 0.8
+    sigma = np.linalg.norm(columns.residual(y)) / np.sqrt(columns.room)
+    if not sigma:
+        return 0.0
+    t = np.abs(columns.inverse @ (columns.basis @ y)) / (sigma * row_norms(columns.inverse))
+    density = 2 * np.exp(-(((t[n_given:] - threshold) / bandwidth) ** 2) / 2) / (bandwidth * np.sqrt(2 * np.pi))
+    return float(min(threshold * density.sum(), columns.room / 4))
+
+
+def sparsity_warnings(columns: Columns, residuals: Vector, n_given: int) -> tuple[str, ...]:
+    """Warn if the support is large, or if the residuals r are closer to the other columns than noise would be.
+
+    For unit noise ‖Zᵀr‖² has mean p/n, and a variance set by tr((ZZᵀ)²), which a few columns' ‖Zᵀzⱼ‖² estimate.
+    It is referred to the χ² with those two moments.
+    """
+    n, n_chosen, live = columns.room, len(columns.held) - n_given, np.flatnonzero(columns.scaling)
+    if not len(live) or not residuals.any():
+        return ()
+    if n_chosen * np.log(len(live)) > n + n_chosen:
+        return (_CROWDED.format(counted(n_chosen, "term")),)
+    probes = columns.take(live[:: -(-len(live) // _PROBES)])
+    totals = row_norms(columns.products(np.vstack([residuals / np.linalg.norm(residuals), probes]))) ** 2
+    mean = len(live) / n
     variance = 2 * mean * (totals[1:].mean() - mean) / (n + 2)
-    if variance <= 0:
-        return False
-    df = min(2 * mean**2 / variance, 1e8)
-    return bool(chdtrc(df, df * totals[0] / mean) < 0.005)
+    df = min(2 * mean**2 / variance, 1e8) if variance > 0 else 0.0
+    return (_DIFFUSE,) if df and chdtrc(df, df * totals[0] / mean) < 0.005 else ()
 
 
-_CONSEQUENCE = (
-    "Single coefficients are little affected, but intervals for sums and predictions may be too short."
-)
+_CONSEQUENCE = "Single coefficients are little affected, but intervals for sums and predictions may be too short."
 _CROWDED = "The coefficients may not be sparse: {} stand out, which is many for so few rows. " + _CONSEQUENCE
 _DIFFUSE = "The coefficients do not look sparse: many small effects remain in the residuals. " + _CONSEQUENCE

@@ -5,17 +5,17 @@ that matters to the outcome, to the loading, or to the search for w itself.
 """
 
 import numpy as np
+from scipy.special import ndtri
 
 from affinfer.arrays import Mask, Matrix, Vector
 from affinfer.estimators.base import Estimator, Problem
 from affinfer.estimators.debiased import Debiased, constrained, own_columns, prepare, refitted_noise
 from affinfer.estimators.loadings import Parts
-from affinfer.estimators.selection import detection_threshold, select
+from affinfer.estimators.selection import detection_threshold, search_df, select, sparsity_warnings
+from affinfer.kernels.columns import Columns
 from affinfer.kernels.jit import compiled
 from affinfer.kernels.lasso_duals import Programs
 
-# With very few rows, the correlation that chance alone reaches is too large to be left in the estimate.
-_LARGEST_COSINE = 0.4
 # An entry is large if its share of the loading's square is this many times 1/n, the cost of holding its column.
 _LARGE = 1.5
 # The small entries' joint direction gets this multiple of a column's slack, unless its |t| is over the next.
@@ -49,8 +49,27 @@ def _large_entries(entries: Matrix, size: Vector, n: int) -> tuple[Mask, Mask]:
     return large, more
 
 
+def _cosine(n: int, p: int) -> float:
+    """Return the correlation between w and a column above which the column is held too.
+
+    With many rows it is just beyond the reach of chance. With few, that would miss real neighbours, so it comes
+    down to 0.27 if only two columns of noise then pass, and to 0.4 in any case.
+    """
+    beyond_chance = 1.05 * detection_threshold(p) / np.sqrt(n)
+    two_by_chance = -ndtri(1 / max(p, 10)) / np.sqrt(n)
+    return float(min(beyond_chance, np.clip(two_by_chance, 0.27, 0.4)))
+
+
 class Sparse(Debiased):
     """Least squares on the selected columns, debiased."""
+
+    @staticmethod
+    def pilot(given: Columns, y: Vector) -> tuple[Columns, Vector, Vector]:
+        columns = select(given, y)
+        residuals = columns.residual(y)
+        if np.linalg.norm(residuals) <= 1e-13 * np.linalg.norm(y):
+            residuals[:] = 0.0
+        return columns, columns.regress(y), residuals
 
     def programs(self, parts: Parts) -> tuple[Programs, tuple[str, ...]]:
         (k, p), n = parts.linear.shape, self.columns.room
@@ -60,16 +79,16 @@ class Sparse(Debiased):
         own[more], own_linear[more], _ = own_columns(self.columns, small, parts.linear[more])
         seen = np.abs(own @ self.residuals) > _DIRECTION_SEEN * self.noise.scale
         share = np.where(seen, 0.0, _DIRECTION_SLACK)
-        cosine = min(detection_threshold(p) / np.sqrt(n), _LARGEST_COSINE)
+        cosine = _cosine(n, p)
         programs = Programs(parts.linear, tight, own, own_linear, share, parts.size, cosine, refit=True)
         return programs, (_ALONG,) if seen.any() and np.mean(seen[more]) > 0.05 else ()
 
 
 def fit(problem: Problem) -> Estimator:
     data = problem.rows.whole()
-    columns, y, mean = prepare(data, problem)
-    columns, warnings = select(columns, y)
-    coef, residuals = columns.regress(y), columns.residual(y)
+    given, y, mean = prepare(data, problem)
+    columns, coef, residuals = Sparse.pilot(given, y)
     coef[0] += mean
-    noise = refitted_noise(columns, residuals, data)
+    noise = refitted_noise(columns, residuals, data, search_df(columns, y, len(given.held)))
+    warnings = sparsity_warnings(columns, residuals, len(given.held))
     return constrained(Sparse(columns, coef, residuals, noise, warnings), problem.exact)

@@ -78,9 +78,7 @@ class Columns:
             first, second = _sums(X, weights, origin)
         mean = shift = origin + centred * first / total
         spread = np.sqrt(np.maximum(second - centred * first**2 / total, 0))
-        if np.any(
-            np.abs(mean) * np.sqrt(total) > 1e3 * spread
-        ):  # Centring after a product would lose digits.
+        if np.any(np.abs(mean) * np.sqrt(total) > 1e3 * spread):  # Centring after a product would lose digits.
             X, shift = X - origin, first / total
         nothing = np.empty(0, dtype=np.intp), np.empty((0, n)), np.empty((0, p))
         return cls(X, shift, mean, np.sqrt(weights), centred, spread, spread, *nothing)
@@ -104,14 +102,6 @@ class Columns:
     def inverse(self) -> Matrix:
         """(s, s): turns coordinates in the basis into coefficients of the held columns."""
         return triangular_inverse(np.triu(self.overlap[:, self.held]))
-
-    @cached_property
-    def table(self) -> Matrix:
-        """(p, n): every column, for work that would gather each of them many times."""
-        table = np.empty(self.X.shape[::-1])
-        for start in range(0, len(table), 128):
-            table[start : start + 128] = self.take(slice(start, start + 128))
-        return table
 
     def _unscaled(self, columns: Indices | slice) -> Matrix:
         rows: Matrix = np.subtract(self.X.T[columns], self.shift[columns, None], order="C")
@@ -146,13 +136,19 @@ class Columns:
             vectors -= (vectors @ self.root)[..., None] * (self.root / (self.root @ self.root))
         return vectors
 
+    def theta(self, slopes: Vector, level: float = 0.0) -> Vector:
+        """Return the intercept, if any, and the slopes of a fit that has this level at the mean row."""
+        return np.append(level - self.mean @ slopes, slopes) if self.centred else slopes
+
     def regress(self, y: Vector) -> Vector:
-        """Return the intercept, if any, and the p slopes of a weighted outcome on the held columns."""
+        """Return θ from the least-squares fit of a weighted outcome on the held columns."""
         slopes = np.zeros(len(self.length))
         slopes[self.held] = self.inverse @ (self.basis @ y)
-        if not self.centred:
-            return slopes
-        return np.append(self.root @ y / (self.root @ self.root) - self.mean @ slopes, slopes)
+        return self.theta(slopes, self.root @ y / (self.root @ self.root))
+
+    def released(self) -> "Columns":
+        """Return the columns with none held."""
+        return replace(self, length=self.spread, held=self.held[:0], basis=self.basis[:0], overlap=self.overlap[:0])
 
     def holding(self, columns: Indices) -> "Columns":
         """Project these columns out too. Of those that depend on one another, the earlier are held."""

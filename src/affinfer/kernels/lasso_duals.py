@@ -8,12 +8,14 @@ entries of XᵀX that are ever formed are those within a working set.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import SolverError
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.jit import compiled
 from affinfer.kernels.lasso import SOLVED, STALLED, UNBOUNDED, minimise
+from affinfer.kernels.linalg import nonzero
 
 RAISED = 3
 """A further status: solved, but only with more slack than was asked for."""
@@ -41,6 +43,17 @@ class Programs:
     """Whether to solve once more, with no slack on the shared columns whose bounds were reached."""
 
 
+class Table:
+    """Every column, one in each row, for when many programs would gather each of them many times."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.double = np.empty(columns.X.shape[::-1])
+        self.single = np.empty(self.double.shape, dtype=np.float32)
+        for start in range(0, len(self.double), 128):
+            part = slice(start, start + 128)
+            self.single[part] = self.double[part] = columns.take(part)
+
+
 @compiled
 def _solve(
     gram: Matrix, b: Vector, share: Vector, u: Vector, slack: float, size: float, cosine: float, room: int
@@ -62,9 +75,7 @@ def _solve(
                 if extra[j] != 0:
                     gain, cost = gain + b[j] * extra[j], cost + share[j] * abs(extra[j])
                     support, last = support + 1, j
-            if (
-                cost == 0
-            ):  # Tight columns that are collinear cannot all be met: give the last the usual slack.
+            if cost == 0:  # Tight columns that are collinear cannot all be met: give the last the usual slack.
                 share[last] = 1.0
             elif 2 * support <= room:  # So few columns are collinear by nature, not for want of rows.
                 return UNBOUNDED, slack
@@ -134,20 +145,22 @@ def _solve_each(
 
 @compiled
 def _grow(
-    products: Matrix,
-    scaling: Vector,
+    products: NDArray[np.float32],
     linear: Matrix,
     slack: Vector,
     pending: Indices,
     members: Matrix,
     counts: Indices,
 ) -> Mask:
-    """Add the worst violators to each pending program's working set, and say which programs had any."""
+    """Add the worst violators to each pending program's working set, and say which programs had any.
+
+    `products` holds Zᵀw in units of each program's slack.
+    """
     violated = np.zeros(len(pending), np.bool_)
-    gap, found = np.empty(len(scaling)), np.empty(len(scaling), np.intp)
+    gap, found = np.empty(linear.shape[1]), np.empty(linear.shape[1], np.intp)
     for position, i in enumerate(pending):
         for j in range(len(gap)):
-            gap[j] = abs(linear[i, j] - products[position, j] * scaling[j])
+            gap[j] = abs(linear[i, j] - products[position, j] * slack[i])
         for j in range(1, counts[i]):
             gap[members[i, j]] = 0.0
         n_found = 0
@@ -160,7 +173,7 @@ def _grow(
             for j in range(n_found):
                 if gap[found[j]] > gap[found[worst]]:
                     worst = j
-            if not violated[position] and gap[found[worst]] <= slack[i] * (1 + 1e-9):
+            if not violated[position] and gap[found[worst]] <= 0.999 * slack[i]:
                 break
             violated[position] = True
             members[i, counts[i]] = found[worst]
@@ -169,13 +182,10 @@ def _grow(
     return violated
 
 
-def shortest(columns: Columns, programs: Programs, tabulated: bool = False) -> tuple[Matrix, Indices]:
-    """Return w (k × n) and the status of each program. `UNBOUNDED` means that collinear columns defeat it.
-
-    `tabulated` reads the columns from `columns.table`, which pays where there are many programs.
-    """
+def shortest(columns: Columns, programs: Programs, table: Table | None = None) -> tuple[Matrix, Indices]:
+    """Return w (k × n) and the status of each program. `UNBOUNDED` means that collinear columns defeat it."""
     k, n = programs.own_column.shape
-    owner, tight = np.nonzero(programs.tight)
+    owner, tight = np.divmod(np.flatnonzero(programs.tight), programs.tight.shape[1])
     counts = 1 + np.bincount(owner, minlength=k)
     members = np.zeros((k, counts.max()), dtype=np.intp)
     members[owner, 1 + np.arange(len(owner)) - np.searchsorted(owner, owner)] = tight
@@ -190,13 +200,13 @@ def shortest(columns: Columns, programs: Programs, tabulated: bool = False) -> t
     given = (programs.linear, programs.own_column, programs.own_linear, programs.size)
     pending = np.arange(k)
     while len(pending):
-        if tabulated:
-            table, rows = columns.table, members
-        else:
+        if table is None:
             needed = np.unique(members[pending])
-            table, rows = columns.take(needed), np.searchsorted(needed, members)
+            gathered, rows = columns.take(needed), np.searchsorted(needed, members)
+        else:
+            gathered, rows = table.double, members
         _solve_each(
-            table,
+            gathered,
             rows,
             pending,
             (*given, programs.cosine, programs.refit),
@@ -213,6 +223,11 @@ def shortest(columns: Columns, programs: Programs, tabulated: bool = False) -> t
                 np.hstack([array, np.full((k, more), fill, array.dtype)])
                 for array, fill in ((members, 0), (shares, 1), (coef, 0))
             )
-        products = columns.unscaled_products(fitted[pending])
-        pending = pending[_grow(products, columns.scaling, programs.linear, slack, pending, members, counts)]
+        # Single precision is twice as fast, and enough to find the columns that the exact solver must see.
+        relative = fitted[pending] / nonzero(slack[pending])[:, None]
+        if table is None:
+            products = columns.products(relative).astype(np.float32)
+        else:
+            products = relative.astype(np.float32) @ table.single.T
+        pending = pending[_grow(products, programs.linear, slack, pending, members, counts)]
     return refitted, status

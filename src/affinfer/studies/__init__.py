@@ -20,7 +20,24 @@ class Study:
     needs_cohort: bool = False
 
 
-STUDIES: dict[str, Study] = {}
+STUDIES: dict[str, Study] = {
+    "s1": Study("paper_risk:s1", "constrained least squares as p grows, against its formula"),
+    "s2": Study("paper_risk:s2", "least squares and its projection as q grows, at n = 200, p = 100"),
+    "s3": Study("paper_risk:s3", "oracle, ridge and least squares as q grows, at n = 200, p = 300"),
+    "normality": Study("paper_intervals:normality", "normal quantile plots of one coefficient in s2 and s3"),
+    "intervals": Study("paper_intervals:intervals", "each coefficient's interval, with and without constraints"),
+    "fluctuations": Study("paper_intervals:fluctuations", "what ten constraints do at n = 3,000, p = 300"),
+    "polynomial": Study("paper_appendix:polynomial", "polynomial against oracle, at n = 10, p = 20"),
+    "estimated": Study("paper_appendix:estimated", "exact against estimated constraints"),
+    "logistic": Study("paper_appendix:logistic", "moments for a binary outcome, with and without constraints"),
+    "genotypes": Study("genotypes:informed", "the three estimators on your variants", needs_cohort=True),
+    "variances": Study("coverage:variances", "coverage of each kind of variance for least squares"),
+    "dense": Study("coverage:dense", "coverage of oracle, ridge, polynomial, moments and maximum likelihood"),
+    "sparse": Study("sparse_coverage:coverage", "coverage of the sparse method in fifteen designs", 500),
+    "sparse-constraints": Study("sparse_coverage:constraints", "the sparse method under constraints", 500),
+    "sparse-quadratics": Study("sparse_coverage:quadratics", "quadratic functionals by the sparse method", 500),
+    "treatment": Study("sparse_trial:treatment", "one person's effect: sparse, hits and two plug-in methods", 200),
+}
 
 
 def run_study(name: str, iterations: int | None = None, *, seed: int = 0, cohort: "Cohort | None" = None) -> "Outcome":
@@ -31,6 +48,8 @@ def run_study(name: str, iterations: int | None = None, *, seed: int = 0, cohort
     study = STUDIES[name]
     if study.needs_cohort and cohort is None:
         raise InputError(f"The study {name!r} runs on your own genotypes. Give --bfile, --pfile or --vcf.")
+    if cohort is not None and not study.needs_cohort:
+        raise InputError(f"The study {name!r} simulates its own rows. Leave out the genotypes.")
     module, function = study.function.split(":")
     run = Run(name, study.iterations if iterations is None else iterations, seed, cohort)
     outcome: Outcome = getattr(import_module(f"{__name__}.{module}"), function)(run)

@@ -1,0 +1,183 @@
+"""Intervals that stay valid for any β with at most k non-zero entries, however weak and however placed.
+
+For any w, the error of ηᵀθ̂ + wᵀ(y − Xθ̂) is noise plus a bias of at most ‖Xᵀw − η‖∞·‖β̂ − β‖₁ (Cai and Guo).
+The debiasing w suits sparse loadings, and w = 0, the plug-in estimate, suits dense ones. Theory's bound on the
+last factor is too loose to use, so it is found by simulating hard cases on the user's own X. A known covariance
+of the rows gives a third interval with no bias at all. Each loading gets the shortest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.estimators.base import Estimates
+from affinfer.estimators.debiased import Debiased
+from affinfer.estimators.informed import Informed
+from affinfer.estimators.loadings import batches, split
+from affinfer.estimators.selection import detection_threshold
+from affinfer.inference.intervals import Inference, bounds, tail_area
+from affinfer.inference.marginal import identified, unidentified_note
+from affinfer.kernels.columns import Columns
+from affinfer.kernels.linalg import row_norms
+from affinfer.kernels.tails import t_quantile
+from affinfer.progress import track
+
+if TYPE_CHECKING:
+    from affinfer.model.result import Fit
+
+# Effects near the detection threshold are the hardest, but correlation and crowding hide larger ones too.
+_SIZES = (0.7, 1.0, 1.5, 2.5, 4.0)
+_DRAWS = 8
+_FOLDS = 5
+_FORMS = ("debiased and widened", "centred at the plug-in estimate", "debiased by design_cov on held-out rows")
+
+_calibrated: "WeakKeyDictionary[Debiased, dict[int, Matrix]]" = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class _Form:
+    """One kind of interval: value ± (bias + t·std_error)."""
+
+    value: Vector
+    std_error: Vector
+    bias: Vector
+
+
+def bounded(
+    fit: "Fit", loadings: Matrix, terms: Sequence[str], sparsity: int, level: float, alternative: str
+) -> Inference:
+    """Return an interval for each loading of θ, valid if at most `sparsity` penalised coefficients are not zero."""
+    t = t_quantile(1 - tail_area(level, alternative), fit.variance.df)
+    estimator = fit.estimator
+    base = estimator.base if isinstance(estimator, Informed) else estimator
+    assert isinstance(base, Debiased)
+    given = base.columns.released().holding(fit.problem.unpenalised)
+    errors = _calibrated.setdefault(base, {})
+    if sparsity not in errors:
+        errors[sparsity] = _l1_errors(base, given, sparsity, fit.problem.seed)
+    held_out = _HeldOut.of(fit, base)
+
+    def forms(eta: Matrix) -> list[_Form]:
+        found = _widened(fit, base, given, eta, base.noise.scale * errors[sparsity])
+        return found if held_out is None else [*found, held_out.form(eta)]
+
+    value, std_error, bias = np.empty((3, len(loadings)))
+    used: set[int] = set()
+    for part in batches(len(loadings), max(2**22 // loadings.shape[1], 16)):
+        eta = np.nan_to_num(loadings[part])
+        candidates = kinds = forms(eta)
+        if isinstance(estimator, Informed):
+            gain, reduced = estimator.reduce(eta)
+            known, error = gain @ estimator.c, row_norms(gain @ estimator.error_root)
+            candidates = kinds + [_Form(f.value + known, np.hypot(f.std_error, error), f.bias) for f in forms(reduced)]
+        table = np.array([(form.value, form.std_error, form.bias) for form in candidates])
+        best = np.where(np.isnan(table[:, 0]), np.inf, table[:, 2] + t * table[:, 1]).argmin(axis=0)
+        value[part], std_error[part], bias[part] = table[best, :, np.arange(len(eta))].T
+        used |= set((best % len(kinds)).tolist())
+    value[np.isnan(loadings).any(axis=1)] = np.nan
+    std_error[np.isnan(value)] = np.nan
+
+    notes = [f"Valid for up to {sparsity:,} non-zero coefficients: {'; or '.join(_FORMS[i] for i in sorted(used))}."]
+    if (found := np.count_nonzero(base.coef[given.centred :][given.length > 0])) > sparsity and fit.method != "hits":
+        notes.append(f"But {found:,} coefficients stand out in these data, which is more than sparsity allows.")
+    # The test gives the null the benefit of the whole bias.
+    pull = {"greater": bias, "less": -bias}.get(alternative, np.clip(value, -bias, bias))
+    test = Inference.of(terms, value - pull, std_error, fit.variance.df, level, alternative)
+    low, high = bounds(value - bias - t * std_error, value + bias + t * std_error, alternative)
+    return replace(test, estimate=value, conf_low=low, conf_high=high, notes=(*notes, *unidentified_note(terms, value)))
+
+
+def _widened(fit: "Fit", base: Debiased, given: Columns, eta: Matrix, errors: Matrix) -> list[_Form]:
+    """Return the debiased and the plug-in form, each widened by its largest slack times its ℓ₁ error."""
+    parts, debiased = split(given, eta), base.estimate(eta)
+    plug_in = Estimates(eta @ base.coef, parts.weights)
+    forms = []
+    for estimates, (mean, sd) in zip((debiased, plug_in), errors, strict=True):
+        slack = np.abs(parts.linear - given.products(estimates.weights - parts.weights)).max(axis=1, initial=0.0)
+        std_error = np.hypot(fit.variance.std_errors(estimates), slack * sd)
+        forms.append(_Form(np.where(identified(debiased), estimates.value, np.nan), std_error, slack * mean))
+    return forms
+
+
+def _l1_errors(base: Debiased, given: Columns, sparsity: int, seed: int) -> Matrix:
+    """Return the mean and the standard deviation of ‖β̂ − β‖₁/σ̂ in the hardest of the simulated cases.
+
+    The first row leaves out the held columns, on which debiasing allows no slack. The second counts all.
+    """
+    rng, live = np.random.default_rng(seed), np.flatnonzero(given.length)
+    threshold, k = detection_threshold(len(given.length)), min(sparsity, len(live))
+    cases = [(size, paired) for size in _SIZES for paired in (False, True)]
+    errors = np.zeros((len(cases), _DRAWS, 2))
+    for case, (size, paired) in enumerate(track(cases, "Calibrating", len(cases))):
+        for draw in range(_DRAWS):
+            beta = size * threshold * _signs(given, rng.choice(live, k, replace=False), paired, rng)
+            y = given.combine(beta[None])[0] + rng.standard_normal(len(given.root))
+            columns, coef, residuals = base.pilot(given, y)
+            error = np.abs(coef[given.centred :] * given.length - beta) / np.sqrt(residuals @ residuals / columns.room)
+            errors[case, draw] = error.sum() - error[columns.held].sum(), error.sum()
+    mean, sd = errors.mean(axis=1), errors.std(axis=1, ddof=1)
+    hardest = (mean + 2 * sd).argmax(axis=0), [0, 1]
+    return np.column_stack([np.maximum(mean[hardest], 0.0), sd[hardest]])
+
+
+def _signs(given: Columns, chosen: Indices, paired: bool, rng: np.random.Generator) -> Vector:
+    """Put random signs on the chosen columns; or on half of them, and cancel each by its closest other column."""
+    signs, half = np.zeros(len(given.length)), paired * len(chosen) // 2
+    kept = chosen[half:]
+    signs[kept] = rng.choice([-1.0, 1.0], len(kept))
+    for j, cosines in zip(kept, given.products(given.take(kept[:half])), strict=False):
+        partner = np.where(signs == 0, np.abs(cosines), -1.0).argmax()
+        signs[partner] = -signs[j] * np.sign(cosines[partner])
+    return signs
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """With Σ known, ηᵀβ̂ + ηᵀΣ⁻¹x(y − xᵀβ̂) is unbiased in every row that β̂ has not seen, whatever β is."""
+
+    X: Matrix
+    """Centred, if there is an intercept."""
+    mean: Vector | None
+    level: float
+    factor: tuple[Matrix, bool]
+    fold: Indices
+    slopes: Matrix
+    """(folds, p): each fitted without its fold."""
+    residuals: Vector
+
+    @classmethod
+    def of(cls, fit: "Fit", base: Debiased) -> "_HeldOut | None":
+        """Return `None` unless the rows are independent draws of a linear model with a known, regular covariance."""
+        problem = fit.problem
+        enough = problem.rows.n >= 20 + 2 * len(problem.unpenalised)
+        if problem.design_cov is None or fit.family != "gaussian" or problem.rows.clustered or not enough:
+            return None
+        try:
+            factor = cho_factor(problem.design_cov)
+        except LinAlgError:
+            return None
+        data, centred = problem.rows.whole(), problem.intercept
+        mean, level = centred * data.X.mean(axis=0), centred * float(data.y.mean())
+        X, y = data.X - mean, data.y - level
+        fold = np.random.default_rng(problem.seed).permutation(len(y)) % _FOLDS
+        slopes, residuals = np.empty((_FOLDS, X.shape[1])), np.empty(len(y))
+        for k in range(_FOLDS):
+            weights = None if data.weights is None else data.weights[fold != k]
+            given = Columns.of(X[fold != k], weights, centred).holding(problem.unpenalised)
+            slopes[k] = base.pilot(given, given.root * y[fold != k])[1][centred:]
+            residuals[fold == k] = y[fold == k] - X[fold == k] @ slopes[k]
+        return cls(X, mean if centred else None, level, factor, fold, slopes, residuals)
+
+    def form(self, eta: Matrix) -> _Form:
+        level = np.zeros((len(eta), 1))
+        if self.mean is not None:
+            level, eta = eta[:, :1], eta[:, 1:] - eta[:, :1] * self.mean
+        directions = cho_solve(self.factor, eta.T).T @ self.X.T
+        terms = (eta @ self.slopes.T)[:, self.fold] + (directions + level) * self.residuals + level * self.level
+        n = terms.shape[1]
+        return _Form(terms.mean(axis=1), terms.std(axis=1, ddof=1) / np.sqrt(n), np.zeros(len(eta)))
