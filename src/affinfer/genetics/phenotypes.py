@@ -18,22 +18,14 @@ from affinfer.genetics import text
 from affinfer.genetics.samples import Samples, id_columns, separator_of_row
 from affinfer.inputs.frames import is_number, place, require_finite
 from affinfer.inputs.numbers import distinct_names, positions
-from affinfer.inputs.tables import _WORKBOOKS, _content, _sheet
-from affinfer.inputs.tables_layout import Grid, grid_from_text
+from affinfer.inputs.tables import read_grid
+from affinfer.inputs.tables_layout import Grid
 from affinfer.inputs.tables_values import frame_from_grid
 from affinfer.limits import require_memory
 
 _MISSING = -9
 _NOT_VALUES = ("", "FID", "SID", "PAT", "MAT")
 _FEW_LEVELS = 20
-
-
-def read_grid(path: PathLike) -> Grid:
-    try:
-        content = _content(Path(path))
-        return _sheet(content, None) if content.startswith(_WORKBOOKS) else grid_from_text(content)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,88 @@
+"""The loops of a scan that BLAS cannot do, because each variant has missing calls of its own."""
+
+import numpy as np
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.kernels.jit import compiled
+
+_DEPENDENT = 1e-10
+"""The covariates have unit length, so one with less than this left over lies in the span of the others."""
+
+
+@compiled
+def centre_calls(G: Matrix) -> tuple[Indices, Indices]:
+    """Centre each row in place and set its NaNs to 0. Row j had them in `columns[ends[j] : ends[j + 1]]`."""
+    ends, columns = np.zeros(len(G) + 1, np.intp), np.empty(G.size + 1, np.intp)
+    for j in range(len(G)):
+        g, total, missing = G[j], 0.0, 0
+        for i in range(len(g)):
+            missing += np.isnan(g[i])
+            total += 0.0 if np.isnan(g[i]) else g[i]
+        ends[j + 1] = end = ends[j]
+        if missing:
+            for i in range(len(g)):
+                columns[end] = i
+                end += np.isnan(g[i])
+            ends[j + 1] = end
+        mean = total / max(len(g) - missing, 1)
+        for i in range(len(g)):
+            g[i] = 0.0 if np.isnan(g[i]) else g[i] - mean
+    return ends, columns[: ends[-1]].copy()
+
+
+@compiled
+def _eliminate(H: Matrix, B: Matrix) -> int:
+    """Replace B by L⁻¹B, where LLᵀ = H, skipping dependent covariates. Return H's rank; H is spent."""
+    rank = 0
+    for a in range(len(H)):
+        if H[a, a] < _DEPENDENT:
+            B[a] = 0.0
+            continue
+        rank += 1
+        for b in range(a + 1, len(H)):
+            factor = H[a, b] / H[a, a]
+            for k in range(b, len(H)):
+                H[b, k] -= factor * H[a, k]
+            for k in range(B.shape[1]):
+                B[b, k] -= factor * B[a, k]
+        B[a] /= np.sqrt(H[a, a])
+    return rank
+
+
+@compiled
+def drop_missing_calls(
+    ends: Indices, columns: Indices, rows: Indices, Q: Matrix, R: Matrix, Qg: Matrix
+) -> tuple[Vector, Matrix, Matrix, Indices, Indices]:
+    """Find what the covariates explain once each variant's missing calls are left out.
+
+    Q (people × c) is orthonormal, the residuals R (people × traits) are orthogonal to it, Qg is GQ, and
+    `rows` gives each column of G its row in Q and R, or −1. Returns the amounts to take from gᵀg, gᵀr and
+    rᵀr, the people lost, and the covariates' rank.
+    """
+    (k, c), T = Qg.shape, R.shape[1]
+    gg, gr, rr = np.zeros(k), np.zeros((k, T)), np.zeros((k, T))
+    lost, rank = np.zeros(k, np.intp), np.full(k, c)
+    for j in range(k):
+        H, B = np.eye(c), np.zeros((c, T + 1))
+        B[:, T] = Qg[j]
+        for call in range(ends[j], ends[j + 1]):
+            i = rows[columns[call]]
+            if i < 0:
+                continue
+            lost[j] += 1
+            q, r = Q[i], R[i]
+            for t in range(T):
+                rr[j, t] += r[t] * r[t]
+            for a in range(c):
+                for b in range(a, c):
+                    H[a, b] -= q[a] * q[b]
+                for t in range(T):
+                    B[a, t] -= q[a] * r[t]
+        if lost[j]:
+            rank[j] = _eliminate(H, B)
+        for a in range(c):
+            gg[j] += B[a, T] ** 2
+            for t in range(T):
+                gr[j, t] += B[a, T] * B[a, t]
+                rr[j, t] += B[a, t] ** 2
+    return gg, gr, rr, lost, rank
