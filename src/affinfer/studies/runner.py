@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from affinfer.arrays import Matrix
+from affinfer.arrays import Mask, Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.files import PathLike, write_files
 from affinfer.parallel import one_blas_thread, spread
@@ -18,6 +18,7 @@ from affinfer.parallel import one_blas_thread, spread
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from affinfer.inference.intervals import Inference
     from affinfer.studies.genotypes import Cohort
 
 S = TypeVar("S")
@@ -84,6 +85,15 @@ def monte_carlo_error(values: Matrix) -> float:
     return float(means.std(ddof=1) / np.sqrt(len(means)))
 
 
+def summarised(name: str, values: Matrix) -> Row:
+    """Return two columns for a table: the mean of the replications, and its Monte Carlo error."""
+    return {name: float(values.mean()), f"{name}_mc_error": monte_carlo_error(values)}
+
+
+def covers(inference: "Inference", truth: Vector | float) -> Mask:
+    return (inference.conf_low <= truth) & (truth <= inference.conf_high)
+
+
 @dataclass(frozen=True)
 class Outcome:
     """What a study found."""
@@ -101,11 +111,11 @@ class Outcome:
         return text.getvalue()
 
     def png(self) -> bytes:
-        from matplotlib import rc_context
+        from matplotlib import style
         from matplotlib.figure import Figure
 
         image = io.BytesIO()
-        with rc_context(_STYLE):
+        with style.context(["default", _STYLE]):
             figure = Figure(figsize=(9, 3.6), layout="constrained")
             self.draw(figure)
             figure.savefig(image, format="png", dpi=110)
