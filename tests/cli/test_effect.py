@@ -27,6 +27,16 @@ def test_average_effects_match_statsmodels(affinfer, shared, case, file, flags):
     assert record["average_effect"]["std_error"] == pytest.approx(expected["fully_interacted_se_hc2"], rel=1e-9)
 
 
+def test_all_pairwise_interactions_keep_the_average_effect(affinfer, shared):
+    expected = json.loads((shared / "treatment/reference.json").read_text())["actg175_treat"]
+    flags = ("--formula", f"cd420 ~ ({' + '.join(expected['covariates'])})**2", "--treatment", "treat")
+    record = json.loads(affinfer("effect", shared / "treatment/actg175.csv", *flags, "--format", "json").out)
+    assert (
+        record["average_effect"]["conf_low"] < expected["fully_interacted_ate"] < record["average_effect"]["conf_high"]
+    )
+    assert len(record["effects"]) == expected["n"]
+
+
 @pytest.fixture
 def trial(tmp_path):
     rng = np.random.default_rng(0)
@@ -54,7 +64,7 @@ def test_effects_for_new_people(affinfer, trial, tmp_path, benefit, advice):
     np.testing.assert_allclose(ours.std_error, np.hypot(drug.se_mean, placebo.se_mean))
     sign = 1 if benefit == "higher" else -1
     np.testing.assert_allclose(ours.p_value, stats.norm.sf(sign * ours.statistic), atol=0.005)
-    assert (ours.term.tolist(), ours.recommendation.tolist()) == (["name u", "name v", "name w"], advice)
+    assert (ours.term.tolist(), ours.recommendation.tolist()) == (["u", "v", "w"], advice)
     written = {path.name for path in (tmp_path / "out").iterdir()}
     assert written == {"effects.csv", "fit.json", "coefficients.png", "report.html"}
     assert max(map(len, run.out.splitlines())) <= 80

@@ -61,6 +61,8 @@ def test_contrasts_and_predictions(affinfer, data, table, tmp_path):
     theirs = smf.ols("y ~ a + b", data).fit().t_test([[0, 1, -1], [1, 1, 0.5], [1, -1, 2]])
     assert ours.term.tolist() == ["a - b", "line 2", "line 3"]
     np.testing.assert_allclose(ours[["conf_low", "conf_high"]], theirs.conf_int())
+    text = affinfer("fit", table, *MODEL, "--predict", tmp_path / "new.csv").out
+    assert text.splitlines()[-3].endswith("95% high")  # Nobody asks whether a prediction is zero.
     sizes = [len(pd.read_csv(tmp_path / f"out/{name}.csv")) for name in ("coefficients", "contrasts", "predictions")]
     assert sizes == [3, 1, 2]
 

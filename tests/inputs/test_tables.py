@@ -189,7 +189,19 @@ def test_workbook(tmp_path):
 def test_missing_file_and_folder_without_parquet(tmp_path):
     with pytest.raises(InputError, match=r"absent\.csv: No such file"):
         read_table(tmp_path / "absent.csv")
-    with pytest.raises(InputError, match="Parquet"):
+    with pytest.raises(InputError, match=r"without \.parquet"):
+        read_parquet_folder(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("part", "cause"),
+    [(SAVED["Parquet"][:-9], "damaged"), (pd.DataFrame({"y": [1], "x": [2]}).to_parquet(), "do not both have g")],
+    ids=["cut short", "other columns"],
+)
+def test_a_bad_part_of_a_folder_is_named_before_any_work(tmp_path, part, cause):
+    (tmp_path / "0.parquet").write_bytes(SAVED["Parquet"])
+    (tmp_path / "1.parquet").write_bytes(part)
+    with pytest.raises(InputError, match=rf"1\.parquet.*{cause}"):
         read_parquet_folder(tmp_path)
 
 

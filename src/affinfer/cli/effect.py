@@ -1,5 +1,6 @@
 """`affinfer effect`: each person's treatment effect in a two-arm trial."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ from typer import Option
 from affinfer.cli.groups import Invocation
 from affinfer.cli.options import ModelFlags, OutputFlags, choice
 from affinfer.cli.table import TableFlags
-from affinfer.errors import InputError, listing
+from affinfer.errors import InputError
 
 
 def effect(
@@ -42,30 +43,27 @@ def effect(
         data = _named_by(data, id_column)
     effects = trial_effects(
         source.formula,
-        data if arms is None else _two_arms(data, treatment, arms),
+        data,
         treatment,
         people,
         benefit,
         output.level,
         source.read_constraints(),
+        arms=arms,
         **model.keywords(),
     )
+    if id_column is not None:  # Bare IDs can be joined to other tables.
+        ids = tuple(term.removeprefix(f"{id_column} ") for term in effects.individual.terms)
+        effects = replace(effects, individual=replace(effects.individual, terms=ids))
     output.deliver(trial_report(effects), invocation)
 
 
-def _with_column(data: Any, name: str, flag: str) -> Any:
-    from affinfer.inputs.frames import as_pandas
+def _named_by(data: Any, column: str) -> Any:
+    from affinfer.inputs.frames import as_pandas, place
     from affinfer.inputs.numbers import positions
 
     frame = as_pandas(data)
-    positions([name], list(frame.columns), f"{flag} must name a column")
-    return frame
-
-
-def _named_by(data: Any, column: str) -> Any:
-    from affinfer.inputs.frames import place
-
-    frame = _with_column(data, column, "--id")
+    positions([column], list(frame.columns), "--id must name a column")
     unusable = (frame[column].duplicated() | frame[column].isna()).to_numpy()
     if unusable.any():
         raise InputError(
@@ -73,13 +71,3 @@ def _named_by(data: Any, column: str) -> Any:
             "repeats one or has none."
         )
     return frame.set_index(column)
-
-
-def _two_arms(data: Any, treatment: str, arms: tuple[str, str]) -> Any:
-    """Keep the rows of the two arms, coded 1 and 0."""
-    frame = _with_column(data, treatment, "--treatment")
-    values = {str(value).removesuffix(".0"): value for value in frame[treatment].dropna().unique()}
-    if arms[0] == arms[1] or not set(arms) <= set(values):
-        raise InputError(f"--arms needs two of the values in column {treatment!r}: {listing(sorted(values))}.")
-    treated, control = (frame[treatment] == values[arm] for arm in arms)
-    return frame.assign(**{treatment: treated})[treated | control]

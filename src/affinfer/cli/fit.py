@@ -37,7 +37,7 @@ def fit(
         # What was asked for by name comes first, so that a mistake in it is refused before the long work.
         asked = [Table("contrasts", result.linear(contrast, level=output.level))] if contrast else []
         if new_rows is not None:
-            asked.append(Table("predictions", result.predict(new_rows, level=output.level)))
+            asked.append(Table("predictions", result.predict(new_rows, level=output.level), tested=False))
         tables = (Table("coefficients", result.coefficients(level=output.level)), *asked)
         report = Report(result.summary(), fit_record(result), tables)
     output.deliver(report, invocation)

@@ -92,8 +92,8 @@ class ModelFlags:
             from affinfer.inputs.tables import read_table
 
             matrix = read_table(self.design_cov)
-            labelled = matrix.shape[1] == len(matrix) + 1
-            keywords["design_cov"] = matrix.set_index(matrix.columns[0]) if labelled else matrix
+            labels = [name for name in matrix.select_dtypes(exclude="number") if matrix[name].isin(list(matrix)).all()]
+            keywords["design_cov"] = matrix.set_index(labels[0]) if labels else matrix
         return keywords
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from affinfer.errors import InputError, import_extra, suggestion
+from affinfer.errors import InputError, import_extra, listing, suggestion
 from affinfer.files import PathLike
 from affinfer.inputs.tables_layout import Grid, grid_from_records, grid_from_text
 from affinfer.inputs.tables_values import frame_from_grid
@@ -19,6 +19,7 @@ from affinfer.limits import require_memory
 
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PARTS = (".parquet", ".parq", ".pq")
 _OTHER_PROGRAMS = {".dta": "Stata", ".sav": "SPSS", ".sas7bdat": "SAS", ".rds": "R", ".rdata": "R"}
 _WAY_OUT = "Save it as a folder of Parquet files, which is read in parts."
 _COPIES = 5
@@ -55,16 +56,33 @@ def read_grid(path: PathLike, sheet: str | None = None) -> Grid:
 
 def read_parquet_folder(path: PathLike) -> Any:
     """Return a folder of Parquet files as a Dask frame, which is read one part at a time."""
+    from pyarrow import parquet
+
+    # Names that start with . or _ are other programs' bookkeeping.
+    parts = sorted(file for file in Path(path).rglob("[!._]*") if file.suffix in _PARTS and file.is_file())
+    if not parts:
+        raise InputError(f"{path} is a folder without .parquet files. Name the table's own file.")
+    columns: set[str] = set()
+    for part in parts:  # Dask would meet a bad part only in the middle of the work.
+        with _naming(part), _reading_parquet():
+            names = {name for name in parquet.read_schema(part).names if not name.startswith("__")}
+        if columns and names != columns:
+            raise InputError(
+                f"{part} and {parts[0]} do not both have {listing(sorted(names ^ columns))}. "
+                "Give every part the same columns."
+            )
+        columns = names
     frames = import_extra("dask.dataframe", "dask", "A folder of Parquet files")
+    with _naming(path), _reading_parquet():
+        return frames.read_parquet(str(Path(path).resolve()))
+
+
+@contextmanager
+def _reading_parquet() -> Iterator[None]:
     try:
-        frame = frames.read_parquet(str(path))
-    except (OSError, ValueError, pa.ArrowException) as error:
-        raise InputError(
-            f"{path} is a folder, but not one of Parquet files ({error}). Name the table's own file."
-        ) from error
-    if not len(frame.columns):
-        raise InputError(f"{path} is a folder without Parquet files. Name the table's own file.")
-    return frame
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"The Parquet file is damaged or cut short ({error}). Copy it again.") from error
 
 
 @contextmanager
@@ -111,12 +129,10 @@ def _content(path: Path, sheet: str | None = None) -> bytes:
 def _parquet(content: bytes) -> pd.DataFrame:
     from pyarrow import parquet
 
-    try:
+    with _reading_parquet():
         file = parquet.ParquetFile(pa.BufferReader(content))
         require_memory(16 * file.metadata.num_rows * file.metadata.num_columns, "Reading it", _WAY_OUT)
         frame = file.read().to_pandas()
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"The Parquet file is damaged or cut short ({error}). Copy it again.") from error
     # An index that pandas stored is a row label, like a text file's unnamed first column.
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
 

@@ -30,6 +30,8 @@ class Table:
     """More about each term, such as a variant's position."""
     essential: tuple[str, ...] = ()
     """Those of the extra columns that the terminal, with its little room, must show too."""
+    tested: bool = True
+    """Whether people want its p-values. Those of predictions are left to the CSV and the JSON."""
 
     @property
     def title(self) -> str:

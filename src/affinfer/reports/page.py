@@ -72,16 +72,17 @@ def _headline(table: Table) -> str:
 def _interval_sheet(table: Table) -> _Sheet:
     inference, n = table.inference, len(table.inference)
     at = np.arange(n) if n <= _MOST_IN_ORDER else strongest(table, _MOST_ROWS)
-    columns = rounded(inference, table.holm, at)
+    columns = rounded(inference, table.holm if table.tested else None, at)
     extra = {name: [as_text(values[j]) for j in at] for name, values in table.extra.items()}
-    marked = table.holm.p_value[at] < 1 - inference.level
+    marked = table.tested & (table.holm.p_value[at] < 1 - inference.level)
     sentences = ["Highlighted rows are significant after Holm’s correction."] if marked.any() else []
     if inference.alone is not None:
         alone = list(rounded(inference.alone, inference.alone, at).values())
-        columns |= {"estimate alone": alone[1], "std error alone": alone[2], "p alone": alone[5]}
+        columns |= {"estimate alone": alone[1], "std error alone": alone[2]}
+        columns |= {"p alone": alone[5]} if table.tested else {}
         sentences.append("“Alone” is from these data without the estimated constraints.")
     columns |= extra
-    if n > _MOST_IN_ORDER:
+    if n > _MOST_IN_ORDER and table.tested:
         sentences.append("The smallest p-values come first.")
     if n > len(at):
         sentences.append(f"These are {len(at):,} of {n:,} rows; {table.name}.csv has them all.")

@@ -24,14 +24,19 @@ def report_text(report: Report) -> str:
 
 
 def strongest(table: Table, most: int) -> Indices:
-    """Return the positions of the terms with the smallest p-values, smallest first."""
+    """Return the positions of the terms with the smallest p-values, smallest first, or else of the first."""
+    if not table.tested:
+        return np.arange(min(most, len(table.inference)))
     return np.argsort(table.inference.log10_p, kind="stable")[:most]
 
 
-def rounded(inference: "Inference", holm: "Inference", at: Indices) -> dict[str, list[str]]:
-    """Return the columns that people read, for the terms at these positions."""
+def rounded(inference: "Inference", holm: "Inference | None", at: Indices) -> dict[str, list[str]]:
+    """Return the columns that people read, for the terms at these positions; with `holm`, p-values too."""
     (plain,) = replace(inference, alone=None).take(at).tables(most=None)
     columns = {heading: [row[k] for row in plain.rows] for k, heading in enumerate(plain.header)}
+    if holm is None:
+        del columns[plain.header[-1]]
+        return columns
     return columns | {"p Holm": ["" if np.isnan(value) else format_p(value) for value in holm.log10_p[at]]}
 
 
@@ -44,12 +49,16 @@ def _parts(table: Table) -> list[summary.Table]:
     at, caption = np.arange(n), table.title
     if n > _MOST_IN_FULL:
         at = strongest(table, _STRONGEST)
-        caption += f": the {_STRONGEST} most significant of {counted(n, 'row')} (--format csv lists all)"
-    main = rounded(table.inference, table.holm, at)
+        which = f"{_STRONGEST} most significant" if table.tested else f"first {_STRONGEST}"
+        caption += f": the {which} of {counted(n, 'row')} (--format csv lists all)"
+    holm = table.holm if table.tested else None
+    main = rounded(table.inference, holm, at)
     if table.essential:
         del main["std error"]  # The interval says as much, and the line has no room for both.
     main |= {name: [as_text(table.extra[name][j]) for j in at] for name in table.essential}
     parts = [(caption, main)]
-    if table.inference.alone is not None and table.holm.alone is not None:
-        parts.append(("From these data alone", rounded(table.inference.alone, table.holm.alone, at)))
+    if table.inference.alone is not None:
+        parts.append(
+            ("From these data alone", rounded(table.inference.alone, None if holm is None else holm.alone, at))
+        )
     return [summary.Table(tuple(columns), list(zip(*columns.values(), strict=True)), title) for title, columns in parts]
