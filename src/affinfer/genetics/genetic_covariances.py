@@ -82,13 +82,14 @@ def _from_table(path: PathLike) -> Iterator[_Entry]:
         cells = [re.sub("[-. ]", "_", cell.strip("# ").upper()) for cell in text.split(line, separator)]
         columns = {key: cells.index(h) for key, headings in _HEADINGS.items() for h in headings[::-1] if h in cells}
         if "covariance" in columns and ("name" in columns or columns["covariance"] == 1):
+            layout = text.Layout(path, separator, len(cells), number)
             break
     else:
         raise InputError(
             f"{path} is neither a log of `ldsc.py --rg` nor a table with the columns score, covariance and "
             "perhaps std_error. A genetic correlation (rg) or LDSC's gcov_int is not the covariance."
         )
-    frame = text.Layout(path, separator, len(cells), number).whole({"name": 0} | columns)
+    frame = layout.whole({"name": 0} | columns)
     errors = text.numbers(frame, "standard_error", path) if "standard_error" in frame else [np.nan] * len(frame)
     return zip(frame["name"], text.numbers(frame, "covariance", path), errors, strict=True)
 

@@ -10,7 +10,7 @@ from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.genetics.bed import BedCalls
 from affinfer.genetics.genotypes import Genotypes
 from affinfer.kernels.bit_calls import selection_bits
-from affinfer.kernels.bit_gram import add_gram, empty_planes, split_calls
+from affinfer.kernels.bit_gram import add_gram, centred_gram, empty_planes, split_calls
 from affinfer.kernels.moments import Moments
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
@@ -19,8 +19,8 @@ from affinfer.rows import ArrayRows, Block, Rows
 
 T = TypeVar("T")
 
-_CHUNK = 2**15
-"""The people whose bit planes are held at once."""
+_CHUNK = 2**14
+"""The people whose bit planes are held at once: a tile of them then fits the fastest cache."""
 
 
 class GenotypeRows(Rows):
@@ -65,7 +65,7 @@ class GenotypeRows(Rows):
         mean = np.append(self.tally.mean, others.mean(axis=0))
         others -= mean[m:]
         gram = np.empty((self.p + 1, self.p + 1))
-        gram[:m, :m] = self._variant_gram(calls)
+        gram[:m, :m] = self.variant_gram()
         gram[:m, m:] = self._products(others)
         gram[m:, :m], gram[m:, m:] = gram[:m, m:].T, others.T @ others
         return Moments(float(self.n), mean, gram)
@@ -75,12 +75,12 @@ class GenotypeRows(Rows):
         G = view.calls.filled(view.variant_rows, view.sample_rows[part], self.tally.mean)
         return Block(np.vstack([G, rest.X.T]).T, rest.y, rest.weights, rest.clusters)
 
-    def _variant_gram(self, calls: BedCalls) -> Matrix:
-        """With x the count less one (0 if missing), μ its mean and d marking missing calls, a column is x + μd."""
-        view, m = self.genotypes, self.genotypes.m
+    def variant_gram(self) -> Matrix:
+        """Return the centred cross-products of a `.bed` file's variants, from whole numbers."""
+        view, calls = self.genotypes, self.genotypes.calls
+        assert isinstance(calls, BedCalls)
         incomplete = np.flatnonzero(self.tally.called < self.n)
-        size = m + len(incomplete)
-        planes = empty_planes(size, -(-min(_CHUNK, calls.n_people) // 64))
+        planes = empty_planes(view.m + len(incomplete), -(-min(_CHUNK, calls.n_people) // 64))
         counts = np.zeros((len(planes), len(planes)), np.int32)
         starts = range(0, calls.n_people, _CHUNK)
         for start in track(starts, "Reading genotypes", len(starts)):
@@ -89,15 +89,7 @@ class GenotypeRows(Rows):
             first, last = start // 4, (start + _CHUNK) // 4
             split_calls(calls.packed(), view.variant_rows, first, last, selection, incomplete, planes)
             add_gram(planes, counts)
-
-        mu = self.tally.mean - 1
-        lower = counts[:m, :m] - np.outer(self.n * mu, mu)
-        if len(incomplete):
-            mixed = np.zeros((m, m))
-            mixed[incomplete] = mu[incomplete, None] * counts[m:size, :m]
-            lower += mixed + mixed.T
-            lower[np.ix_(incomplete, incomplete)] += np.outer(mu[incomplete], mu[incomplete]) * counts[m:size, m:size]
-        return np.where(np.tri(m, dtype=bool), lower, lower.T)
+        return centred_gram(counts, self.tally.mean - 1, incomplete, self.n)
 
     def _products(self, centred: Matrix) -> Matrix:
         """Return the variants' products with centred columns, in tiles that stay in cache."""
@@ -108,6 +100,7 @@ class GenotypeRows(Rows):
         def of_block(block: slice) -> Matrix:
             rows, fill = view.variant_rows[block], self.tally.mean[block]
             parts = (slice(start, start + _CHUNK) for start in range(0, self.n, _CHUNK))
-            return np.sum([view.calls.filled(rows, people[part], fill) @ centred[part] for part in parts], axis=0)
+            products = (view.calls.filled(rows, people[part], fill) @ centred[part] for part in parts)
+            return sum(products, np.zeros((len(rows), centred.shape[1])))
 
         return np.vstack(list(local_map(of_block, [slice(j, j + 32) for j in range(0, view.m, 32)])))

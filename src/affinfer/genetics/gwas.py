@@ -12,7 +12,7 @@ from affinfer.errors import InputError, counted, listing
 from affinfer.files import PathLike
 from affinfer.genetics import text
 from affinfer.genetics.filters import Filters
-from affinfer.genetics.published import Header, read_header, with_numbers
+from affinfer.genetics.headings import Header, read_header, with_numbers
 from affinfer.genetics.variants import Variants, chromosome_key
 from affinfer.progress import track
 
@@ -73,7 +73,7 @@ def read_gwas(path: PathLike, target: Variants, least_quality: float = Filters.i
         if (count := int(failed.sum()))
     ]
     frame = frame.filter(kept)
-    n = frame["sample_size"].fill_nan(frame["cases"] + frame["controls"]).to_numpy()
+    n = frame.select(pl.col("sample_size").fill_nan(pl.col("cases") + pl.col("controls"))).to_series().to_numpy()
     # A daner file has its numbers of cases and controls in the headings of their frequencies.
     stated = [int(match[1]) for h in header.headings if (match := re.fullmatch(r"FRQ_[AU]_(\d{1,9})", h))]
     n = np.where((n > 0) & np.isfinite(n), n, sum(stated) or np.nan)
@@ -170,7 +170,7 @@ def _z_scores(frame: pl.DataFrame, path: PathLike) -> Vector:
         if "p_value" in frame:
             log10_p = np.where(np.isnan(log10_p), _log10(frame.filter(lacking), path), log10_p)
         z[lacking] = -np.sign(effect[lacking]) * special.ndtri_exp(np.log(10) * log10_p - np.log(2))
-    return z
+    return np.asarray(z)
 
 
 def _log10(frame: pl.DataFrame, path: PathLike) -> Vector:

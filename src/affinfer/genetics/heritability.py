@@ -196,4 +196,4 @@ def _components(rKs: Vector, rs: Vector, MM: Vector, MKM: Vector, MKMK: Vector) 
 
 
 def _dots(A: Matrix, B: Matrix) -> Vector:
-    return np.asarray(np.vecdot(A, B, axis=0))
+    return np.asarray(np.einsum("i...,i...->...", A, B))

@@ -49,7 +49,7 @@ def _squared_correlations(A: Matrix, B: Matrix) -> Matrix:
     else:
         A, B, in_a, in_b = np.where(has_a, A, 0), np.where(has_b, B, 0), 1.0 * has_a.T, 1.0 * has_b
         n, sum_a, sum_b, aa, bb = in_a @ in_b, A.T @ in_b, in_a @ B, (A * A).T @ in_b, in_a @ (B * B)
-    return (n * (A.T @ B) - sum_a * sum_b) ** 2 / nonzero((n * aa - sum_a**2) * (n * bb - sum_b**2))
+    return np.asarray((n * (A.T @ B) - sum_a * sum_b) ** 2 / nonzero((n * aa - sum_a**2) * (n * bb - sum_b**2)))
 
 
 def _survivors(linked: list[list[int]], minor: list[float], alive: list[bool], window: int, step: int) -> list[bool]:
@@ -93,8 +93,8 @@ def clump(
         chosen.append(index)
         near = by_place[starts[index] : stops[index]]
         neighbours = view.select(variants=near[free[near]])
-        own = view.read(slice(index, index + 1))[:, 0]
-        claimed = [_haplotype_r2(own, neighbours.read(block)) >= r2 - _TIE for block in neighbours.blocks()]
+        g = view.read(slice(index, index + 1))[:, 0]
+        claimed = [_haplotype_r2(g, neighbours.read(block)) >= r2 - _TIE for block in neighbours.blocks()]
         free[near[free[near]]] = ~np.concatenate([np.zeros(0, dtype=bool), *claimed])
     return candidates[np.array(chosen, dtype=np.intp)]
 
@@ -103,7 +103,7 @@ def _haplotype_r2(g: Vector, G: Matrix) -> Vector:
     """Return r² between g and each column. Only the double heterozygotes' haplotypes are unknown."""
     copies = np.arange(3)[:, None]
     own, G = (np.rint(g) == copies).astype(np.float32), np.rint(G)
-    table = np.stack([own @ (k == G).astype(np.float32) for k in range(3)], axis=1).astype(float)
+    table = np.stack([own @ np.equal(G, k).astype(np.float32) for k in range(3)], axis=1).astype(float)
     halves = np.array([[1, 0.5, 0], [0, 0.5, 1]])
     unphased = table[1, 1].copy()
     table[1, 1] = 0

@@ -1,5 +1,6 @@
 """Regress many traits on each variant of a block in turn, with covariates, from one matrix product."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
@@ -77,7 +78,7 @@ class BlockScan:
                 np.where(people, np.cumsum(people) - 1, -1),
                 own,
                 residuals,
-                np.linalg.pinv(own.T @ basis[people]),
+                np.asarray(np.linalg.pinv(own.T @ basis[people]), dtype=float),
                 sizes,
                 np.array([(residuals[part] ** 2).sum(axis=0) for part in parts]),
                 np.array([own[part].T @ residuals[part] for part in parts]),
@@ -144,4 +145,4 @@ class BlockScan:
 
 def _log10_p(r2: Matrix, df: Matrix) -> Matrix:
     """Return the two-sided p-value of a squared partial correlation, however small."""
-    return log_f_tail(df * r2 / (1 - r2), 1, df) / np.log(10)
+    return log_f_tail(df * r2 / (1 - r2), 1, df) / math.log(10)

@@ -9,7 +9,7 @@ import polars as pl
 from affinfer.arrays import Vector
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike
-from affinfer.genetics.published import read_header, with_numbers
+from affinfer.genetics.headings import read_header, with_numbers
 from affinfer.genetics.variants import Variants
 
 _NAMES = ("pgs_id", "omicspred_id", "pgs_name", "trait_reported")

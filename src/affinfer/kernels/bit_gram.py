@@ -7,7 +7,7 @@ Then xᵀy = #(both not zero) − 2·#(both not zero, with opposite signs): a fe
 import numpy as np
 from numpy.typing import NDArray
 
-from affinfer.arrays import Indices
+from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.kernels.bit_calls import LOW_BITS, ONE, Bits, Bytes, load_words, popcount
 from affinfer.kernels.jit import compiled
 from affinfer.parallel import local_map
@@ -64,8 +64,8 @@ def _product(nonzero: np.uint64, sign: np.uint64, other_nonzero: np.uint64, othe
 @compiled
 def add_products(A: Bits, B: Bits, out: Counts) -> None:
     """Add ABᵀ to `out`, in tiles of 4 × 2 so that each word that is loaded serves several products."""
-    for j in range(0, len(B), 2):
-        for i in range(0, len(A), 4):
+    for i in range(0, len(A), 4):
+        for j in range(0, len(B), 2):
             s00 = s01 = s10 = s11 = s20 = s21 = s30 = s31 = 0
             a, b = A[i : i + 4], B[j : j + 2]
             for w in range(A.shape[2]):
@@ -87,7 +87,25 @@ def add_gram(planes: Bits, out: Counts) -> None:
     """Add the planes' products with themselves to `out`. Only its lower triangle is complete."""
 
     def add_strip(start: int) -> None:
-        stop = start + _STRIP
-        add_products(planes[start:stop], planes[:stop], out[start:stop])
+        add_products(planes[start:], planes[start : start + _STRIP], out[start:, start:])
 
-    list(local_map(add_strip, range(0, len(planes), _STRIP)[::-1]))
+    list(local_map(add_strip, range(0, len(planes), _STRIP)))
+
+
+@compiled
+def centred_gram(counts: Counts, mean: Vector, incomplete: Indices, n: int) -> Matrix:
+    """Turn the products of `split_calls`' rows into those of the mean-filled variants, centred.
+
+    With x a variant's row, μ its mean and d its indicator of missing calls, the filled variant is x + μd.
+    """
+    m = len(mean)
+    gram, indicator = np.empty((m, m)), np.zeros(m, np.intp)
+    for place in range(len(incomplete)):
+        indicator[incomplete[place]] = m + place
+    for j in range(m):
+        for k in range(j + 1):
+            d, e = indicator[j], indicator[k]
+            product = counts[j, k] - mean[j] * mean[k] * (n - (counts[d, e] if d and e else 0))
+            product += (mean[j] * counts[d, k] if d else 0) + (mean[k] * counts[e, j] if e else 0)
+            gram[j, k] = gram[k, j] = product
+    return gram
