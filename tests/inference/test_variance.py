@@ -79,9 +79,17 @@ def test_clustered_joint_tests_hold_their_size(assert_covers):
     assert_covers(accepted)
 
 
+def test_a_robust_test_of_many_equations_holds_its_size(assert_covers):
+    accepted, nothing = [], af.Constraints(np.eye(40), np.zeros(40))
+    for seed in range(300):
+        X = np.random.default_rng(seed).standard_normal((100, 41))
+        accepted.append(af.fit(X[:, 1:], X[:, 0], vcov="HC1").test(nothing).p_value > 0.05)
+    assert_covers(accepted)
+
+
 def test_too_few_clusters_are_refused():
     X, y, *_ = sample()
     with pytest.raises(af.InputError, match="one cluster"):
         af.fit(X, y, clusters=np.zeros(120))
-    with pytest.raises(af.InputError, match="3 independent units"):
+    with pytest.raises(af.InputError, match="3 clusters"):
         af.fit(X, y, clusters=np.arange(120) % 3).test("x0 = x1 = x2 = x3 = 0")

@@ -62,6 +62,11 @@ def test_an_unused_first_category_is_set_aside_and_named(data):
     assert "g[none]" in str(fit)
 
 
+def test_a_term_may_be_typed_as_in_the_formula(data):
+    fit = af.fit("y ~ x + I(x**2)*g", data, "I(x**2) = 1; `I(x**2):g[T.b]` = 2; I(x**2):g[T.c] = 3")
+    assert_allclose(fit.coef[[1, 4, 5]], [1, 2, 3])
+
+
 def test_integers_do_not_overflow(data):
     big = data.assign(k=data.k * 10**7)
     assert af.fit("y ~ I(k**3)", big).coef * 1e21 == pytest.approx(af.fit("y ~ I(k**3)", data).coef)
@@ -85,6 +90,10 @@ def test_a_new_row_with_a_missing_value_is_nan(data):
         ("y ~ xx", {}, "Did you mean 'x'"),
         ("y ~ . - ww", {}, "Did you mean 'w'"),
         ("y ~ x +", {}, "Cannot read"),
+        ("y ~ x + x^2", {}, r"write I\(x\*\*2\)"),
+        ("y ~ log(x)**2", {}, "For a power"),
+        ("y ~ x", {"x": ["0.5", "(0.25)", "(1)"] * 30}, "row 1 holds"),
+        ("y ~ x", {"x": ["5%", "10%"] * 45}, "2 different values"),
         ("x + z", {}, "one outcome"),
         ("y ~ y + x", {}, "both sides"),
         ("g ~ x", {}, "must hold numbers"),

@@ -78,18 +78,19 @@ class Reader:
 
     def _tokens(self, text: str) -> list[tuple[int, int, str]]:
         """Return each token's span and its Python, in which the term at position 7 is `t7`."""
-        odd = [name for name in self._odd if name in text]
+        squeezed = "".join(text.split())
+        odd = {name: _spelling(name) for name in self._odd if "".join(name.split()) in squeezed}
         tokens, at = [], 0
         while match := _TOKEN.match(text, at):
             quoted, number, name, space, symbol = match.groups()
             end = match.end()
             # Names such as C(g)[T.b] may be typed as they are printed, without backticks.
-            whole = next(
-                (o for o in odd if text.startswith(o, at) and not re.match(r"[\w.]", text[at + len(o) :])),
-                None,
-            )
-            if whole is not None and quoted is None:
-                name, end = whole, at + len(whole)
+            for whole, spelling in odd.items():
+                if quoted is None and (typed := spelling.match(text, at)):
+                    name, end = whole, typed.end()
+                    break
+                if quoted is not None and quoted not in self.positions and spelling.fullmatch(quoted):
+                    quoted = whole
             if quoted is not None or name is not None:
                 tokens.append((at, end, f"t{self._position(name if quoted is None else quoted, text)}"))
             elif number is not None:
@@ -128,6 +129,12 @@ def _is_odd(name: str) -> bool:
     outside_brackets = re.sub(r"\(.*\)|\[.*\]", "", name)
     plain = re.fullmatch(r"[^\W\d][\w.]*", name) or _NUMBER.fullmatch(name)
     return bool(outside_brackets.strip()) and not plain and not re.search(r"[-+*/=,;`]", outside_brackets)
+
+
+def _spelling(name: str) -> re.Pattern[str]:
+    """Match a name with any spacing inside its calls, since a formula turns I(x**2) into I(x ** 2)."""
+    parts = re.findall(r"\w+|\S", name) if "(" in name else [name]
+    return re.compile(r"\s*".join(map(re.escape, parts)) + r"(?![\w.])")
 
 
 def _symbol(symbol: str, text: str) -> str:

@@ -11,8 +11,9 @@ from affinfer.inference.variance import Variance
 from affinfer.kernels.linalg import whitener
 from affinfer.kernels.tails import log_f_tail
 
-_UNITS_FOR_EACH_EQUATION = 20
-"""With fewer rows or clusters than this, inverting a robust covariance rejects far too often."""
+_ROWS_FOR_EACH_EQUATION = 10
+"""With fewer, inverting a robust covariance rejects far too often. A test that decides what is used, or whose
+noise has heavy tails, wants twice as many rows or clusters."""
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,18 @@ class Test:
         return f"Test of {self.null}: {self.result}"
 
 
-def wald_test(gaps: Gaps, variance: Variance, null: str) -> Test:
+def wald_test(gaps: Gaps, variance: Variance, null: str, *, heavy_tails: bool) -> Test:
     """Test that the gaps are zero, by the usual F."""
     q = len(gaps.testable.value)
-    statistic = gaps.statistic if variance.n_units is None else _robust_statistic(gaps, variance)
+    if not variance.clustered:
+        return _referred_to_f(null, "F", _statistic(gaps, variance, cautious=heavy_tails), q, variance)
+    statistic = _robust_statistic(gaps, variance)
     if statistic is None:
         raise InputError(
-            f"{variance.n_units:,} independent units cannot support a robust test of these {q:,} equations. "
+            f"{variance.n_units:,} clusters cannot support a test of these {q:,} equations. "
             "Test fewer at once, or use test_group."
         )
-    return _referred_to_f(null, "F", statistic, q, variance, hotelling=variance.clustered)
+    return _referred_to_f(null, "F", statistic, q, variance, hotelling=True)
 
 
 def compatibility_test(gaps: Gaps, variance: Variance, *, estimated: bool) -> Test | None:
@@ -60,13 +63,19 @@ def compatibility_test(gaps: Gaps, variance: Variance, *, estimated: bool) -> Te
     q = len(gaps.testable.value)
     if not q:
         return None
-    statistic: float | None = gaps.statistic
-    if variance.n_units is not None:
-        enough = variance.n_units >= _UNITS_FOR_EACH_EQUATION * q
-        statistic = _robust_statistic(gaps, variance) if enough else None
-    if statistic is None:  # Rao and Scott's correction: divide by the mean design effect.
-        statistic = gaps.statistic / float(np.mean(variance.std_errors(gaps.testable) ** 2))
-    return _referred_to_f("the constraints", "Q" if estimated else "F", statistic, q, variance)
+    return _referred_to_f(
+        "the constraints", "Q" if estimated else "F", _statistic(gaps, variance, cautious=True), q, variance
+    )
+
+
+def _statistic(gaps: Gaps, variance: Variance, *, cautious: bool) -> float:
+    if variance.n_units is None:
+        return gaps.statistic
+    enough = variance.n_units >= (1 + cautious) * _ROWS_FOR_EACH_EQUATION * len(gaps.testable.value)
+    robust = _robust_statistic(gaps, variance) if enough else None
+    if robust is None:  # Rao and Scott's correction: divide by the mean design effect.
+        return gaps.statistic / float(np.mean(variance.std_errors(gaps.testable) ** 2))
+    return robust
 
 
 def _robust_statistic(gaps: Gaps, variance: Variance) -> float | None:

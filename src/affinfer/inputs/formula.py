@@ -65,9 +65,15 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
     in_dot = [ONE if name == "1" else name for name in columns if name not in not_in_dot]
     try:
         # A misspelt name after a minus sign reaches no term, and would leave its column in the model.
-        for token in tokenize(source):
+        tokens = list(tokenize(source))
+        for token, following in zip(tokens, [*tokens[1:], None], strict=True):
             if token.kind.name == "NAME" and token.token != ".":
                 _require_column(token.token, known)
+            if token.kind.name in ("NAME", "PYTHON") and token.token != "." and str(following) in ("^", "**"):
+                raise InputError(
+                    f"In a formula, {token}{following}2 crosses the term with itself, which changes nothing. "
+                    f"For a power, write I({token}**2)."
+                )
         parsed = formulaic.Formula(source, _context={"__formulaic_variables_available__": in_dot})
     except InputError:
         raise

@@ -11,6 +11,9 @@ from affinfer.errors import InputError
 from affinfer.inputs.numbers import LARGEST, distinct_names
 
 _FEW_LEVELS = 20
+_AMOUNT = r"[-+($€£\s]*\d[\d\s.,'’/:-]*(\D{1,3}\.?)?"
+"""Such as $1,200, (0.25), 3 kg or 1/2/2020."""
+_PRICE = r"[-+(\s]*([$€£][-\s]*[\d.,]+|[\d.,]+\s*[$€£%])\)?"
 
 
 def as_pandas(data: Any, what: str = "data") -> Any:
@@ -69,26 +72,30 @@ def _typed_column(frame: Any, name: str, declared: bool, n_rows: int) -> Any:
     kind = pd.api.types.infer_dtype(column, skipna=True)
     if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
         return column.where(column.notna(), np.nan).astype(float)
-    text = column.astype(str).where(column.notna())
-    remedy = f"or write C(`{name}`) in a formula if it really holds categories."
+    text = column.astype(str).where(column.notna()).astype("category")
     if not declared:
-        if not kind.startswith(("string", "mixed")):
-            raise InputError(f"Column {name!r} holds {kind} values. Turn them into numbers, {remedy}")
-        numeric, present = pd.to_numeric(text, errors="coerce").notna().to_numpy(), text.notna().to_numpy()
-        stray, levels = np.flatnonzero(present & ~numeric), text.nunique()
-        if len(stray) and (numeric.sum() >= len(stray) or text[numeric].nunique() > _FEW_LEVELS):
+        fault = _not_categories(frame, text, n_rows) if kind.startswith(("string", "mixed")) else f"holds {kind} values"
+        if fault:
             raise InputError(
-                f"Column {name!r} holds numbers, but {place(frame, stray[0])} holds {text.iloc[stray[0]]!r}. "
-                f"Correct or empty that cell, {remedy}"
+                f"Column {name!r} {fault}. Make it plain numbers (an empty cell is a missing value) or leave it out. "
+                f"If it really holds categories, write C(`{name}`) in a formula."
             )
-        # Names, dates and amounts such as $1,200, 12% or 3 kg would each take a coefficient of their own.
-        amounts = text.dropna().str.fullmatch(r"[-+($€£\s]*\d[\d\s.,'’/:-]*(\D{1,3}\.?)?").mean() > 0.5
-        if (amounts and levels > _FEW_LEVELS) or levels > max(n_rows / 2, _FEW_LEVELS / 2):
-            raise InputError(
-                f"Column {name!r} is text with {levels:,} different values, such as {text.dropna().iloc[0]!r}. "
-                f"Leave it out, or turn it into plain numbers, {remedy}"
-            )
-    return text.astype("category")
+    return text
+
+
+def _not_categories(frame: Any, text: Any, n_rows: int) -> str | None:
+    """Say what shows that this text is numbers, names or dates, each of which would take its own coefficient."""
+    levels, codes = text.cat.categories, text.cat.codes.to_numpy()
+    shares = np.bincount(codes[codes >= 0], minlength=len(levels)) / np.sum(codes >= 0)
+    numbers = np.asarray(pd.to_numeric(levels, errors="coerce").notna())
+    amounts = shares[np.asarray(levels.str.fullmatch(_AMOUNT))].sum() > 0.5
+    if numbers.any() and not numbers.all() and (amounts or shares[numbers].sum() >= 0.5 or numbers.sum() > _FEW_LEVELS):
+        stray = int(np.argmax((codes >= 0) & ~numbers[codes]))
+        return f"holds numbers, but {place(frame, stray)} holds {text.iloc[stray]!r}"
+    priced = shares[np.asarray(levels.str.fullmatch(_PRICE))].sum() > 0.5
+    if priced or (amounts and len(levels) > _FEW_LEVELS) or len(levels) > max(n_rows / 2, _FEW_LEVELS / 2):
+        return f"is text with {len(levels):,} different values, such as {levels[0]!r}"
+    return None
 
 
 def complete_rows(frame: Any) -> Mask:

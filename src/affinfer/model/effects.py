@@ -21,7 +21,7 @@ from affinfer.model.api import fit_design
 from affinfer.model.options import Options
 from affinfer.model.pairs import effect_at
 from affinfer.model.result import Fit
-from affinfer.model.summary import variance_kind
+from affinfer.model.summary import method_name, variance_kind
 from affinfer.rows import ArrayRows
 
 TREAT, CONTROL, UNCLEAR = "treatment", "control", "unclear"
@@ -55,7 +55,7 @@ class TrialEffects:
         low, high = format_number(average.conf_low[0]), format_number(average.conf_high[0])
         arms = {"Treated": self.treated, "Control": self.control}
         facts = [
-            (arm, f"{counted(fit.n_obs, 'row')}; {fit.method}; variance {variance_kind(fit)}")
+            (arm, f"{counted(fit.n_obs, 'row')}; {method_name(fit)}; variance {variance_kind(fit)}")
             for arm, fit in arms.items()
         ]
         facts += [("Dropped", f"{counted(self.n_dropped, 'row')}, for missing values")] * bool(self.n_dropped)

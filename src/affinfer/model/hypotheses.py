@@ -34,7 +34,7 @@ def hypothesis_test(fit: "Fit", hypothesis: Any) -> Test:
     gaps = compare(seen, system.c, fit.estimator.noise.scale, system.error_root)
     if system.error_root is None and len(gaps.data_share) < len(system):
         raise InputError(f"{counted(len(system), 'equation')} are too many for these rows. Use test_group.")
-    return wald_test(gaps, fit.variance, listing(system.labels, 3))
+    return wald_test(gaps, fit.variance, listing(system.labels, 3), heavy_tails=fit.estimator.noise.working)
 
 
 def _beyond(imposed: System | None, stated: System | None) -> System | None:

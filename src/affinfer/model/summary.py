@@ -35,8 +35,7 @@ def summarise(fit: "Fit", shown: Inference) -> Summary:
 
 def _model_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
     design = fit.layout.design
-    likelihood = (fit.method, fit.family) == ("least-squares", "binomial")
-    yield "Method", "maximum likelihood, by reweighted least-squares" if likelihood else fit.method
+    yield "Method", method_name(fit)
     errors = "clusters are independent" if fit.variance.clustered else "rows are independent"
     if variance_kind(fit) == "classical" and fit.family == "gaussian":
         errors += ", with noise variance " + ("inverse to their weights" if design.weighted else "the same in all")
@@ -49,6 +48,11 @@ def _model_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
         degrees = f" on {format_number(fit.df_resid)} degrees of freedom" if np.isfinite(fit.df_resid) else ""
         yield "Noise", f"sigma = {format_number(fit.sigma)}{degrees}"
     yield "Variance", variance_kind(fit)
+
+
+def method_name(fit: "Fit") -> str:
+    likelihood = (fit.method, fit.family) == ("least-squares", "binomial")
+    return "maximum likelihood, by reweighted least-squares" if likelihood else fit.method
 
 
 def variance_kind(fit: "Fit") -> str:
@@ -116,12 +120,12 @@ def _gain(fit: "Fit", shown: Inference) -> str:
 def _cautions(fit: "Fit") -> Iterator[str]:
     if fit.method == "least-squares" and fit.df_resid < min(_FEW_DEGREES, fit.n_obs / 2):
         yield (
-            "Few degrees of freedom are left, so the intervals are long. method='sparse' shortens them if few "
-            "coefficients are large, and method='ridge' if design_cov is known."
+            "Few degrees of freedom are left, so the intervals are long. The sparse method shortens them if few "
+            "coefficients are large, and ridge if the rows' covariance is known."
         )
     if (
         fit.variance.clustered
         and (fit.variance.n_units or 0) < _FEW_CLUSTERS
         and fit.vcov in ("classical", "HC0", "HC1")
     ):
-        yield "With so few clusters, vcov='HC3' covers better, above all if they differ in size."
+        yield "With so few clusters, the HC3 variance covers better, above all if they differ in size."
