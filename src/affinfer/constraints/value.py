@@ -1,14 +1,29 @@
 """What is known about the coefficients: Aβ = c, exactly or with an error."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from affinfer.arrays import Seed
-from affinfer.errors import InputError, counted
+from affinfer.errors import InputError, check_choice, counted
 from affinfer.files import PathLike
 from affinfer.inputs.numbers import as_covariance, as_matrix, as_vector, column_names, distinct_names
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A term that counts the copies of `effect_allele`."""
+
+    id: str
+    chromosome: str
+    position: int
+    effect_allele: str
+    other_allele: str
+    frequency: float | None = None
+    traits: tuple[str, ...] = ()
+    """The auxiliary traits that it was chosen for."""
 
 
 class Constraints:
@@ -32,6 +47,12 @@ class Constraints:
         Sentences for the summary of any fit that uses the constraints.
     source : mapping, optional
         Where the constraints came from.
+    standardised : bool
+        Whether β is in standard deviations of the outcome. See `in_units`.
+    variants : sequence of Variant, optional
+        The variant behind each column, by which another cohort's alleles are matched.
+    ld : array, (p, p), optional
+        The columns' covariance where the constraints were learned. It lets a cohort lack some variants.
     """
 
     def __init__(
@@ -45,6 +66,9 @@ class Constraints:
         family: str | None = None,
         notes: Sequence[str] = (),
         source: Mapping[str, Any] | None = None,
+        standardised: bool = False,
+        variants: Sequence[Variant] | None = None,
+        ld: Any = None,
     ) -> None:
         self.A = as_matrix(A, "A").copy()
         q, p = self.A.shape
@@ -58,9 +82,16 @@ class Constraints:
         if covariance is not None and np.ndim(covariance) == 0 and covariance == 0:
             covariance = np.zeros((q, q))
         self.covariance = None if covariance is None else as_covariance(covariance, "covariance", q, self.labels)
+        if family is not None:
+            check_choice("family", family, ("gaussian", "binomial"))
         self.family = family
         self.notes = tuple(notes)
         self.source = dict(source or {})
+        self.standardised = standardised
+        self.variants = None if variants is None else tuple(variants)
+        if self.variants is not None and (self.terms is None or len(self.variants) != p):
+            raise InputError(f"A has {counted(p, 'column')}. Give a variant and a term's name for each.")
+        self.ld = None if ld is None else as_covariance(ld, "ld", p, self.terms)
 
     def __len__(self) -> int:
         return len(self.c)
@@ -69,16 +100,52 @@ class Constraints:
         kind = "exact" if self.covariance is None else "estimated"
         return f"<Constraints: {len(self):,} {kind}, on {counted(self.A.shape[1], 'term')}>"
 
+    def replace(self, **changes: Any) -> "Constraints":
+        """Return a copy with other values for some of the constructor's arguments."""
+        return Constraints(**(vars(self) | changes))
+
+    def in_units(self, outcome_sd: float) -> "Constraints":
+        """Turn standardised constraints into those for an outcome with this standard deviation."""
+        if not self.standardised:
+            raise InputError("These constraints are already in the outcome's own units.")
+        covariance = None if self.covariance is None else self.covariance * outcome_sd**2
+        return self.replace(c=self.c * outcome_sd, covariance=covariance, standardised=False)
+
     @classmethod
     def from_reference(cls, X: Any, auxiliary: Any, y: Any, *, rng: Seed = 0) -> "Constraints":
-        """Learn constraints from a reference cohort's covariates, auxiliary traits and outcome."""
+        """Learn constraints from a reference cohort's covariates, auxiliary traits and outcome.
+
+        Each auxiliary trait is predicted from X by cross-fitted ridge regression, and gives one estimated
+        constraint. They hold in any cohort with the same β, whatever the correlations of its X.
+
+        Parameters
+        ----------
+        X : array or frame, (N, p)
+        auxiliary : array or frame, (N, q)
+        y : array, (N,)
+            The outcome, in the units of the cohort that will use the constraints.
+        rng : int or numpy.random.Generator
+            Deals the folds.
+        """
         from affinfer.constraints.reference import from_reference
 
         return from_reference(X, auxiliary, y, rng=rng)
 
     @classmethod
     def from_scores(cls, weights: Any, ld: Any, covariances: Any, std_errors: Any = None) -> "Constraints":
-        """Build constraints from published scores and their genetic covariances with the outcome."""
+        """Build constraints from published scores and their genetic covariances with the outcome.
+
+        They are Wᵀ·ld·β = covariances, and always estimated.
+
+        Parameters
+        ----------
+        weights : array or frame, (p, q)
+            Each score's effect for one unit of each column of X. A frame's index names the terms.
+        ld : array or frame, (p, p)
+            The covariance matrix of those columns.
+        covariances, std_errors : array, (q,)
+            In the score's units times the outcome's.
+        """
         from affinfer.constraints.scores import from_scores
 
         return from_scores(weights, ld, covariances, std_errors)
@@ -87,7 +154,25 @@ class Constraints:
     def from_marginal(
         cls, z: Any, n_reference: Any, X: Any, y: Any, *, sd_reference: Any = None, overlap: float = 0
     ) -> "Constraints":
-        """Build constraints from an outside study's one-covariate-at-a-time z-scores."""
+        """Build constraints from an outside study's one-covariate-at-a-time z-scores.
+
+        A z-score that contradicts those of correlated columns is left out, and named in the notes.
+
+        Parameters
+        ----------
+        z : array or named series, (p,)
+            NaN where the outside study lacks a column.
+        n_reference : float or array, (p,)
+            The outside study's size.
+        X, y : the target data
+            They give the correlations and units. Residualise both on any covariates that the outside study
+            adjusted for. There must be at least two rows for each column.
+        sd_reference : array, (p,), optional
+            Each column's standard deviation in the outside study, such as √(2f(1 − f)) for a variant of
+            frequency f. Give it whenever the populations differ.
+        overlap : int
+            The number of the target's rows that are also in the outside study.
+        """
         from affinfer.constraints.marginal import from_marginal
 
         return from_marginal(z, n_reference, X, y, sd_reference=sd_reference, overlap=overlap)
