@@ -185,3 +185,27 @@ def test_moments_says_when_the_size_is_unbounded():
     assert np.isfinite(result.coef).all()
     assert np.isinf(result.coefficients().conf_high).all()
     assert "no upper bound" in " ".join(str(result).split())
+
+
+def test_ridge_learns_nothing_from_copies_of_its_rows():
+    X, y, cov, _ = draw("ridge", np.random.default_rng(13), 30, 40)
+    assert table(fit("ridge", np.vstack([X, X]), np.tile(y, 2), cov)) == pytest.approx(table(fit("ridge", X, y, cov)))
+
+
+@pytest.mark.parametrize("method", ["oracle", "ridge"])
+def test_explained_variance_covers(method, assert_covers):
+    rng, covered = np.random.default_rng(14), []
+    for _ in range(100):
+        X, y, cov, truth = draw(method, rng, 50, 60)
+        inference = fit(method, X, y, cov).quadratic()
+        covered.append(inference.conf_low[0] <= truth[1:] @ cov @ truth[1:] <= inference.conf_high[0])
+    assert_covers(covered)
+
+
+@pytest.mark.parametrize("method", ["oracle", "ridge"])
+def test_a_large_joint_test_keeps_its_size(method, assert_covers):
+    rng, kept = np.random.default_rng(15), []
+    for _ in range(100):
+        X, y, cov, truth = draw(method, rng, 50, 60)
+        kept.append(fit(method, X, y, cov).test(af.Constraints(np.eye(60)[:30], truth[1:31])).p_value > 0.05)
+    assert_covers(kept)

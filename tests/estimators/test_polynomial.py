@@ -68,3 +68,13 @@ def test_says_what_it_cannot_do():
         af.fit(X, y, "Intercept = 0", **keywords)
     with pytest.raises(af.InputError, match="Estimated constraints"):
         af.fit(X, y, af.Constraints(X[:2], y[:2], covariance=np.eye(2)), **keywords)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "value"),
+    [("degree", -1), ("degree", 1.5), ("spectrum", 3), ("spectrum", (0, 2)), ("spectrum", (2, 1)), ("spectrum", "ab")],
+)
+def test_bad_settings_are_refused(keyword, value):
+    X = np.random.default_rng(4).normal(size=(20, 3))
+    with pytest.raises(af.InputError, match=f"{keyword} must"):
+        af.fit(X, X[:, 0], method="polynomial", **({"spectrum": (0.5, 2)} | {keyword: value}))

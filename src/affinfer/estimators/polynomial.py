@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 from scipy.special import factorial
@@ -10,7 +11,7 @@ from scipy.special import factorial
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.estimators.base import Estimates, Noise, Problem
-from affinfer.estimators.dense import DenseFit, with_intercept
+from affinfer.estimators.dense import DenseFit, first_copies, with_intercept
 from affinfer.kernels.inverse import inverse_series, sweep
 from affinfer.kernels.linalg import row_norms, whitener
 from affinfer.limits import require_memory
@@ -49,8 +50,7 @@ class _Bias:
 
 def fit(problem: Problem) -> DenseFit:
     """Intervals are conservative: they add the worst case of the bias to a jackknife over blocks of rows."""
-    assert problem.spectrum is not None
-    (low, high), n, p = problem.spectrum, problem.rows.n, problem.rows.p
+    (low, high), n, p = _bounds(problem.spectrum), problem.rows.n, problem.rows.p
     if problem.intercept and problem.exact is not None and problem.exact.A[:, 0].any():
         raise InputError("method='polynomial' cannot constrain the intercept. Constrain only the other terms.")
     require_memory(16 * n * p, f"Sorting {n:,} rows of {p:,} columns into blocks", "Use fewer columns.")
@@ -82,6 +82,16 @@ def fit(problem: Problem) -> DenseFit:
     return replace(free.projected(problem, centre), allowance=replace(bias, known=whitener(A) @ A).squared)
 
 
+def _bounds(spectrum: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, spectrum)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not 0 < low <= high < np.inf:
+        raise InputError(f"spectrum must be (low, high) with 0 < low ≤ high, such as (0.5, 2), not {spectrum!r}.")
+    return low, high
+
+
 def _deal(data: Block, intercept: bool, rng: np.random.Generator) -> _Blocks:
     """Return random blocks, scaled so that XᵀX and Xᵀy in each are unbiased for Σ and Cov(x, y)."""
     # Sorting by the later digits of each row's values makes the order in which the rows came irrelevant.
@@ -102,6 +112,8 @@ def _degree(problem: Problem, low: float, high: float, n_blocks: int) -> int:
     """Return the degree that was asked for, or else the one whose intervals should be the shortest."""
     n, p = problem.rows.n, problem.rows.p
     highest, asked = min(_HIGHEST_DEGREE, n_blocks - 2), problem.degree or 0
+    if not isinstance(asked, int | np.integer) or asked < 0:
+        raise InputError(f"degree must be a whole number from 0 up, not {asked!r}.")
     if asked > highest:
         way_out = f"Use degree {highest} or less." if highest >= 0 else "It needs more rows."
         raise InputError(f"With {n:,} rows, method='polynomial' cannot have degree {asked}. {way_out}")
@@ -141,10 +153,7 @@ def _orders(n_blocks: int, rng: np.random.Generator) -> list[Indices]:
 
 def _twins(X: Matrix) -> Matrix | None:
     """Return the differences of identical columns, which the rows cannot identify."""
-    first: dict[float, int] = {}
-    probes = np.einsum("i,ij->j", np.cos(np.arange(len(X))), X)
-    pairs = [(first.setdefault(probe, j), j) for j, probe in enumerate(probes.tolist())]
-    pairs = [(i, j) for i, j in pairs if i != j and np.array_equal(X[:, i], X[:, j])]
+    pairs = [(first, j) for j, first in enumerate(first_copies(X.T)) if first != j]
     drift = np.zeros((X.shape[1], len(pairs)))
     for place, pair in enumerate(pairs):
         drift[pair, place] = 1, -1

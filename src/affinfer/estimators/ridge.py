@@ -11,11 +11,13 @@ import numpy as np
 import scipy.linalg
 
 from affinfer.arrays import Matrix, Vector
+from affinfer.errors import counted
 from affinfer.estimators.base import Equations, Estimates, Noise, Problem
-from affinfer.estimators.dense import DenseFit
+from affinfer.estimators.dense import DenseFit, first_copies
 from affinfer.estimators.update import compare
-from affinfer.estimators.whitened import Whitened, noise_level, whiten
+from affinfer.estimators.whitened import FEWEST_ROWS, Whitened, noise_level, whiten
 from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.rows import ArrayRows, Block
 
 _PENALTIES = np.logspace(-12, 4, 161)
 """As multiples of the largest eigenvalue of ZᵀZ."""
@@ -35,7 +37,8 @@ class _Ridge:
 def fit(problem: Problem) -> DenseFit:
     """Intervals are centred on the debiased estimate. `coef` is the ridge fit itself, which predicts better."""
     on_slopes, on_intercept = _split(problem)
-    white = whiten(problem, on_slopes)
+    distinct, merged = _distinct_rows(problem)
+    white = whiten(distinct, on_slopes)
     ridge = _tuned_ridge(white)
     residuals, left = ridge.residuals, ridge.left
     correction = residuals @ white.Z / left
@@ -51,7 +54,18 @@ def fit(problem: Problem) -> DenseFit:
     shrinkage = np.full(coefficients.weights.shape[1], left / (left + ridge.penalty))
     shrinkage[: problem.intercept] = 1.0
     without = None if problem.exact is None else partial(fit, replace(problem, exact=None))
-    return DenseFit(coefficients, coef, noise, sigma, left, white.notes + notes, without, shrinkage)
+    return DenseFit(coefficients, coef, noise, sigma, left, merged + white.notes + notes, without, shrinkage)
+
+
+def _distinct_rows(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
+    """Where the rows can be interpolated, copies of them would pass for residuals of zero. Merge them."""
+    data = problem.rows.whole()
+    kept, labels, copies = np.unique(first_copies(data.X), return_inverse=True, return_counts=True)
+    if len(kept) == problem.rows.n or not FEWEST_ROWS <= len(kept) <= 2 * problem.rows.p:
+        return replace(problem, rows=ArrayRows(data)), ()
+    rows = ArrayRows(Block(data.X[kept], np.bincount(labels, data.y) / copies))
+    note = f"Rows with identical predictors were averaged, which leaves {counted(len(kept), 'row')}."
+    return replace(problem, rows=rows), (note,)
 
 
 def _noise(white: Whitened, ridge: _Ridge, correction: Vector, sigma: float) -> Noise:

@@ -17,7 +17,7 @@ from affinfer.kernels.linalg import eliminate, nonzero, pivoted_cholesky, row_no
 from affinfer.kernels.regression import Factor
 from affinfer.limits import require_memory
 
-_FEWEST_ROWS = 5
+FEWEST_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ def whiten(problem: Problem, within: Equations | None = None) -> Whitened:
     """Whiten the rows, on the solutions of some constraints on β alone if they are given."""
     cov, n, p = problem.design_cov, problem.rows.n, problem.rows.p
     assert cov is not None
-    if n < _FEWEST_ROWS:
-        raise InputError(f"A method for a known design_cov needs at least {_FEWEST_ROWS} rows, not {n}.")
+    if n < FEWEST_ROWS:
+        raise InputError(f"A method for a known design_cov needs at least {FEWEST_ROWS} rows, not {n}.")
     require_memory(40 * p * (n + p), f"Whitening {n:,} rows of {p:,} columns", "Use method='sparse'.")
     data = problem.rows.whole()
     centre, level = (data.X.mean(axis=0), float(data.y.mean())) if problem.intercept else (None, 0.0)

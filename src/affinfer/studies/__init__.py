@@ -36,6 +36,9 @@ STUDIES: dict[str, Study] = {
     "sparse": Study("sparse_coverage:coverage", "coverage of the sparse method in fifteen designs", 500),
     "sparse-constraints": Study("sparse_coverage:constraints", "the sparse method under constraints", 500),
     "sparse-quadratics": Study("sparse_coverage:quadratics", "quadratic functionals by the sparse method", 500),
+    "reference": Study("genetic:reference_coverage", "constraints from a reference cohort or scores", 500, True),
+    "gwas": Study("genetic:gwas_coverage", "constraints from an outside GWAS", 500, True),
+    "shared-effects": Study("genetic:effect_correlation", "the same, as its effects drift from yours", 500, True),
     "treatment": Study("sparse_trial:treatment", "one person's effect: sparse, hits and two plug-in methods", 200),
 }
 

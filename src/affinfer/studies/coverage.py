@@ -43,7 +43,8 @@ def _variance_trial(noise: str, rng: np.random.Generator) -> Measures:
 def variances(run: Run) -> Outcome:
     table: list[Row] = [
         {
-            **{"noise": noise, "variance": name},
+            "noise": noise,
+            "variance": name,
             **summarised("coverage", draws[:, 0]),
             "stated_over_true_variance": draws[:, 1].mean() / draws[:, 2].mean(),
         }

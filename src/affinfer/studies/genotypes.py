@@ -114,7 +114,10 @@ def informed(run: Run) -> Outcome:
     results = run.replicate(_trial, settings)
     table: list[Row] = [
         {
-            **{"varied": setting.varied, "n": len(setting.X), "p": len(setting.beta), "q": len(setting.A)},
+            "varied": setting.varied,
+            "n": len(setting.X),
+            "p": len(setting.beta),
+            "q": len(setting.A),
             "method": method,
             **summarised("error", found["errors"][:, place]),
             "error_formula": found["formulas"][0, place],

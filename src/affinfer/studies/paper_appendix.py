@@ -32,7 +32,8 @@ def polynomial(run: Run) -> Outcome:
     (found,) = run.replicate(_tiny_trial, [population])
     table: list[Row] = [
         {
-            **{"method": method, "q": q},
+            "method": method,
+            "q": q,
             **summarised("last_bias", errors[:, place, -1]),
             **summarised("last_absolute_error", np.abs(errors[:, place, -1])),
             **summarised("error", np.sum(errors[:, place] ** 2, axis=1)),
@@ -72,7 +73,8 @@ def estimated(run: Run) -> Outcome:
     results = run.replicate(_estimated_trial, [(population, q) for q in _ESTIMATED_COUNTS])
     table: list[Row] = [
         {
-            **{"method": analysis, "q": q},
+            "method": analysis,
+            "q": q,
             **summarised("error", found["error"][:, place]),
             **summarised("coverage", found["covered"][:, place]),
         }
@@ -103,7 +105,9 @@ def logistic(run: Run) -> Outcome:
     settings = {"the paper's β": large, "βᵀΣβ = 1": replace(large, beta=large.beta / np.linalg.norm(large.beta))}
     table: list[Row] = [
         {
-            **{"signal": signal, "method": method, "q": q},
+            "signal": signal,
+            "method": method,
+            "q": q,
             **summarised("error", found["error"][:, place if method == "projected" else 0]),
             "error_of_zero": float(population.beta @ population.beta),
             "share_unbounded": found["unbounded"].mean(),

@@ -38,7 +38,10 @@ def normality(run: Run) -> Outcome:
         standardised.append(z)
         table.append(
             {
-                **{"design": population.name, "p": population.p, "q": q, "method": method},
+                "design": population.name,
+                "p": population.p,
+                "q": q,
+                "method": method,
                 **summarised("variance", found["error"] ** 2),
                 "variance_formula": variance,
                 "distance_from_normal": np.abs(ndtr(np.sort(z)) - (np.arange(len(z)) + 0.5) / len(z)).max(),
@@ -75,7 +78,9 @@ def intervals(run: Run) -> Outcome:
         for place, q in enumerate((0, population.p // 2)):
             table += [
                 {
-                    **{"design": population.name, "q": q, "coefficient": j + 1},
+                    "design": population.name,
+                    "q": q,
+                    "coefficient": j + 1,
                     **summarised("coverage", found["covered"][:, place, j]),
                     **summarised("length", found["length"][:, place, j]),
                     "length_formula": expected,

@@ -23,7 +23,10 @@ def _row(population: Population, q: int, method: str, losses: Matrix, formula: t
         setting = population.theory(formula[1])
         risk, prediction_risk = setting.risk(formula[0]), setting.prediction_risk(formula[0])
     return {
-        **{"design": population.name, "p": population.p, "q": q, "method": method},
+        "design": population.name,
+        "p": population.p,
+        "q": q,
+        "method": method,
         **summarised("error", losses[:, 0]),
         "error_formula": risk,
         **summarised("prediction", losses[:, 1]),
@@ -91,7 +94,7 @@ def _s3_trial(population: Population, rng: np.random.Generator) -> Measures:
 
 def s3(run: Run) -> Outcome:
     settings = populations(300, run.rng())
-    table = []
+    table: list[Row] = []
     for population, found in zip(settings, run.replicate(_s3_trial, settings), strict=True):
         free = _row(population, 0, "unconstrained oracle", found["oracle"][:, 0], ("oracle", 0))
         table += [{**free, "q": q} for q in _S3_COUNTS]
