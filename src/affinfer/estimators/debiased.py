@@ -2,11 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 
-from affinfer.arrays import Loadings, Matrix, Vector
+from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.estimators.base import Equations, Estimates, Estimator, Influence, Noise, Problem
 from affinfer.estimators.informed import Informed
@@ -33,54 +34,64 @@ def prepare(data: Block, problem: Problem) -> tuple[Columns, Vector, float]:
     return columns, columns.root * (data.y - mean), float(mean)
 
 
+@dataclass(frozen=True)
+class Plan:
+    """How a method would debias some loadings."""
+
+    programs: Programs
+    allowance: Vector | float = 0.0
+    """A variance for the bias that will remain."""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(eq=False, repr=False)
 class Debiased(Estimator):
     """Estimates ηᵀθ by ηᵀθ̂ + wᵀ(y − Xθ̂), where w makes Xᵀw equal to η on the held columns and close elsewhere.
 
-    Each method says how close through `programs`.
+    Each method says how close through `plan`.
     """
 
-    def __init__(
-        self, columns: Columns, coef: Vector, residuals: Vector, noise: Noise, notes: tuple[str, ...] = ()
-    ) -> None:
-        self.columns, self.coef, self.residuals = columns, coef, residuals
-        self.noise, self.notes = noise, notes
+    columns: Columns
+    coef: Vector
+    residuals: Vector
+    noise: Noise
+    notes: tuple[str, ...] = ()
 
     @staticmethod
     @abstractmethod
-    def pilot(given: Columns, y: Vector) -> tuple[Columns, Vector, Vector]:
+    def pilot(given: Columns, y: Vector, clusters: Indices | None = None) -> tuple[Columns, Vector, Vector]:
         """Fit a weighted outcome. Return the columns with any more held, θ̂ and the residuals."""
 
     @abstractmethod
-    def programs(self, parts: Parts) -> tuple[Programs, tuple[str, ...]]:
-        """Pose the search for the part of w that is orthogonal to the held columns, with any warnings."""
+    def plan(self, parts: Parts) -> Plan:
+        """Pose the search for the part of w that is orthogonal to the held columns."""
 
     def estimate(self, loadings: Loadings) -> Estimates:
         k, (n, p) = len(loadings), self.columns.X.shape
         require_memory(8 * k * n, f"Debiasing {counted(k, 'term')} on {n:,} rows", "Ask for fewer at a time.")
-        value, weights, drift = np.empty(k), np.empty((k, n)), np.empty((k, len(self.columns.collinear) + 1))
+        value, allowance = np.empty((2, k))
+        weights, drift = np.empty((k, n)), np.empty((k, len(self.columns.collinear) + 1))
         table = Table(self.columns) if 50 * k > p and n * p <= 2**24 else None
 
-        def solve(part: slice) -> tuple[str, ...]:
-            value[part], weights[part], drift[part], notes = self._batch(loadings[part], table)
-            return notes
+        def solve(batch: slice) -> tuple[str, ...]:
+            eta = dense(loadings[batch], len(self.coef))
+            parts = split(self.columns, eta)
+            plan = self.plan(parts)
+            rest, status = shortest(self.columns, plan.programs, table)
+            weights[batch], allowance[batch] = parts.weights + rest, plan.allowance
+            value[batch] = eta @ self.coef + weights[batch] @ self.residuals
+            # Collinearity that only the solver met has no coordinates of its own, so it shares a last one.
+            drift[batch, :-1], drift[batch, -1] = parts.drift, status == UNBOUNDED
+            return (*plan.notes, _RAISED) if np.any(status == RAISED) else plan.notes
 
-        parts = batches(k, int(np.clip(2**22 // max(p, 1), 16, 128)))
-        results: Iterable[tuple[str, ...]] = local_map(solve, parts)
+        work = batches(k, int(np.clip(2**22 // max(p, 1), 16, 128)))
+        results: Iterable[tuple[str, ...]] = local_map(solve, work)
         if k * n * p > 2**33:
-            results = track(results, "Debiasing", len(parts))
+            results = track(results, "Debiasing", len(work))
         notes = tuple(dict.fromkeys(chain(self.notes if loadings.ndim == 2 else (), *results)))
-        return Estimates(value, weights, drift=drift if drift.any() else None, notes=notes)
-
-    def _batch(self, loadings: Loadings, table: Table | None) -> tuple[Vector, Matrix, Matrix, tuple[str, ...]]:
-        eta = dense(loadings, len(self.coef))
-        parts = split(self.columns, eta)
-        programs, notes = self.programs(parts)
-        rest, status = shortest(self.columns, programs, table)
-        weights = parts.weights + rest
-        # Collinearity that only the solver met has no coordinates of its own, so it shares a last one.
-        drift = np.column_stack([parts.drift, status == UNBOUNDED])
-        notes += (_RAISED,) * bool(np.any(status == RAISED))
-        return eta @ self.coef + weights @ self.residuals, weights, drift, notes
+        return Estimates(
+            value, weights, None, drift if drift.any() else None, allowance if allowance.any() else None, notes
+        )
 
     @property
     def df_resid(self) -> float:

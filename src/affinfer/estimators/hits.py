@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from affinfer.arrays import Vector
+from affinfer.arrays import Indices, Vector
 from affinfer.estimators.base import Estimator, Problem
-from affinfer.estimators.debiased import Debiased, constrained, own_columns, prepare, refitted_noise
+from affinfer.estimators.debiased import Debiased, Plan, constrained, own_columns, prepare, refitted_noise
 from affinfer.estimators.loadings import Parts
 from affinfer.estimators.selection import Lasso, quantile_level
 from affinfer.kernels.columns import Columns
@@ -21,19 +21,19 @@ class Hits(Debiased):
     """The scaled lasso, debiased."""
 
     @staticmethod
-    def pilot(given: Columns, y: Vector) -> tuple[Columns, Vector, Vector]:
+    def pilot(given: Columns, y: Vector, clusters: Indices | None = None) -> tuple[Columns, Vector, Vector]:
         slopes = np.zeros(len(given.length))
         lasso = Lasso(given, given.residual(y))
         lasso.scaled(quantile_level(len(slopes)))
         slopes[lasso.members] = lasso.coef * given.scaling[lasso.members]
         return given, given.regress(y - (given.overlap @ slopes) @ given.basis) + given.theta(slopes), lasso.residual
 
-    def programs(self, parts: Parts) -> tuple[Programs, tuple[str, ...]]:
+    def plan(self, parts: Parts) -> Plan:
         p, norms = parts.linear.shape[1], row_norms(parts.linear)
         own, own_linear, length = own_columns(self.columns, parts.linear, parts.linear)
         slack = min(np.sqrt(np.log(max(p, 2)) / len(self.residuals)), 0.5) * norms
         tight = np.zeros(parts.linear.shape, dtype=bool)
-        return Programs(parts.linear, tight, own, own_linear, nonzero(norms) / length, slack), ()
+        return Plan(Programs(parts.linear, tight, own, own_linear, nonzero(norms) / length, slack))
 
 
 def fit(problem: Problem) -> Estimator:

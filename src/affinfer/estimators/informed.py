@@ -19,6 +19,10 @@ from affinfer.kernels.columns import Columns
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
 
 
+def allowances(estimates: Estimates) -> Vector:
+    return np.zeros(len(estimates.value)) if estimates.allowance is None else estimates.allowance
+
+
 @dataclass(frozen=True)
 class _Errors:
     """A linear stand-in for a method's errors: least squares on the held columns, and independent elsewhere."""
@@ -98,7 +102,8 @@ class Informed(Estimator):
     def estimate(self, loadings: Loadings) -> Estimates:
         """Return, for each loading, the reduced estimate if it is the more precise, and else the plain one."""
         alone = self.base.estimate(loadings)
-        value, weights, drift, allowance, notes = alone.value, alone.weights, alone.drift, alone.allowance, alone.notes
+        value, weights, drift, notes = alone.value, alone.weights, alone.drift, alone.notes
+        allowance = allowances(alone)
         outside, plain = np.zeros((len(value), self.error_root.shape[1])), self._variances(alone)
         for part in batches(len(value), max(2**22 // len(self.coef), 64)):
             gain, reduced = self.reduce(dense(loadings[part], len(self.coef)))
@@ -111,13 +116,17 @@ class Informed(Estimator):
             rows = part.start + moved[better]
             value[rows] = (other.value + gain[moved] @ self.c)[better]
             weights[rows], outside[rows] = other.weights[better], error[better]
+            allowance[rows] = allowances(other)[better]
             if drift is not None:
                 drift[rows] = 0.0
-            if allowance is not None and other.allowance is not None:
-                allowance[rows] = other.allowance[better]
             notes += other.notes
         return Estimates(
-            value, weights, outside if outside.size else None, drift, allowance, tuple(dict.fromkeys(notes))
+            value,
+            weights,
+            outside if outside.size else None,
+            drift,
+            allowance if allowance.any() else None,
+            tuple(dict.fromkeys(notes)),
         )
 
     def _variances(self, estimates: Estimates) -> Vector:
@@ -125,7 +134,7 @@ class Informed(Estimator):
         variances = (self.noise.scale * row_norms(estimates.weights)) ** 2
         if estimates.drift is not None:
             variances[estimates.drift.any(axis=1)] = np.inf
-        return variances if estimates.allowance is None else variances + estimates.allowance
+        return variances + allowances(estimates)
 
     def reduce(self, eta: Matrix) -> tuple[Matrix, Matrix]:
         """Return γ and η − Aᵀγ, with exact zeros where they are only rounding error."""

@@ -1,10 +1,11 @@
 """Which columns matter: the scaled lasso, its concave refinement, and a stepwise check of the result."""
 
 import numpy as np
-from scipy.special import chdtrc, ndtri
+from scipy.special import chdtrc, ndtr
 
 from affinfer.arrays import Indices, Vector
 from affinfer.errors import SolverError, counted
+from affinfer.estimators.loadings import batches
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso import SOLVED, minimise
 from affinfer.kernels.linalg import row_norms, triangular_inverse
@@ -13,6 +14,7 @@ from affinfer.kernels.linalg import row_norms, triangular_inverse
 _PERFECT = 1e-7
 _CONCAVITY = 3.0
 _PROBES = 7
+_BANDWIDTH = 0.8
 
 
 def quantile_level(p: int) -> float:
@@ -20,7 +22,7 @@ def quantile_level(p: int) -> float:
     low, high = 0.0, 10.0
     for _ in range(40):
         L = (low + high) / 2
-        low, high = (L, high) if L < -ndtri(min((L**4 + 2 * L**2) / max(p, 1), 0.5)) else (low, L)
+        low, high = (L, high) if ndtr(-L) * p > L**4 + 2 * L**2 else (low, L)
     return float(np.sqrt(2) * L)
 
 
@@ -38,6 +40,10 @@ class Lasso:
     def residual(self) -> Vector:
         return self.y - self.coef @ self.Z
 
+    @property
+    def size(self) -> int:
+        return int(np.count_nonzero(self.coef))
+
     def noise(self, df: float) -> float:
         return max(float(np.linalg.norm(self.residual)), self.floor) / float(np.sqrt(max(df, 1)))
 
@@ -53,7 +59,7 @@ class Lasso:
             return False
         # A pass over X costs far more than a larger working set, so admit near misses too.
         near = np.flatnonzero(gap > 0.7 * penalty)
-        most = max(100, 2 * np.count_nonzero(self.coef))
+        most = max(100, 2 * self.size)
         new = near[np.argsort(-gap[near].astype(np.float32), kind="stable")[:most]]
         self.members, self.Z = np.append(self.members, new), np.vstack([self.Z, self.columns.take(new)])
         self.gram, self.coef = self.Z @ self.Z.T, np.append(self.coef, np.zeros(len(new)))
@@ -68,7 +74,7 @@ class Lasso:
                 self.solve(np.full(len(self.coef), level * sigma))
                 if abs(self.noise(n) - sigma) <= tolerance * sigma:
                     break
-                if 2 * np.count_nonzero(self.coef) > n and self.noise(n) < sigma:
+                if 2 * self.size > n and self.noise(n) < sigma:
                     break  # It is on its way to fitting the noise exactly.
                 sigma = self.noise(n)
         return sigma
@@ -78,16 +84,16 @@ class Lasso:
         room = self.columns.room
         start = self.coef.copy()
         self.solve(np.where(start != 0, 0.0, np.inf))
-        sigma = self.noise(room - np.count_nonzero(start))
+        sigma = self.noise(room - self.size)
         self.coef = start
         for _ in range(10):
             for _ in range(50):
                 before = self.coef.copy()
                 self.solve(np.maximum(level * sigma - np.abs(before) / _CONCAVITY, 0.0))
-                if 2 * np.count_nonzero(self.coef) > room:
+                if 2 * self.size > room:
                     self.coef = before
                     return
-                sigma = self.noise(room - np.count_nonzero(self.coef))
+                sigma = self.noise(room - self.size)
                 if np.abs(self.coef - before).max(initial=0.0) <= 0.05 * sigma:
                     break
             if not self.grow(level * sigma):
@@ -134,17 +140,39 @@ def support(columns: Columns, y: Vector, threshold: float, least_noise: float = 
         kept, squares = lasso.pruned(threshold)
         if not squares:
             return kept
-        criterion = (room - len(kept) / 2) * np.log(squares / (lasso.y @ lasso.y)) + threshold**2 * len(kept)
+        criterion = (room - len(kept) / 2) * float(np.log(squares / (lasso.y @ lasso.y))) + threshold**2 * len(kept)
         if criterion < least - 1e-6:
             best, least = kept, criterion
-        if np.count_nonzero(lasso.coef) * threshold**2 < room / 2:
+        if lasso.size * threshold**2 < room / 2:
             break
     return best
 
 
-def select(columns: Columns, y: Vector) -> Columns:
-    """Return `columns` holding the support, and any column that stands out only once the support is held."""
-    threshold, room = detection_threshold(len(columns.length)), columns.room
+def design_effect(columns: Columns, residuals: Vector, clusters: Indices | None) -> float:
+    """Return the factor by which clustering widens the noise in a t statistic: its upper quartile over columns."""
+    live = np.flatnonzero(columns.scaling)
+    if clusters is None or not len(live) or not residuals.any():
+        return 1.0
+    order = np.argsort(clusters, kind="stable")
+    starts = np.unique(clusters[order], return_index=True)[1]
+    spreads = [
+        row_norms(np.add.reduceat((columns.take(live[part]) * residuals)[:, order], starts, axis=1))
+        for part in batches(len(live), 256)
+    ]
+    return max(float(np.quantile(np.concatenate(spreads), 0.75) / np.sqrt(np.mean(residuals**2))), 1.0)
+
+
+def select(given: Columns, y: Vector, clusters: Indices | None = None) -> Columns:
+    """Return the columns with the support held. Chance does more in clustered rows, so they face a higher bar."""
+    columns, threshold = given, detection_threshold(len(given.length))
+    for _ in range(1 if clusters is None else 2):
+        columns = _select(given, y, threshold * design_effect(columns, columns.residual(y), clusters))
+    return columns
+
+
+def _select(columns: Columns, y: Vector, threshold: float) -> Columns:
+    """Hold the support, and then any column that stands out only once the support is held."""
+    room = columns.room
     floor = _PERFECT * np.linalg.norm(columns.residual(y))
     columns = columns.holding(support(columns, y, threshold))
     while 2 * columns.room > room + 2 and columns.scaling.any():
@@ -157,32 +185,39 @@ def select(columns: Columns, y: Vector) -> Columns:
     return columns
 
 
+def nearness(t: Vector, p: int) -> Vector:
+    """Return a weight for each |t|: 1 at the detection threshold, and falling to 0 away from it."""
+    return np.exp(-(((t - detection_threshold(p)) / _BANDWIDTH) ** 2) / 2)
+
+
 def search_df(columns: Columns, y: Vector, n_given: int) -> float:
     """Estimate the degrees of freedom spent on choosing the held columns after the first `n_given`.
 
     A hard threshold τ costs τ times the density of the |t| statistics at τ (Tibshirani's search degrees of
     freedom). The density comes from the chosen side alone, where no signal is counted once for each proxy.
     """
-    threshold, bandwidth = detection_threshold(len(columns.length)), 0.8
+    p = len(columns.length)
     sigma = np.linalg.norm(columns.residual(y)) / np.sqrt(columns.room)
     if not sigma:
         return 0.0
     t = np.abs(columns.inverse @ (columns.basis @ y)) / (sigma * row_norms(columns.inverse))
-    density = 2 * np.exp(-(((t[n_given:] - threshold) / bandwidth) ** 2) / 2) / (bandwidth * np.sqrt(2 * np.pi))
-    return float(min(threshold * density.sum(), columns.room / 4))
+    density = 2 * nearness(t[n_given:], p).sum() / (_BANDWIDTH * np.sqrt(2 * np.pi))
+    return float(min(detection_threshold(p) * density, columns.room / 4))
 
 
-def sparsity_warnings(columns: Columns, residuals: Vector, n_given: int) -> tuple[str, ...]:
+def sparsity_warnings(columns: Columns, residuals: Vector, n_given: int, clustered: bool) -> tuple[str, ...]:
     """Warn if the support is large, or if the residuals r are closer to the other columns than noise would be.
 
     For unit noise ‖Zᵀr‖² has mean p/n, and a variance set by tr((ZZᵀ)²), which a few columns' ‖Zᵀzⱼ‖² estimate.
-    It is referred to the χ² with those two moments.
+    It is referred to the χ² with those two moments. Clustered noise would pass for signal, and so goes untested.
     """
     n, n_chosen, live = columns.room, len(columns.held) - n_given, np.flatnonzero(columns.scaling)
     if not len(live) or not residuals.any():
         return ()
     if n_chosen * np.log(len(live)) > n + n_chosen:
         return (_CROWDED.format(counted(n_chosen, "term")),)
+    if clustered:
+        return ()
     probes = columns.take(live[:: -(-len(live) // _PROBES)])
     totals = row_norms(columns.products(np.vstack([residuals / np.linalg.norm(residuals), probes]))) ** 2
     mean = len(live) / n

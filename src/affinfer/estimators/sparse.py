@@ -4,17 +4,20 @@ The bias of wᵀy is Σⱼ βⱼ(xⱼᵀw − ηⱼ). One rule keeps it small fo
 that matters to the outcome, to the loading, or to the search for w itself.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import ndtri
 
-from affinfer.arrays import Mask, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.estimators.base import Estimator, Problem
-from affinfer.estimators.debiased import Debiased, constrained, own_columns, prepare, refitted_noise
+from affinfer.estimators.debiased import Debiased, Plan, constrained, own_columns, prepare, refitted_noise
 from affinfer.estimators.loadings import Parts
 from affinfer.estimators.selection import detection_threshold, search_df, select, sparsity_warnings
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.jit import compiled
 from affinfer.kernels.lasso_duals import Programs
+from affinfer.kernels.linalg import row_norms
 
 # An entry is large if its share of the loading's square is this many times 1/n, the cost of holding its column.
 _LARGE = 1.5
@@ -60,18 +63,21 @@ def _cosine(n: int, p: int) -> float:
     return float(min(beyond_chance, np.clip(two_by_chance, 0.27, 0.4)))
 
 
+@dataclass(eq=False, repr=False)
 class Sparse(Debiased):
     """Least squares on the selected columns, debiased."""
 
+    search_df: float = 0.0
+
     @staticmethod
-    def pilot(given: Columns, y: Vector) -> tuple[Columns, Vector, Vector]:
-        columns = select(given, y)
+    def pilot(given: Columns, y: Vector, clusters: Indices | None = None) -> tuple[Columns, Vector, Vector]:
+        columns = select(given, y, clusters)
         residuals = columns.residual(y)
         if np.linalg.norm(residuals) <= 1e-13 * np.linalg.norm(y):
             residuals[:] = 0.0
         return columns, columns.regress(y), residuals
 
-    def programs(self, parts: Parts) -> tuple[Programs, tuple[str, ...]]:
+    def plan(self, parts: Parts) -> Plan:
         (k, p), n = parts.linear.shape, self.columns.room
         tight, more = _large_entries(parts.entries, parts.size, n)
         own, own_linear = np.zeros((k, len(self.residuals))), np.zeros(k)
@@ -81,14 +87,21 @@ class Sparse(Debiased):
         share = np.where(seen, 0.0, _DIRECTION_SLACK)
         cosine = _cosine(n, p)
         programs = Programs(parts.linear, tight, own, own_linear, share, parts.size, cosine, refit=True)
-        return programs, (_ALONG,) if seen.any() and np.mean(seen[more]) > 0.05 else ()
+        # Effects just under the threshold are about as common as those just over it. Allow for them, and for
+        # one more, on the small entries, which may be all slack.
+        allowance = np.zeros(k)
+        undetected = (1 + self.search_df / 3) * (detection_threshold(p) * self.noise.scale) ** 2
+        allowance[more] = undetected / max(p, n) * row_norms(small) ** 2
+        # Among many loadings, a few are seen by chance.
+        return Plan(programs, allowance, (_ALONG,) if seen.sum() > 0.05 * more.sum() else ())
 
 
 def fit(problem: Problem) -> Estimator:
     data = problem.rows.whole()
     given, y, mean = prepare(data, problem)
-    columns, coef, residuals = Sparse.pilot(given, y)
+    columns, coef, residuals = Sparse.pilot(given, y, data.clusters)
     coef[0] += mean
-    noise = refitted_noise(columns, residuals, data, search_df(columns, y, len(given.held)))
-    warnings = sparsity_warnings(columns, residuals, len(given.held))
-    return constrained(Sparse(columns, coef, residuals, noise, warnings), problem.exact)
+    spent = search_df(columns, y, len(given.held))
+    noise = refitted_noise(columns, residuals, data, spent)
+    warnings = sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered)
+    return constrained(Sparse(columns, coef, residuals, noise, warnings, spent), problem.exact)

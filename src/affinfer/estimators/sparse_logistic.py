@@ -13,7 +13,8 @@ from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.errors import InputError, SolverError
 from affinfer.estimators.base import Estimates, Estimator, Problem
 from affinfer.estimators.debiased import constrained, prepare, refitted_noise
-from affinfer.estimators.selection import detection_threshold, sparsity_warnings, support
+from affinfer.estimators.informed import allowances
+from affinfer.estimators.selection import design_effect, detection_threshold, sparsity_warnings, support
 from affinfer.estimators.sparse import Sparse
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.linalg import pivoted_cholesky, row_norms, triangular_inverse
@@ -51,7 +52,7 @@ def _firth(given: Columns, chosen: Indices, y: Vector, start: Vector) -> _Pilot:
         log_odds = coef @ design
         mean, deviance = expit(log_odds), 2 * float(root**2 @ np.logaddexp(0, (1 - 2 * y) * log_odds))
         weighted = design * (root * np.sqrt(np.maximum(mean * (1 - mean), _LEAST_VARIANCE)))
-        inverse = triangular_inverse(np.linalg.qr(weighted.T, mode="r"))
+        inverse = triangular_inverse(np.asarray(np.linalg.qr(weighted.T, mode="r")))
         score = design @ (root**2 * (y - mean) + row_norms(weighted.T @ inverse) ** 2 * (0.5 - mean))
         loss = deviance + 2 * float(np.log(np.abs(inverse.diagonal())).sum())
         return loss, deviance, inverse @ (score @ inverse), inverse
@@ -83,8 +84,10 @@ def _search(given: Columns, data: Block) -> _Pilot:
     """Let the linear method propose columns at the pilot's weights, and the likelihood ratio judge them."""
     threshold = _LENIENCY * detection_threshold(data.X.shape[1])
     unit = float(np.mean(given.root**2))  # So that the choice does not depend on the units of the weights.
-    price, most = unit * threshold**2, min(data.y.sum(), np.sum(1 - data.y)) // 3
+    most = min(data.y.sum(), np.sum(1 - data.y)) // 3
     best = _firth(given, given.held[:0], data.y, np.zeros(len(data.y)))
+    threshold *= design_effect(*_linearised(given, best, data), data.clusters)
+    price = unit * threshold**2
     while len(best.chosen) < most:
         columns, residuals = _linearised(given, best, data)
         if columns.room < 3 or not columns.scaling.any():
@@ -111,7 +114,8 @@ class SparseLogistic(Sparse):
         # Omitted log odds of variance v shrink the rest by about 0.17·v. Allow for two effects at the threshold.
         variance = 2 * detection_threshold(len(self.columns.length)) ** 2 / np.sum(self.columns.root**2)
         estimates = super().estimate(loadings)
-        return replace(estimates, allowance=(min(0.17 * variance, 0.12) * estimates.value) ** 2)
+        shrinkage = (min(0.17 * variance, 0.12) * estimates.value) ** 2
+        return replace(estimates, allowance=shrinkage + allowances(estimates))
 
 
 def fit(problem: Problem) -> Estimator:
@@ -123,5 +127,5 @@ def fit(problem: Problem) -> Estimator:
     columns, residuals = _linearised(given, pilot, data)
     noise = replace(refitted_noise(columns, residuals, data), scale=1.0, df=np.inf)
     coef = columns.regress(columns.root * pilot.log_odds)
-    warnings = sparsity_warnings(columns, residuals, len(given.held))
+    warnings = sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered)
     return constrained(SparseLogistic(columns, coef, residuals, noise, warnings), problem.exact)

@@ -144,7 +144,7 @@ class Columns:
         """Return θ from the least-squares fit of a weighted outcome on the held columns."""
         slopes = np.zeros(len(self.length))
         slopes[self.held] = self.inverse @ (self.basis @ y)
-        return self.theta(slopes, self.root @ y / (self.root @ self.root))
+        return self.theta(slopes, float(self.root @ y / (self.root @ self.root)))
 
     def released(self) -> "Columns":
         """Return the columns with none held."""
@@ -152,7 +152,8 @@ class Columns:
 
     def holding(self, columns: Indices) -> "Columns":
         """Project these columns out too. Of those that depend on one another, the earlier are held."""
-        added, basis = [], np.empty((min(len(columns), self.room), len(self.root)))
+        added: list[int] = []
+        basis = np.empty((min(len(columns), self.room), len(self.root)))
         for j, vector in zip(columns, self.residual(self._unscaled(columns)), strict=True):
             earlier = basis[: len(added)]
             for _ in range(2):  # Gram-Schmidt needs a second pass to be orthogonal to rounding error.

@@ -108,10 +108,10 @@ def _solve(
 @compiled
 def _solve_each(
     table: Matrix,
-    rows: Matrix,
+    rows: Indices,
     pending: Indices,
     programs: tuple[Matrix, Matrix, Vector, Vector, float, bool],
-    sets: tuple[Matrix, Indices, Matrix, Matrix],
+    sets: tuple[Indices, Indices, Matrix, Matrix],
     results: tuple[Matrix, Matrix, Vector, Indices],
     room: int,
 ) -> None:
@@ -149,7 +149,7 @@ def _grow(
     linear: Matrix,
     slack: Vector,
     pending: Indices,
-    members: Matrix,
+    members: Indices,
     counts: Indices,
 ) -> Mask:
     """Add the worst violators to each pending program's working set, and say which programs had any.

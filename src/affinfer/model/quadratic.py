@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, check_choice, listing
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.marginal import unidentified_note
@@ -116,17 +116,15 @@ def _remainder(
     fits: Sequence["Fit"], groups: Sequence[Indices], points: Matrix, K: Matrix, M: _Metric, df: float
 ) -> _Remainder:
     roots, floor = [], 0.0
-    for fit, at, point in zip(fits, groups, points.T, strict=True):
+    for fit, at, point, square in zip(fits, groups, points.T, K.diagonal(), strict=True):
         sparse = fit.method in _SPARSE_METHODS
-        estimated = np.flatnonzero((point != 0) if sparse else ~fit.layout.aside[at])
+        estimated = np.flatnonzero(_selected(fit)[at] if sparse else ~fit.layout.aside[at])
         estimates = fit.estimator.estimate(fit.layout.restrict(at[estimated])[0])
         own = compress(fit.variance.root(estimates).T).T
         roots.append(np.zeros((len(at), own.shape[1])))
         roots[-1][estimated] = own
-        if sparse:  # Signals too weak to be selected: Cai and Guo's σ⁴/n, put into the units of M.
-            spread = _sample_metric([fit], [at]).diagonal(len(at))
-            units = np.median((M.diagonal(len(at)) / nonzero(spread))[spread > 0]) if spread.any() else 0.0
-            floor += (units * _noise_variance(fit)) ** 2 / fit.n_obs
+        if sparse:
+            floor += _undetected(fit, at, M, point, row_norms(roots[-1]), square)
     products = [M @ root for root in roots]
     form = np.block([[K[a, b] * (roots[a].T @ products[b]) for b in range(len(fits))] for a in range(len(fits))])
     mean, squares = float(np.trace(form)), float(np.sum(form**2))
@@ -134,6 +132,27 @@ def _remainder(
     # and need four times theirs; the fourth powers pick those out.
     variance = 8 * float(np.sqrt(np.sum((form @ form) ** 2))) + 2 * mean**2 / df + floor
     return _Remainder(mean, variance, mean**2 / squares if squares and not floor else None)
+
+
+def _selected(fit: "Fit") -> Mask:
+    """Mark the terms in a sparse fit's support. Constraints move all the other coefficients a little too."""
+    free = fit.unconstrained or fit
+    return np.asarray(fit.layout.expand(free.estimator.coef) != 0)
+
+
+def _undetected(fit: "Fit", at: Indices, M: _Metric, point: Vector, std_error: Vector, square: float) -> float:
+    """Return a variance for the part of the form that comes from effects too weak to be selected.
+
+    `square` is this fit's own entry of K, which is zero in an inner product.
+    """
+    from affinfer.estimators.selection import nearness
+
+    spread, diagonal = _sample_metric([fit], [at]).diagonal(len(at)), M.diagonal(len(at))
+    units = np.median((diagonal / nonzero(spread))[spread > 0]) if spread.any() else 0.0
+    # Effects that were barely selected suggest about as many that were barely missed.
+    barely = (std_error > 0) * nearness(np.abs(point) / nonzero(std_error), fit.problem.rows.p)
+    # Cai and Guo's σ⁴/n, in the units of M, serves where none was selected.
+    return float((units * _noise_variance(fit)) ** 2 / fit.n_obs + (0.7 * square * barely @ (diagonal * point**2)) ** 2)
 
 
 def _noise_variance(fit: "Fit") -> float:

@@ -39,7 +39,7 @@ def coverage_trial(design: SparseDesign, rng: Generator, method: str = "sparse")
 
 
 def coverage(run: Run) -> Outcome:
-    table = []
+    table: list[Row] = []
     for name, draws in zip(DESIGNS, run.replicate(coverage_trial, list(DESIGNS.values())), strict=True):
         each = np.hstack([draws["signal coverage"], draws["neighbour coverage"]]).mean(axis=0)
         means = {measure: float(values.mean()) for measure, values in draws.items()}
@@ -74,7 +74,7 @@ def constraint_trial(setting: tuple[str, str], rng: Generator) -> Measures:
 def constraints(run: Run) -> Outcome:
     kinds = ("10 on the first 20 terms", "10 on the first 20, estimated", "50 dense", "50 dense, estimated")
     settings = [(name, kind) for name in ("slides", "weak") for kind in kinds]
-    table = [
+    table: list[Row] = [
         {"design": f"{name}: {kind}", **{measure: float(values.mean()) for measure, values in draws.items()}}
         for (name, kind), draws in zip(settings, run.replicate(constraint_trial, settings), strict=True)
     ]
@@ -90,7 +90,7 @@ def quadratic_trial(setting: tuple[SparseDesign, Vector], rng: Generator) -> Mea
     return {
         **score("βᵀΣβ", first.quadratic(), explained),
         **score("group", first.quadratic(range(5)), group_explained),
-        **score("null group", first.quadratic(null, "identity"), round(beta[null] @ beta[null], 4)),
+        **score("null group", first.quadratic(null, "identity"), beta[null] @ beta[null]),
         **score("‖β‖²", first.quadratic(matrix="identity"), beta @ beta),
         **score("inner product", inner_product(first, second), beta @ other.beta),
         **score("distance", distance(first, second), np.sum((beta - other.beta) ** 2)),
@@ -106,7 +106,7 @@ def explained_variances(design: SparseDesign, rng: Generator) -> Vector:
 def quadratics(run: Run) -> Outcome:
     names = list(DESIGNS)[:6]
     settings = [(DESIGNS[name], explained_variances(DESIGNS[name], run.rng())) for name in names]
-    table = [
+    table: list[Row] = [
         {"design": name, **{measure: float(values.mean()) for measure, values in draws.items()}}
         for name, draws in zip(names, run.replicate(quadratic_trial, settings), strict=True)
     ]

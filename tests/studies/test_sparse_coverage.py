@@ -1,0 +1,145 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from bed_reader import open_bed
+
+import affinfer as af
+from affinfer.studies import run_study, sparse_trial
+from affinfer.studies.sparse_coverage import constraint_trial, coverage_trial, explained_variances, quadratic_trial
+from affinfer.studies.sparse_designs import CONTROL_ARM, DESIGNS, SparseDesign, dense_loading, effects
+
+# What a scaled lasso with reweighting and two rules for the slack achieves: non-zero coefficients, dense loading.
+LENGTHS = {
+    "slides": (0.57, 2.49),
+    "weak": (0.54, 2.51),
+    "strong correlation": (1.01, 3.90),
+    "equicorrelated": (0.44, 1.97),
+    "25 signals": (0.48, 2.20),
+    "decaying": (0.39, 1.80),
+}
+
+
+def simulate(trial, setting, replications):
+    found = [trial(setting, np.random.default_rng(seed)) for seed in range(replications)]
+    return {name: np.array([measures[name] for measures in found], dtype=float) for name in found[0]}
+
+
+def assert_all_cover(draws, level):
+    """Allow three Monte Carlo standard errors, taking only the replications as independent."""
+    for name in (name for name in draws if name.endswith("coverage")):
+        means = np.nanmean(draws[name].reshape(len(draws[name]), -1), axis=1)
+        assert means.mean() >= level - 3 * means.std() / np.sqrt(len(means)), name
+
+
+@pytest.mark.parametrize("name", LENGTHS)
+def test_intervals_cover_and_are_short(name):
+    draws = simulate(coverage_trial, DESIGNS[name], 120)
+    assert_all_cover(draws, 0.93)
+    assert draws["signal length"].mean() <= 1.02 * LENGTHS[name][0]
+    assert draws["dense length"].mean() <= 1.02 * LENGTHS[name][1]
+
+
+@pytest.mark.parametrize("name", ["five factors", "heavy tails", "uneven noise, HC3", "100 rows", "binary"])
+def test_harder_designs(name):
+    assert_all_cover(simulate(coverage_trial, DESIGNS[name], 120), 0.925)
+
+
+def test_single_coefficients_cover_without_sparsity():
+    draws = simulate(coverage_trial, DESIGNS["not sparse"], 120)
+    assert_all_cover({"coverage": draws["signal coverage"]}, 0.925)
+
+
+def test_real_gene_expression(shared):
+    X = pd.read_csv(shared / "riboflavin" / "riboflavin.csv").select_dtypes("number").drop(columns="y").to_numpy()
+    design = SparseDesign.on(X, effects([1, -1, 1, -1], 1000, X.shape[1]), len(X))
+    assert_all_cover(simulate(coverage_trial, design, 100), 0.925)
+
+
+def test_real_genotypes(shared):
+    X = open_bed(shared / "mice" / "mice.bed").read(index=np.s_[:, :9000:18], dtype="float64")
+    X = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
+    draws = simulate(coverage_trial, SparseDesign.on(X, effects([0.4, -0.4] * 4, 60), 300), 100)
+    assert_all_cover({name: draws[name] for name in ("signal coverage", "neighbour coverage")}, 0.925)
+
+
+def test_clusters_and_weights():
+    design = replace(DESIGNS["100 rows"], n=240)
+
+    def trial(_, rng):
+        clusters, weights = np.arange(240) // 4, rng.uniform(0.5, 2, 240)
+        X = design.rows(rng, 240, 500) + design.rows(rng, 60, 500)[clusters]
+        y = X @ design.beta + rng.standard_normal(240) / np.sqrt(weights) + rng.standard_normal(60)[clusters]
+        result = af.fit(X, y, clusters=clusters, weights=weights).coefficients(range(8))
+        return {"coverage": (result.conf_low <= design.beta[:8]) & (design.beta[:8] <= result.conf_high)}
+
+    assert_all_cover(simulate(trial, None, 120), 0.925)
+
+
+@pytest.mark.parametrize("kind", ["10 on the first 20 terms", "50 dense", "50 dense, estimated"])
+def test_constraints_shorten_intervals_that_still_cover(kind):
+    draws = simulate(constraint_trial, ("weak", kind), 100)
+    assert_all_cover(draws, 0.92)
+    assert draws["length / unconstrained"].mean() < (0.95 if "dense" in kind else 0.85)
+
+
+def test_quadratic_functionals():
+    design = DESIGNS["slides"]
+    setting = design, explained_variances(design, np.random.default_rng(0))
+    assert_all_cover(simulate(quadratic_trial, setting, 100), 0.92)
+
+
+def test_a_quadratic_under_dense_constraints():
+    design = DESIGNS["slides"]
+
+    def trial(_, rng):
+        A = rng.standard_normal((10, 500))
+        result = af.fit(*design.draw(rng), af.Constraints(A, A @ design.beta)).quadratic(matrix="identity")
+        return {"coverage": result.conf_low <= design.beta @ design.beta <= result.conf_high}
+
+    assert_all_cover(simulate(trial, None, 60), 0.92)
+
+
+def test_treatment_effects():
+    treated, control = DESIGNS["slides"], CONTROL_ARM
+
+    def trial(_, rng):
+        people = treated.rows(rng, 10, 500)
+        effect = af.treatment_effect(af.fit(*treated.draw(rng)), af.fit(*control.draw(rng)), people)
+        truth = treated.intercept - control.intercept + people @ (treated.beta - control.beta)
+        return {"coverage": (effect.conf_low <= truth) & (truth <= effect.conf_high)}
+
+    assert_all_cover(simulate(trial, None, 100), 0.92)
+
+
+def test_the_interval_score_is_below_every_peers(shared):
+    peers = pd.read_csv(shared / "peers" / "intervals.csv")
+    names = [f"e{j}" for j in range(1, 11)] + ["dense"]
+    loadings = np.vstack([np.eye(500)[:10], dense_loading(np.random.default_rng(999_999))])
+    results = [af.fit(*DESIGNS["slides"].draw(np.random.default_rng(seed))).linear(loadings) for seed in range(100)]
+    at = peers.seed, peers.target.map(names.index)
+    np.testing.assert_allclose(peers.truth, (loadings @ DESIGNS["slides"].beta)[at[1]], atol=1e-6)
+
+    def score(low, high):
+        return high - low + 40 * (np.maximum(low - peers.truth, 0) + np.maximum(peers.truth - high, 0))
+
+    ours = score(np.array([r.conf_low for r in results])[at], np.array([r.conf_high for r in results])[at])
+    margins = (score(peers.lower, peers.upper) - ours).groupby([peers.tool, peers.target == "dense"]).mean()
+    assert len(margins) == 5 and margins.min() > 0
+
+
+def test_the_plug_in_comparators_sum_the_coefficients():
+    rng = np.random.default_rng(0)
+    arms, x = [DESIGNS["slides"].draw(rng), CONTROL_ARM.draw(rng)], dense_loading(rng)
+    treated, control = (af.fit(X, y, method="hits") for X, y in arms)
+    debiased = np.append(1, x) @ (treated.coefficients().estimate - control.coefficients().estimate)
+    lasso = treated.intercept - control.intercept + x @ (treated.coef - control.coef)
+    assert sparse_trial.METHODS["plug-in debiased"](arms, x).estimate[0] == pytest.approx(debiased)
+    assert sparse_trial.METHODS["plug-in lasso"](arms, x).estimate[0] == pytest.approx(lasso)
+
+
+@pytest.mark.parametrize("study", ["sparse-constraints", "treatment"])
+def test_studies_write_a_table_and_a_figure(study, tmp_path):
+    table, figure = run_study(study, 2).write(tmp_path, study)
+    assert len(pd.read_csv(table)) >= 8 and figure.read_bytes().startswith(b"\x89PNG")
