@@ -110,7 +110,7 @@ def read_variant_file(path: PathLike) -> pl.DataFrame:
             f"{path} must have six columns, separated by tabs or spaces: chromosome, ID, centimorgans, "
             "position and two alleles. Write it again with `plink --make-bed`."
         )
-    frame = layout.whole(columns)
+    frame = layout.read(columns)
     return frame.with_columns(position=text.numbers(frame, "position", path, whole=True))
 
 

@@ -79,7 +79,7 @@ def read_genetic_covariances(path: PathLike, scores: Sequence[Score]) -> Genetic
 def _from_table(path: PathLike) -> Iterator[_Entry]:
     for number, line in islice(text.lines(path), 50):
         separator = text.separator_of(line)
-        cells = [re.sub("[-. ]", "_", cell.strip("# ").upper()) for cell in text.split(line, separator)]
+        cells = [text.heading(cell) for cell in text.split(line, separator)]
         columns = {key: cells.index(h) for key, headings in _HEADINGS.items() for h in headings[::-1] if h in cells}
         if "covariance" in columns and ("name" in columns or columns["covariance"] == 1):
             layout = text.Layout(path, separator, len(cells), number)
@@ -89,7 +89,7 @@ def _from_table(path: PathLike) -> Iterator[_Entry]:
             f"{path} is neither a log of `ldsc.py --rg` nor a table with the columns score, covariance and "
             "perhaps std_error. A genetic correlation (rg) or LDSC's gcov_int is not the covariance."
         )
-    frame = layout.whole({"name": 0} | columns)
+    frame = layout.read({"name": 0} | columns)
     errors = text.numbers(frame, "standard_error", path) if "standard_error" in frame else [np.nan] * len(frame)
     return zip(frame["name"], text.numbers(frame, "covariance", path), errors, strict=True)
 

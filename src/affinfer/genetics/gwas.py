@@ -14,7 +14,6 @@ from affinfer.genetics import text
 from affinfer.genetics.filters import Filters
 from affinfer.genetics.headings import Header, read_header, with_numbers
 from affinfer.genetics.variants import Variants, chromosome_key
-from affinfer.progress import track
 
 _FORMATS = {
     "GWAS-SSF": {"BASE_PAIR_LOCATION", "EFFECT_ALLELE"},
@@ -94,7 +93,7 @@ class _Sieve:
     """Passes each wanted value and few others, at a cost that does not grow with the number wanted."""
 
     def __init__(self, wanted: pl.Series) -> None:
-        self.marked = np.zeros(min(2 ** (64 * len(wanted)).bit_length(), 2**27), dtype=bool)
+        self.marked = np.zeros(min(2 ** (128 * len(wanted)).bit_length(), 2**27), dtype=bool)
         self.marked[self._slots(wanted)] = True
 
     def passes(self, values: pl.Series) -> Mask:
@@ -105,23 +104,21 @@ class _Sieve:
 
 
 def _wanted_rows(header: Header, target: Variants) -> tuple[pl.DataFrame, int]:
-    """Return, as text, the additive tests of the target's variants, and the number of rows in the file."""
+    """Return, as text, the additive tests of the target's variants; and the number of rows in the file."""
     path, table = header.layout.path, target.table
     ids, placed = table["id"].filter(table["id"] != ""), table.filter(pl.col("position") > 0)
     by_id, by_position = _Sieve(ids), _Sieve(placed["position"].cast(pl.Float64))
     has_sites = {"chromosome", "position"} <= header.columns.keys()
-    frames, n_rows, examples = [], 0, None
-    for frame in track(header.layout.frames(header.columns), "Reading the GWAS"):
-        n_rows += len(frame)
-        examples = frame.head(3) if examples is None else examples
-        wanted = by_id.passes(frame["id"]) if "id" in frame else np.zeros(len(frame), dtype=bool)
-        if has_sites:
-            wanted |= by_position.passes(text.numbers(frame, "position", path, whole=True))
-        frames.append(frame.filter(wanted).with_columns(_compacted(frame.columns)))
-    if examples is None or not n_rows:
-        raise InputError(f"{path} has a header but no rows. Download it again.")
 
-    frame = pl.concat(frames)
+    def sift(rows: pl.DataFrame) -> pl.DataFrame:
+        wanted = rows["line"].to_numpy() <= header.layout.skip + 3  # These serve as examples in a refusal.
+        if "id" in rows:
+            wanted |= by_id.passes(text.trimmed(rows["id"]))
+        if has_sites:
+            wanted |= by_position.passes(text.numbers(rows, "position", path, whole=True))
+        return rows[np.flatnonzero(wanted)]
+
+    frame, n_rows = header.layout.sifted(header.columns, sift)
     if "BASE_PAIR_LOCATION" in header.headings and has_sites:  # GWAS-SSF numbers the mitochondria 25.
         frame = frame.with_columns(
             pl.col("chromosome").replace("25", "MT") if (table["chromosome"] != "27").all() else "chromosome"
@@ -132,7 +129,9 @@ def _wanted_rows(header: Header, target: Variants) -> tuple[pl.DataFrame, int]:
         own = with_numbers(frame, path, "position").select(site).to_series()
         exact |= own.is_in(placed.select(site).to_series().implode()).fill_null(False)
     if not exact.any():
-        shown = examples.select(pl.concat_str(["id"] if "id" in frame else ["chromosome", "position"], separator=":"))
+        shown = frame.head(3).select(
+            pl.concat_str(["id"] if "id" in frame else ["chromosome", "position"], separator=":")
+        )
         raise InputError(
             f"{path} shares no variant with the genotypes, by ID or by position. It has {listing(shown.to_series())}; "
             f"they have {listing(target.take(slice(3)).name)}. Give both the same IDs or the same genome build."
@@ -144,11 +143,6 @@ def _wanted_rows(header: Header, target: Variants) -> tuple[pl.DataFrame, int]:
             raise InputError(f"{path} has no additive tests (TEST is {frame['test'][0]!r}, not ADD). Run those.")
         frame = additive
     return frame, n_rows
-
-
-def _compacted(columns: list[str]) -> pl.Expr:
-    """Copy the text, or a few rows would keep their whole chunk's memory alive."""
-    return pl.col([name for name in columns if name != "line"]) + ""
 
 
 def _z_scores(frame: pl.DataFrame, path: PathLike) -> Vector:

@@ -80,8 +80,8 @@ def read_header(path: PathLike) -> Header:
 def _candidates(path: PathLike, comments: list[str]) -> Iterator[Header]:
     for number, line in islice(text.lines(path), 1000):
         separator = text.separator_of(line)
-        headings = [re.sub(r"[-. ]", "_", cell.strip("# ").upper()) for cell in text.split(line, separator)]
-        while len(headings) > 1 and not headings[-1] and separator == " ":
+        headings = [text.heading(cell) for cell in text.split(line, separator)]
+        while len(headings) > 1 and not headings[-1]:
             headings.pop()
         columns = _recognised(headings)
         yield Header(text.Layout(path, separator, len(headings), number), headings, columns, list(comments))

@@ -149,7 +149,7 @@ def _headerless(path: PathLike, stem: str) -> Grid:
     if width < 3:
         raise InputError(f"{path} has no header, so each line needs FID, IID and a value. Add a header.")
     names = ["FID", "IID", *(f"{stem}{j + 1}" for j in range(width - 2))]
-    table = text.Layout(path, separator, width, number - 1).whole({name: j for j, name in enumerate(names)})
+    table = text.Layout(path, separator, width, number - 1).read({name: j for j, name in enumerate(names)})
     cells = table.select(names).to_arrow().cast(pa.schema([(name, pa.string()) for name in names]))
     return Grid(names, cells, table["line"].to_numpy(), "line", separator)
 

@@ -103,7 +103,7 @@ def _pair(joint: str) -> pl.Expr:
 
 def id_columns(cells: list[str]) -> dict[str, int] | None:
     """Return where a header has the `individual` and perhaps the `family` ID, if it is a header."""
-    names = [cell.strip("# ").upper().replace(" ", "_") for cell in cells]
+    names = [text.heading(cell) for cell in cells]
     found = {
         column: names.index(heading)
         for column, headings in (("family", FAMILY_HEADINGS), ("individual", INDIVIDUAL_HEADINGS))
@@ -122,12 +122,12 @@ def read_samples(path: PathLike) -> Samples:
         separator = separator_of_row(line)
         cells = text.split(line, separator)
         if columns := id_columns(cells):
-            return Samples.from_frame(text.Layout(path, separator, len(cells), number).whole(columns))
+            return Samples.from_frame(text.Layout(path, separator, len(cells), number).read(columns))
     number, line = next((row for row in head if not row[1].startswith("#")), head[0])
     separator = separator_of_row(line)
     cells = text.split(line, separator)
     columns = {"family": 0, "individual": 1} if any(cells[1:]) else {"individual": 0}
-    return Samples.from_frame(text.Layout(path, separator, len(cells), number - 1).whole(columns))
+    return Samples.from_frame(text.Layout(path, separator, len(cells), number - 1).read(columns))
 
 
 def separator_of_row(line: str) -> str:

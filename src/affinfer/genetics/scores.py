@@ -39,7 +39,7 @@ def read_score(path: PathLike) -> Score:
     if "beta" not in header.columns:
         raise header.refuse("the additive weight", "Call it effect_weight.")
     extra = {name: header.headings.index(name) for name in _NOT_ADDITIVE + _HARMONISED if name in header.headings}
-    frame = header.with_alleles(header.layout.whole(header.columns | extra))
+    frame = header.with_alleles(header.layout.read(header.columns | extra))
     if {"HM_CHR", "HM_POS"} <= extra.keys():  # The authors' positions may be of another build: never mix the two.
         frame = frame.with_columns(chromosome="HM_CHR", position="HM_POS")
     if "HM_RSID" in extra:

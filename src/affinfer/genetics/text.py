@@ -1,12 +1,14 @@
-"""Stream the long text files of genetics, gzipped or not, in frames of a few megabytes."""
+"""Stream the long text files of genetics, gzipped or not."""
 
 import csv
 import gzip
 import io
+import re
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,9 @@ from affinfer.files import PathLike
 
 MISSING = ["", ".", "-", "NA", "#NA", "N/A", "#N/A", "NR", "NAN", "-NAN", "NULL", "NONE"]
 
-_CHUNK = 2**23
+Sift = Callable[[pl.DataFrame], pl.DataFrame]
+
+_PADDING = ' \t"\u00a0'
 _LONGEST_LINE = 2**27
 _BINARY = {
     b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save it as tab-separated text",
@@ -65,13 +69,23 @@ def separator_of(line: str) -> str:
 
 
 def split(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        line = " ".join(line.split())
+    if separator == " " and '"' not in line:
+        return line.split()
+    line = " ".join(line.split()) if separator == " " else line
     try:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error:  # A field of more than 128 KiB.
         cells = line.split(separator)
     return [cell.strip() for cell in cells]
+
+
+def heading(cell: str) -> str:
+    """Spell a column's name in capitals, with underscores between its words."""
+    return re.sub(r"[-. ]", "_", cell.strip("# ").upper())
+
+
+def trimmed(cells: pl.Series) -> pl.Series:
+    return cells.str.strip_chars(_PADDING)
 
 
 @dataclass(frozen=True)
@@ -84,92 +98,73 @@ class Layout:
     skip: int = 0
     """The lines above the first row."""
 
-    def frames(self, columns: Mapping[str, int]) -> Iterator[pl.DataFrame]:
-        """Yield the columns at these positions as text, with each row's number in the column `line`."""
-        done = 0
-        with _opened(self.path) as stream:
-            while chunk := stream.read(_CHUNK) + stream.readline(_LONGEST_LINE):
-                chunk = chunk if done else chunk.removeprefix(b"\xef\xbb\xbf")
-                if b"\r" in chunk:
-                    chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-                if done < self.skip:
-                    *above, chunk = (chunk + b"\n" * (chunk[-1:] != b"\n")).split(b"\n", self.skip - done)
-                    done += len(above)
-                if not chunk:
-                    continue
-                if not chunk.isascii():
-                    chunk.decode()
-                n_lines = _count(chunk, "\n") + (not chunk.endswith(b"\n"))
-                frame = self._regular(chunk, n_lines, columns)
-                frame = self._irregular(chunk, done, columns) if frame is None else frame
-                yield frame.with_columns(pl.col("line").cast(pl.Int64) + done + 1)
-                done += n_lines
+    def read(self, columns: Mapping[str, int]) -> pl.DataFrame:
+        """Return the columns at these positions as text, with each row's number in the column `line`."""
+        return self.sifted(columns, lambda rows: rows)[0]
 
-    def whole(self, columns: Mapping[str, int]) -> pl.DataFrame:
-        frames = [frame for frame in self.frames(columns) if len(frame)]
+    def sifted(self, columns: Mapping[str, int], sift: Sift) -> tuple[pl.DataFrame, int]:
+        """Read what `sift` keeps of each batch, whose cells are not yet `trimmed`; and count all the rows."""
+        for mark in "\t " if self.separator == " " else self.separator:
+            with suppress(_IrregularError, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+                frame, n_rows = self._read_regular(mark, columns, sift)
+                break
+        else:
+            frame, n_rows = self._read_by_line(columns, sift)
+        return frame.with_columns(pl.col(list(columns)).fill_null("").str.strip_chars(_PADDING)), n_rows
+
+    def _read_regular(self, mark: str, columns: Mapping[str, int], sift: Sift) -> tuple[pl.DataFrame, int]:
+        """Be quick, but give up unless every line has exactly `width` fields."""
+        names, seen = [str(j) for j in range(self.width)], []
+
+        def of_batch(rows: pl.DataFrame) -> pl.DataFrame:
+            if rows[names[-1]].has_nulls():
+                rows = rows.filter(pl.any_horizontal(pl.col(names).is_not_null()))
+            if rows[names[-1]].has_nulls() or self.width == 1 or (self.separator == " " and rows["0"].has_nulls()):
+                raise _IrregularError
+            seen.append(len(rows))
+            return sift(pl.DataFrame({"line": rows["line"]} | {name: rows[str(j)] for name, j in columns.items()}))
+
+        rows = pl.scan_csv(
+            Path(self.path).resolve(),
+            has_header=False,
+            separator=mark,
+            quote_char=None,
+            skip_lines=self.skip,
+            schema=dict.fromkeys(names, pl.String),
+            glob=False,
+        ).with_row_index("line", self.skip + 1)
+        schema = {"line": pl.get_index_type()} | dict.fromkeys(columns, pl.String)
+        frame = rows.map_batches(of_batch, schema=schema, streamable=True).collect(engine="streaming")
+        if not any(seen):
+            raise _IrregularError
+        return frame, sum(seen)
+
+    def _read_by_line(self, columns: Mapping[str, int], sift: Sift) -> tuple[pl.DataFrame, int]:
+        body = (row for row in lines(self.path) if row[0] > self.skip)
+        frames, n_rows, schema = [], 0, {"line": pl.Int64} | dict.fromkeys(columns, pl.String)
+        while batch := list(islice(body, 2**18 // self.width + 1)):
+            n_rows += len(batch)
+            rows = [self._cells(*row) for row in batch]
+            cut = {name: [row[j] for row in rows] for name, j in columns.items()}
+            frames.append(sift(pl.DataFrame({"line": [number for number, _ in batch]} | cut, schema)))
         if not frames:
             raise InputError(f"{self.path} has no rows of data. Copy or export it again.")
-        return pl.concat(frames)
+        return pl.concat(frames), n_rows
 
-    def _regular(self, chunk: bytes, n_lines: int, columns: Mapping[str, int]) -> pl.DataFrame | None:
-        """Cut the lines quickly, or return `None` unless each has exactly `width` fields."""
-        separator, expected = self.separator, n_lines * (self.width - 1)
-        if separator == " ":
-            chunk = chunk.replace(b"\t", b" ")
-            chunk = chunk if _count(chunk, " ") == expected else _squeezed(chunk)
-        if _count(chunk, separator) != expected:
-            return None
-        try:
-            frame = pl.read_csv(
-                chunk,
-                has_header=False,
-                separator=separator,
-                schema={str(j): pl.String for j in range(self.width)},
-                columns=sorted({*columns.values(), self.width - 1}),
-                quote_char='"' if b'"' in chunk else None,
+    def _cells(self, number: int, line: str) -> list[str]:
+        cells = split(line, self.separator)
+        if len(cells) < self.width and self.separator == "\t":
+            cells = max(cells, line.split(), key=len)
+        if len(cells) < self.width or any(cells[self.width :]):
+            raise InputError(
+                f"{self.path}: line {number:,} has {counted(len(cells), 'field')} where {self.width:,} are expected. "
+                "Remove notes and write NA for a missing value; if the file was cut short, copy it again."
             )
-        except pl.exceptions.PolarsError:
-            return None
-        # The count of separators cannot tell a short line and a long one from two regular ones.
-        if len(frame) != n_lines or frame[str(self.width - 1)].has_nulls():
-            shape = np.frombuffer(chunk, np.uint8)
-            ends = shape[(shape == ord(separator)) | (shape == 10)][self.width - 1 :: self.width]
-            if len(frame) != n_lines or (ends != 10).any() or frame[:, 0].has_nulls():
-                return None
-        frame = frame.select(**{name: pl.col(str(j)).fill_null("") for name, j in columns.items()})
-        if separator != " " and b" " in chunk:
-            frame = frame.select(pl.all().str.strip_chars(' "'))
-        return frame.with_row_index("line")
-
-    def _irregular(self, chunk: bytes, done: int, columns: Mapping[str, int]) -> pl.DataFrame:
-        places, rows = [], []
-        for place, line in enumerate(chunk.decode().split("\n")):
-            cells = split(line, self.separator)
-            if len(cells) < self.width and self.separator == "\t":
-                cells = max(cells, line.split(), key=len)
-            if not any(cells):
-                continue
-            if len(cells) < self.width or any(cells[self.width :]):
-                raise InputError(
-                    f"{self.path}: line {done + place + 1:,} has {counted(len(cells), 'field')} where "
-                    f"{self.width:,} are expected. Remove notes and write NA for a missing value; "
-                    "if the file was cut short, copy it again."
-                )
-            places.append(place)
-            rows.append(cells)
-        cut = [pl.Series(name, [row[j] for row in rows], pl.String) for name, j in columns.items()]
-        return pl.DataFrame([pl.Series("line", places, pl.Int64), *cut])
+        return cells
 
 
-def _count(chunk: bytes, character: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord(character)))
-
-
-def _squeezed(chunk: bytes) -> bytes:
-    """Leave one space between fields, and none at the ends of a line."""
-    text = np.frombuffer(b"\n" + chunk, np.uint8)
-    gap = (text == 32) | (text == 10)
-    return bytes(text[1:][(text[1:] != 32) | ~gap[:-1]]).replace(b" \n", b"\n").rstrip(b" ")
+class _IrregularError(Exception):
+    """The file must be read line by line."""
 
 
 def numbers(frame: pl.DataFrame, column: str, path: PathLike, *, whole: bool = False) -> pl.Series:
@@ -180,6 +175,7 @@ def numbers(frame: pl.DataFrame, column: str, path: PathLike, *, whole: bool = F
     cells = frame[column]
     values = cells.cast(pl.Float64, strict=False)
     if values.has_nulls():
+        cells = trimmed(cells)
         respelt = cells.str.replace_all("−", "-")
         if whole:
             grouped = respelt.str.contains(r"^\d{1,3}([,.'’\s]\d{3})+$")
