@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from affinfer import __version__
-from affinfer.cli import effect, fit, plan, simulate
+from affinfer.cli import associate, constrain, demo, effect, fit, plan, simulate
 from affinfer.cli.console import progress_bars, tell
 from affinfer.cli.groups import with_flags
 from affinfer.errors import InputError, SolverError
@@ -20,11 +20,14 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 
 for command in (
     fit.fit,
+    constrain.constrain,
+    associate.associate,
     effect.effect,
     plan.plan,
     simulate.simulate,
 ):
     app.command(no_args_is_help=True)(with_flags(command))
+app.command()(demo.demo)
 
 
 def _show_version(wanted: bool) -> None:

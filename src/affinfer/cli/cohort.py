@@ -1,0 +1,84 @@
+"""The flags that name a cohort's files."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from affinfer.cli.options import choice, split_names
+from affinfer.errors import InputError
+
+if TYPE_CHECKING:
+    from affinfer.genetics.cohort import Cohort
+    from affinfer.genetics.filters import Filters
+
+Family = Annotated[str, choice("--family", ("auto", "gaussian", "binomial"), "For case/control, auto is binomial")]
+
+
+@dataclass(frozen=True)
+class GenotypeFlags:
+    bfile: Annotated[Path | None, Option(metavar="PREFIX", help="Genotypes in .bed, .bim and .fam files.")] = None
+    pfile: Annotated[Path | None, Option(metavar="PREFIX", help="Genotypes in .pgen, .pvar and .psam files.")] = None
+    vcf: Annotated[Path | None, Option(metavar="FILE", help="Genotypes in a VCF or BCF file.")] = None
+    keep: Annotated[Path | None, Option(metavar="FILE", help="The people to use.")] = None
+    extract: Annotated[
+        Path | None, Option(metavar="FILE", help="The variants to scan or fit. Kinship still comes from them all.")
+    ] = None
+
+    @property
+    def members(self) -> list[Path]:
+        """The files behind a prefix."""
+        kinds = (self.bfile, (".bed", ".bim", ".fam")), (self.pfile, (".pgen", ".pvar", ".psam"))
+        stems = [(str(prefix).removesuffix(ends[0]), ends) for prefix, ends in kinds if prefix is not None]
+        return [Path(stem + end) for stem, ends in stems for end in ends]
+
+
+@dataclass(frozen=True)
+class SampleFlags:
+    pheno: Annotated[Path | None, Option(metavar="FILE", help="FID, IID and a column for each trait.")] = None
+    pheno_name: Annotated[str | None, Option(metavar="TRAIT", help="The outcome's column.")] = None
+    covar: Annotated[Path | None, Option(metavar="FILE", help="FID, IID and a column for each covariate.")] = None
+    covar_name: Annotated[str | None, Option(metavar="A,B,...", help="The covariates to use, if not all.")] = None
+    relatedness: Annotated[
+        str, choice("--relatedness", ("auto", "kinship", "none"), "A mixed model where needed, always or never")
+    ] = "auto"
+
+    def load(self, genotypes: GenotypeFlags, weights: str | None = None, clusters: str | None = None) -> "Cohort":
+        if self.pheno is None or self.pheno_name is None:
+            raise InputError("Give the outcome with --pheno FILE and --pheno-name TRAIT.")
+        from affinfer.genetics.cohort import load_cohort
+
+        return load_cohort(
+            **asdict(genotypes),
+            pheno=self.pheno,
+            trait=self.pheno_name,
+            covar=self.covar,
+            covar_names=split_names(self.covar_name),
+            weights=weights,
+            clusters=clusters,
+        )
+
+
+@dataclass(frozen=True)
+class FilterFlags:
+    maf: Annotated[
+        float | None, Option(metavar="F", help="The least minor allele frequency; 0.01 in a scan or in clumping.")
+    ] = None
+    geno: Annotated[float | None, Option(metavar="F", help="The largest share of missing calls; 0.1 there.")] = None
+    info: Annotated[float | None, Option(metavar="F", help="The least imputation quality; 0.3 there.")] = None
+
+    def filters(self, *, scanning: bool) -> "Filters | None":
+        """Outside a scan, only the filters that were asked for apply."""
+        from affinfer.genetics.filters import Filters
+
+        given = {"maf": self.maf, "missing": self.geno, "info": self.info}
+        asked = {name: value for name, value in given.items() if value is not None}
+        return replace(Filters() if scanning else Filters(maf=0, missing=1, info=0), **asked) if asked else None
+
+
+def refuse_unused(flags: object, why: str) -> None:
+    """Refuse a group of flags that differ from their defaults where they would have no effect."""
+    defaults = vars(type(flags)())
+    if given := [f"--{name.replace('_', '-')}" for name, value in vars(flags).items() if value != defaults[name]]:
+        raise InputError(f"{given[0]} has no meaning {why}. Leave it out.")

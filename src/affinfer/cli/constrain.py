@@ -1,0 +1,118 @@
+"""`affinfer constrain`: learn constraints in a reference cohort, or build them from published scores."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, refuse_unused
+from affinfer.cli.console import tell
+from affinfer.cli.groups import Invocation
+from affinfer.cli.options import Scheduler, split_names
+from affinfer.errors import InputError
+
+if TYPE_CHECKING:
+    from affinfer.constraints.value import Constraints
+
+
+@dataclass(frozen=True)
+class ChoiceFlags:
+    min_heritability: Annotated[
+        float, Option(metavar="H", help="Without --auxiliary: consider the traits more heritable than this.")
+    ] = 0.4
+    top_traits: Annotated[
+        int, Option(metavar="Q", help="Of those, keep this many, by genetic correlation with the outcome.")
+    ] = 10
+
+
+@dataclass(frozen=True)
+class ScanFlags:
+    auxiliary: Annotated[str | None, Option(metavar="A,B,...", help="The auxiliary traits in --pheno.")] = None
+    p_threshold: Annotated[float, Option(metavar="P", help="Keep the variants that reach this p-value.")] = 5e-8
+    prune_r2: Annotated[float, Option(metavar="R2", help="Thin them to this squared correlation.")] = 0.5
+    prune_window: Annotated[int, Option(metavar="M", help="Compare this many of them at a time.")] = 500
+    family: Family = "auto"
+    rng: Annotated[int, Option("--rng", "--seed", metavar="SEED", help="Deals the cross-fitting's folds.")] = 0
+
+
+@dataclass(frozen=True)
+class ScoreFlags:
+    score: Annotated[
+        list[Path] | None, Option(metavar="FILE...", help="Published scores, in place of a reference cohort.")
+    ] = None
+    # An option takes a fixed number of values, so those after the first arrive as arguments.
+    more_scores: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None
+    genetic_covariance: Annotated[
+        Path | None, Option(metavar="FILE", help="Their covariances with the outcome: a table, or LDSC logs.")
+    ] = None
+
+
+def constrain(
+    genotypes: GenotypeFlags,
+    samples: SampleFlags,
+    scan: ScanFlags,
+    choice: ChoiceFlags,
+    scores: ScoreFlags,
+    quality: FilterFlags,
+    *,
+    out: Annotated[Path, Option(metavar="FILE.json", help="Write the constraints here.")],
+    scheduler: Scheduler = None,
+    invocation: Invocation,
+) -> None:
+    """Learn constraints on variants' effects from a reference cohort, or from published scores."""
+    from affinfer.parallel import cluster
+    from affinfer.reports.genetics import constraints_summary
+    from affinfer.reports.output import refuse_overwriting
+
+    if out.is_dir():
+        raise InputError(f"--out names a file, but {out} is a folder. Give a name such as constraints.json.")
+    refuse_overwriting([out], [*invocation.inputs, *genotypes.members])
+    with cluster(scheduler):
+        if scores.score or scores.genetic_covariance:
+            for flags in (samples, scan, choice):
+                refuse_unused(flags, "with published scores")
+            learned = _from_scores(genotypes, scores, quality)
+        elif scores.more_scores:
+            raise InputError(f"{scores.more_scores[0]} follows no flag. Separate names with commas, as in A,B.")
+        else:
+            learned = _from_reference(genotypes, samples, scan, choice, quality)
+    learned.write(out)
+    print(constraints_summary(learned))
+    for note in (*learned.source["steps"], *learned.notes):
+        tell(f"Note: {note}")
+    tell(f"Wrote {out}")
+
+
+def _from_reference(
+    genotypes: GenotypeFlags, samples: SampleFlags, scan: ScanFlags, choice: ChoiceFlags, quality: FilterFlags
+) -> "Constraints":
+    from affinfer.genetics import Pruning, TraitChoice, constrain
+
+    if scan.auxiliary is not None:
+        refuse_unused(choice, "with --auxiliary")
+    pruning = Pruning(scan.p_threshold, scan.prune_r2, scan.prune_window)
+    automatic = TraitChoice(choice.min_heritability, choice.top_traits)
+    return constrain(
+        samples.load(genotypes),
+        automatic if scan.auxiliary is None else split_names(scan.auxiliary),
+        relatedness=samples.relatedness,
+        family=scan.family,
+        filters=quality.filters(scanning=True),
+        pruning=pruning,
+        rng=scan.rng,
+    )
+
+
+def _from_scores(flags: GenotypeFlags, scores: ScoreFlags, quality: FilterFlags) -> "Constraints":
+    from affinfer.genetics import constrain_from_scores, open_genotypes
+
+    if not scores.score or scores.genetic_covariance is None:
+        raise InputError("Published scores need both --score FILE... and --genetic-covariance FILE.")
+    genotypes = open_genotypes(bfile=flags.bfile, pfile=flags.pfile, vcf=flags.vcf, keep=flags.keep)
+    return constrain_from_scores(
+        genotypes if flags.extract is None else genotypes.extract(flags.extract),
+        [*scores.score, *(scores.more_scores or ())],
+        scores.genetic_covariance,
+        filters=quality.filters(scanning=False),
+    )

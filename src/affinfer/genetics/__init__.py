@@ -1,0 +1,57 @@
+"""What `affinfer constrain` and `affinfer associate` do, as functions.
+
+>>> cohort = af.genetics.load_cohort(bfile="target", pheno="traits.tsv", trait="hdl")  # doctest: +SKIP
+>>> af.genetics.associate(cohort, gwas="hdl.tsv.gz").variant_effects().plot()  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from affinfer.genetics.association import Association, associate
+    from affinfer.genetics.auxiliary import TraitChoice
+    from affinfer.genetics.cohort import Cohort, load_cohort
+    from affinfer.genetics.filters import Filters
+    from affinfer.genetics.genotypes import open_genotypes
+    from affinfer.genetics.learning import Pruning, constrain
+    from affinfer.genetics.outside import OutsideStudy
+    from affinfer.genetics.published import constrain_from_scores
+
+__all__ = [
+    "Association",
+    "Cohort",
+    "Filters",
+    "OutsideStudy",
+    "Pruning",
+    "TraitChoice",
+    "associate",
+    "constrain",
+    "constrain_from_scores",
+    "load_cohort",
+    "open_genotypes",
+]
+
+# Names load on first use, so that each command imports only its own steps.
+_HOMES = {
+    "Association": "association",
+    "Cohort": "cohort",
+    "Filters": "filters",
+    "OutsideStudy": "outside",
+    "Pruning": "learning",
+    "TraitChoice": "auxiliary",
+    "associate": "association",
+    "constrain": "learning",
+    "constrain_from_scores": "published",
+    "load_cohort": "cohort",
+    "open_genotypes": "genotypes",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,159 @@
+"""The people of one analysis: their genotypes, outcome and covariates, matched by ID."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.errors import InputError, counted
+from affinfer.files import PathLike
+from affinfer.genetics.genotypes import Genotypes, open_genotypes
+from affinfer.genetics.phenotypes import Columns, column_names, read_covariates, read_labels, read_traits
+from affinfer.genetics.samples import Samples
+
+_FEWEST_PEOPLE = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """The people who have the outcome and every covariate. `load_cohort` makes one."""
+
+    genotypes: Genotypes
+    """The whole fileset, from which kinship comes."""
+    extracted: Genotypes | None
+    """The variants to scan or fit, where they were listed."""
+    pheno: PathLike
+    trait: str
+    y: Vector
+    binary: bool
+    """Whether y is 1 for a case and 0 for a control."""
+    covariates: Matrix
+    covariate_names: tuple[str, ...]
+    weights: Vector | None = None
+    clusters: Indices | None = None
+    n_dropped: int = 0
+    notes: tuple[str, ...] = ()
+
+    @property
+    def n(self) -> int:
+        return len(self.y)
+
+    @property
+    def chosen(self) -> Genotypes:
+        return self.genotypes if self.extracted is None else self.extracted
+
+    def take(self, people: Indices | Mask) -> "Cohort":
+        """Return the cohort of these people, in this order."""
+        return replace(
+            self,
+            genotypes=self.genotypes.select(people),
+            extracted=None if self.extracted is None else self.extracted.select(people),
+            y=self.y[people],
+            covariates=self.covariates[people],
+            weights=None if self.weights is None else self.weights[people],
+            clusters=None if self.clusters is None else self.clusters[people],
+        )
+
+    def dealt(self, values: Indices | Vector) -> np.ndarray:
+        """Hand out one value to each person in the order of their IDs, so that the files' order has no effect."""
+        return values[np.argsort(self.genotypes.samples.order())]
+
+    def family(self, asked: str) -> str:
+        """Return the family of the regression: for `"auto"`, binomial if the trait is case/control."""
+        if asked == "binomial" and not self.binary:
+            raise InputError(
+                f"The binomial family needs a case/control trait, with 1 for a control and 2 for a case, but "
+                f"{self.trait!r} in {self.pheno} has other values. Leave --family at its default."
+            )
+        return asked if asked != "auto" else "binomial" if self.binary else "gaussian"
+
+
+def load_cohort(
+    *,
+    bfile: PathLike | None = None,
+    pfile: PathLike | None = None,
+    vcf: PathLike | None = None,
+    pheno: PathLike,
+    trait: str,
+    covar: PathLike | None = None,
+    covar_names: Sequence[str] | None = None,
+    keep: PathLike | None = None,
+    extract: PathLike | None = None,
+    weights: str | None = None,
+    clusters: str | None = None,
+) -> Cohort:
+    """Open a cohort's files, and match their rows by ID.
+
+    Parameters
+    ----------
+    bfile, pfile, vcf
+        Exactly one: the prefix of a PLINK 1 or PLINK 2 fileset, or a VCF or BCF file.
+    pheno, trait
+        The phenotype file, and the outcome's column in it.
+    covar, covar_names
+        The covariate file, and the columns to use (by default, all).
+    keep, extract
+        Files that list the people to use, and the variants to scan or fit.
+    weights, clusters
+        Columns of either file: precision weights, and labels for a cluster-robust variance (or `"FID"`).
+    """
+    if covar is None and covar_names:
+        raise InputError("--covar-name chooses columns of a covariate file. Give that file with --covar.")
+    genotypes = open_genotypes(bfile=bfile, pfile=pfile, vcf=vcf, keep=keep)
+    samples, files = genotypes.samples, [path for path in (covar, pheno) if path is not None]
+    outcome = read_traits(pheno, samples, [trait])
+    covariates = Columns((), np.empty((genotypes.n, 0)), (), ())
+    if covar is not None:
+        names = [covar_names] if isinstance(covar_names, str) else covar_names or None
+        covariates = read_covariates(covar, samples, names, but=[name for name in (weights, clusters) if name])
+    if trait in covariates.names:
+        raise InputError(f"{trait!r} is the outcome and also a covariate in {covar}. Choose others with --covar-name.")
+    precision = None if weights is None else _weights(files, samples, weights)
+    labels = None if clusters is None else _clusters(files, samples, clusters)
+
+    complete = ~np.isnan(outcome.values[:, 0]) & ~np.isnan(covariates.values).any(axis=1)
+    if precision is not None:
+        complete &= precision > 0
+    if labels is not None:
+        complete &= labels >= 0
+    if complete.sum() < _FEWEST_PEOPLE:
+        lacking = np.isnan(np.column_stack([outcome.values, covariates.values])).sum(axis=0)
+        raise InputError(
+            f"Only {counted(int(complete.sum()), 'sample')} of {genotypes.n:,} can be used: "
+            f"{(trait, *covariates.names)[lacking.argmax()]!r} is missing in {lacking.max():,}. "
+            "Choose covariates with --covar-name, or keep more people."
+        )
+    everyone = Cohort(
+        genotypes,
+        None if extract is None else genotypes.extract(extract),
+        pheno,
+        trait,
+        outcome.values[:, 0],
+        outcome.binary[0],
+        covariates.values,
+        covariates.names,
+        precision,
+        labels,
+        int((~complete).sum()),
+        tuple(dict.fromkeys(outcome.notes + covariates.notes)),
+    )
+    return everyone if complete.all() else everyone.take(complete)
+
+
+def _weights(files: Sequence[PathLike], samples: Samples, name: str) -> Vector:
+    column = read_covariates(_holder(files, name), samples, [name])
+    if column.names != (name,) or (column.values < 0).any():
+        raise InputError(f"The weights in {name!r} must be numbers, and none may be negative. Correct them.")
+    return column.values[:, 0]
+
+
+def _clusters(files: Sequence[PathLike], samples: Samples, name: str) -> Indices:
+    if name.lstrip("#") == "FID":
+        return np.unique(samples.family.astype(str), return_inverse=True)[1]
+    return read_labels(_holder(files, name), samples, name)
+
+
+def _holder(files: Sequence[PathLike], name: str) -> PathLike:
+    """Return the first file that has this column; or the first file, whose reader will say that it has not."""
+    return next((path for path in files if name in column_names(path)), files[0])

@@ -1,0 +1,197 @@
+"""`constrain`: scan a reference cohort's auxiliary traits, and learn constraints on the variants that they find."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from scipy.special import expit
+
+from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
+from affinfer.constraints.reference import FOLDS, cross_fit, deal_folds, score_constraints
+from affinfer.constraints.value import Constraints
+from affinfer.errors import InputError, counted, listing
+from affinfer.genetics.adjustment import Adjustment, choose_adjustment
+from affinfer.genetics.alleles import unsettled
+from affinfer.genetics.auxiliary import Auxiliary, TraitChoice, auxiliary_traits
+from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.filters import Filters, filter_variants
+from affinfer.genetics.genotypes import Genotypes
+from affinfer.genetics.joint import JointModel
+from affinfer.genetics.kinship import Kinship, standardised
+from affinfer.genetics.ld import prune
+from affinfer.genetics.residuals import covariate_basis, patterns, residualised, span, trait_residuals
+from affinfer.genetics.scan import scan
+from affinfer.genetics.transfer import portable
+from affinfer.model.api import fit_design
+from affinfer.model.choice import EVENTS_FOR_EACH_COEFFICIENT
+from affinfer.model.options import Options
+
+_PEOPLE_FOR_PROXIES = 2000
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """Keep the variants that reach `p_threshold`, then thin them until no two within `window` exceed `r2`."""
+
+    p_threshold: float = 5e-8
+    r2: float = 0.5
+    window: int = 500
+
+    def __post_init__(self) -> None:
+        if not (0 < self.p_threshold <= 1 and 0 < self.r2 <= 1 and self.window >= 2):
+            raise InputError(
+                "--p-threshold and --prune-r2 must be above 0 and at most 1, and --prune-window at least 2, not "
+                f"{self.p_threshold:g}, {self.r2:g} and {self.window}."
+            )
+
+
+def constrain(
+    cohort: Cohort,
+    auxiliary: Sequence[str] | TraitChoice | None = None,
+    *,
+    relatedness: str = "auto",
+    family: str = "auto",
+    filters: Filters | None = None,
+    pruning: Pruning | None = None,
+    rng: Seed = 0,
+) -> Constraints:
+    """Learn one estimated constraint for each auxiliary trait. They hold no individual's data.
+
+    Parameters
+    ----------
+    cohort
+        The reference cohort, from `load_cohort`.
+    auxiliary
+        Columns of its phenotype file. By default they are chosen by heritability and genetic correlation.
+    relatedness : {"auto", "kinship", "none"}
+    family : {"auto", "gaussian", "binomial"}
+        `"auto"` learns log odds for a case/control trait.
+    filters, pruning
+        Which variants are scanned, and which are kept.
+    rng
+        Deals the folds of the cross-fitting.
+    """
+    if cohort.weights is not None or cohort.clusters is not None:
+        raise InputError("constrain uses no weights or clusters. Load the reference cohort without them.")
+    family, pruning = cohort.family(family), pruning or Pruning()
+    adjustment = _one_of_each_family(choose_adjustment(cohort, relatedness, family))
+    cohort = adjustment.cohort
+    kinship = Kinship.of(cohort.genotypes) if adjustment.kind == "kinship" else None
+    traits = auxiliary_traits(cohort, TraitChoice() if auxiliary is None else auxiliary, kinship)
+    folds = cohort.dealt(deal_folds(cohort.n, rng))
+    variants, usable, steps = _select(cohort, traits, folds, kinship, filters, pruning)
+    del kinship
+
+    model = JointModel.of(adjustment, variants)
+    X, values, y, n_adjusted = _residuals(model, traits.values, family)
+    learned = score_constraints(X, values, y, cross_fit(X, values, folds, usable), traits.names, n_adjusted)
+    chosen_for = np.asarray(usable.any(axis=0))
+    source = {
+        "method": "reference cohort",
+        "genotypes": Path(cohort.genotypes.path).name,
+        "outcome": cohort.trait,
+        "n_obs": cohort.n,
+        "covariates": list(cohort.covariate_names),
+        "relatedness": adjustment.kind,
+        "pruning": asdict(pruning),
+        "traits": [
+            record | {"variants": int(own.sum())} for record, own in zip(traits.records, chosen_for, strict=True)
+        ],
+        "steps": [*cohort.notes, f"Relatedness: {adjustment.description}", *traits.notes, *steps],
+    }
+    return portable(learned.replace(family=family, source=source), variants, traits.names, chosen_for, X.T @ X / len(X))
+
+
+def _one_of_each_family(adjustment: Adjustment) -> Adjustment:
+    """Cross-fitting needs independent rows, and a cohort of this size can spare the relatives."""
+    cohort = adjustment.cohort
+    if cohort.clusters is None:
+        return adjustment
+    order = cohort.genotypes.samples.order()
+    first = np.sort(order[np.unique(cohort.clusters[order], return_index=True)[1]])
+    reason = f"{adjustment.reason} One person of each family was used."
+    return Adjustment(adjustment.kind, reason, replace(cohort.take(first), clusters=None))
+
+
+def _select(
+    cohort: Cohort,
+    traits: Auxiliary,
+    folds: Indices,
+    kinship: Kinship | None,
+    filters: Filters | None,
+    pruning: Pruning,
+) -> tuple[Genotypes, Mask, list[str]]:
+    """Return the variants, those of them that each fold's score for each trait may use, and what was done.
+
+    A fold may use only what is significant without it. Pruning ignores the p-values, since choosing the best of
+    some correlated variants would let the fold's own noise back in.
+    """
+    scanned, notes = filter_variants(cohort.chosen, filters)
+    ambiguous = unsettled(scanned.variants)
+    scanned = scanned.select(variants=~ambiguous)
+    threshold = pruning.p_threshold
+    hits = scan(scanned, traits.values, cohort.covariates, p_threshold=threshold, folds=folds, kinship=kinship)
+    in_fold = hits.log10_p_without <= np.log10(threshold)
+    if not in_fold.any():
+        raise InputError(
+            f"No variant is associated with {listing(traits.names)} at p < {threshold:g} in four fifths of these "
+            f"{cohort.n:,} people. Raise --p-threshold (the constraints stay valid), or choose other traits."
+        )
+    significant, place = np.unique(hits.variant, return_inverse=True)
+    candidates = scanned.select(variants=significant)
+    kept = prune(candidates, window=pruning.window, step=max(1, pruning.window // 10), r2=pruning.r2)
+    proxy = _proxies(candidates, kept)[place]
+    usable = np.zeros((FOLDS, len(traits.names), len(kept)), dtype=bool)
+    hit, fold = np.nonzero(in_fold)
+    usable[fold, hits.trait[hit], proxy[hit]] = True
+    steps = list(notes)
+    if ambiguous.any():
+        steps.append(f"Left out {counted(int(ambiguous.sum()), 'A/T or C/G variant')} with a minor frequency over 0.4.")
+    steps.append(
+        f"Scanned {counted(scanned.m, 'variant')} for {counted(len(traits.names), 'trait')}: {candidates.m:,} "
+        f"reached p < {threshold:g}, and {len(kept):,} were left after pruning at r² {pruning.r2:g}."
+    )
+    return candidates.select(variants=kept), usable, steps
+
+
+def _proxies(candidates: Genotypes, kept: Indices) -> Indices:
+    """Return, for each candidate, the kept variant on its chromosome that is most correlated with it."""
+    few = candidates.select(people=candidates.samples.order()[:_PEOPLE_FOR_PROXIES])
+    proxy = np.zeros(candidates.m, dtype=np.intp)
+    for own in candidates.variants.by_chromosome().values():
+        near, view = np.flatnonzero(np.isin(kept, own)), few.select(variants=own)
+        Z = standardised(few.select(variants=kept[near]), slice(None))
+        for block in view.blocks():
+            proxy[own[block]] = near[np.abs(standardised(view, block).T @ Z).astype(np.float32).argmax(axis=1)]
+    proxy[kept] = np.arange(len(kept))
+    return proxy
+
+
+def _residuals(model: JointModel, traits: Matrix, family: str) -> tuple[Matrix, Matrix, Vector, int]:
+    """Return the variants, traits and outcome with independent rows and without the covariates, and their rank."""
+    filled = np.zeros(traits.shape)
+    for people, group in patterns(traits):
+        basis = covariate_basis(model.cohort.covariates[people])
+        filled[np.ix_(people, group)] = trait_residuals(traits[np.ix_(people, group)], basis)
+    block, p = model.design.rows.whole(), model.variants.m
+    X, filled, y, basis = block.X[:, :p], model.whiten(filled), block.y, covariate_basis(block.X[:, p:])
+    if family == "binomial":
+        y, root = _working_response(model, block.X)
+        X, filled, y, basis = X * root[:, None], filled * root[:, None], y * root, span(basis * root[:, None])
+    return residualised(X, basis), residualised(filled, basis), trait_residuals(y[:, None], basis)[:, 0], basis.shape[1]
+
+
+def _working_response(model: JointModel, X: Matrix) -> tuple[Vector, Vector]:
+    """Return the outcome and root weights of the linear regression that the logistic one is, near its maximum."""
+    y = model.cohort.y
+    events = int(min(y.sum(), len(y) - y.sum()))
+    if events < EVENTS_FOR_EACH_COEFFICIENT * X.shape[1]:
+        raise InputError(
+            f"Constraints on log odds need {EVENTS_FOR_EACH_COEFFICIENT} cases and controls for each term, but there "
+            f"are {events:,} for {X.shape[1]:,} terms. Lower --p-threshold or --prune-r2, or use --family gaussian."
+        )
+    fit = fit_design(model.design, None, Options("least-squares", "binomial"))
+    log_odds = fit.intercept + X @ fit.coef
+    variance = np.maximum(expit(log_odds) * expit(-log_odds), 1e-10)
+    return log_odds + (y - expit(log_odds)) / variance, np.sqrt(variance)

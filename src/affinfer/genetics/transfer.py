@@ -1,0 +1,152 @@
+"""Carry constraints from one cohort's variants to another's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+import polars as pl
+
+from affinfer.arrays import Indices, Mask, Matrix
+from affinfer.constraints.value import Constraints, Variant
+from affinfer.errors import InputError, counted, listing
+from affinfer.genetics.alleles import Match, match_variants
+from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.filters import Filters, filter_variants, with_frequencies
+from affinfer.genetics.genotypes import Genotypes
+from affinfer.genetics.variants import Variants
+from affinfer.kernels.linalg import nonzero
+
+_MOST_IN_LD = 2000
+_LD_DECIMALS = 7
+_NEGLIGIBLE = 1e-4
+"""A variant is determined by others when they leave less than this share of its variance."""
+
+
+def portable(
+    constraints: Constraints, genotypes: Genotypes, traits: Sequence[str], chosen_for: Mask, ld: Matrix
+) -> Constraints:
+    """Add what another cohort needs to use constraints on these variants. `chosen_for` is traits × variants."""
+    table = genotypes.variants.table.select(
+        "id", "chromosome", "position", "effect_allele", "other_allele", pl.col("frequency").round(6)
+    )
+    variants = [
+        Variant(**row, traits=tuple(compress(traits, own)))
+        for row, own in zip(table.iter_rows(named=True), chosen_for.T, strict=True)
+    ]
+    # The LD of about as many variants as people would all but reveal their genotypes.
+    shareable = genotypes.m <= min(_MOST_IN_LD, genotypes.n // 2)
+    return constraints.replace(terms=genotypes.variants.name, variants=variants, ld=_rounded(ld) if shareable else None)
+
+
+def _rounded(ld: Matrix) -> Matrix:
+    """Keep the file short, and the matrix positive semi-definite to within rounding."""
+    smallest = ld.diagonal()[ld.diagonal() > 1e-9].min(initial=1)
+    return np.round(ld, _LD_DECIMALS - int(np.floor(np.log10(smallest))))
+
+
+def possible_matches(target: Variants, source: Variants) -> Mask:
+    """Return the target's variants that share an ID or a position with the source, which spares reading the rest."""
+    shared = [
+        pl.col(key).is_in(source.table[key].implode()) & (pl.col(key) != unknown)
+        for key, unknown in (("id", ""), ("position", 0))
+    ]
+    return target.table.select(pl.any_horizontal(shared)).to_series().to_numpy()
+
+
+@dataclass(frozen=True)
+class Transferred:
+    variants: Genotypes
+    constraints: Constraints
+    """On the target's variants, in its order and counting its alleles."""
+    match: Match | None = None
+    traits: tuple[tuple[str, ...], ...] | None = None
+    """The auxiliary traits of each variant."""
+    notes: tuple[str, ...] = ()
+
+
+def transfer(constraints: Constraints, cohort: Cohort, filters: Filters | None) -> Transferred:
+    """Find the constraints' variants in the cohort, and rewrite the constraints for those that are there."""
+    if constraints.variants is None:
+        return _by_name(constraints, cohort, filters)
+    keys = ("id", "chromosome", "position", "effect_allele", "other_allele")
+    frequency = [np.nan if variant.frequency is None else variant.frequency for variant in constraints.variants]
+    source = Variants.of(**{key: [getattr(v, key) for v in constraints.variants] for key in keys}, frequency=frequency)
+    near, notes = cohort.chosen.select(variants=possible_matches(cohort.chosen.variants, source)), tuple[str, ...]()
+    near, notes = (with_frequencies(near), notes) if filters is None or not near.m else filter_variants(near, filters)
+    match = match_variants(source, near.variants)
+    if not len(match.source):
+        raise InputError(
+            f"None of the constraints' variants, such as {listing(source.name, 3)}, can be used in "
+            f"{cohort.genotypes.path}. {match.note} Check the IDs, the genome build and any --extract list."
+        )
+    if len(match.source) < len(source):
+        constraints, note = _marginalised(constraints, match.source, cohort.genotypes.path)
+        notes += (note,)
+    variants = near.select(variants=match.target)
+    assert constraints.variants is not None
+    return Transferred(
+        variants,
+        constraints.replace(
+            A=constraints.A[:, match.source] * match.sign, terms=variants.variants.name, variants=None, ld=None
+        ),
+        match,
+        tuple(constraints.variants[j].traits for j in match.source),
+        notes,
+    )
+
+
+def _by_name(constraints: Constraints, cohort: Cohort, filters: Filters | None) -> Transferred:
+    """Constraints that were not made from genotypes have no alleles to check."""
+    if constraints.terms is None:
+        raise InputError("These constraints do not name their columns. Give the variants' IDs as their terms.")
+    wanted = [term for term in constraints.terms if term not in cohort.covariate_names]
+    variants = cohort.chosen.select(variants=cohort.chosen.variants.table["name"].is_in(wanted).to_numpy())
+    variants, notes = (variants, ()) if filters is None or not variants.m else filter_variants(variants, filters)
+    present = set(variants.variants.name)
+    if not wanted or len(present) < len(wanted):
+        raise InputError(
+            f"The constraints are on variants that {cohort.genotypes.path} lacks, or that were left out: "
+            f"{listing(term for term in wanted if term not in present) or 'they name none'}. Rebuild them on the "
+            "variants that are there."
+        )
+    note = "The constraints name no alleles, so they are taken to count each variant's effect_allele."
+    return Transferred(variants, constraints, notes=(*notes, note))
+
+
+def _marginalised(constraints: Constraints, kept: Indices, target: str) -> tuple[Constraints, str]:
+    """Keep the combinations of constraints that stay true without some variants.
+
+    The kept variants absorb what they tag of the lost ones: their coefficients become β* = β_kept + Tβ_lost, with
+    T from the reference LD. So Aβ = A_kept·β* + (A_lost − A_kept·T)β_lost, and the last term must cancel.
+    """
+    assert constraints.terms is not None
+    A, ld, lost = constraints.A, constraints.ld, np.setdiff1d(np.arange(len(constraints.terms)), kept)
+    lacking = f"{counted(len(lost), 'variant')} of the constraints ({listing(constraints.terms[j] for j in lost)})"
+    combinations = np.empty((0, len(A)))
+    if ld is not None:
+        sd = nonzero(np.sqrt(ld.diagonal()))
+        R, size = ld / sd / sd[:, None], nonzero(np.linalg.norm(A / sd, axis=1))
+        unit = A / sd / size[:, None]
+        tagging = np.linalg.pinv(R[np.ix_(kept, kept)], rtol=1e-7, hermitian=True) @ R[np.ix_(kept, lost)]
+        remainder = unit[:, lost] - unit[:, kept] @ tagging
+        untouched = np.linalg.norm(remainder, axis=1) <= _NEGLIGIBLE
+        directions, singular, _ = np.linalg.svd(remainder[~untouched], full_matrices=len(lost) < len(A))
+        blends = directions[:, np.sum(singular > _NEGLIGIBLE) :].T @ np.diag(1 / size)[~untouched]
+        combinations = np.vstack([np.eye(len(A))[untouched], blends])
+    if not len(combinations):
+        raise InputError(
+            f"{target} lacks, or cannot match the alleles of, {lacking}, and no constraint stays true without them. "
+            "Rebuild the constraints on the shared variants: run `affinfer constrain` again with --extract and a list "
+            "of this cohort's variant IDs, less any named here."
+        )
+    own = constraints.labels or tuple(f"constraint {row + 1}" for row in range(len(A)))
+    labels = [own[row] for row in np.flatnonzero(untouched)] + [f"blend {row + 1}" for row in range(len(blends))]
+    covariance = None if constraints.covariance is None else combinations @ constraints.covariance @ combinations.T
+    reduced = constraints.replace(
+        A=combinations @ A, c=combinations @ constraints.c, covariance=covariance, labels=labels
+    )
+    return reduced, (
+        f"This analysis lacks {lacking}. They were marginalised with the reference LD, which leaves {len(reduced)} of "
+        f"{counted(len(A), 'constraint')}."
+    )
