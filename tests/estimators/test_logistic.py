@@ -108,3 +108,12 @@ def test_estimated_constraints_cover(assert_covers):
         ratios.append(inference.std_error[0] / inference.alone.std_error[0])
     assert_covers(np.array(covered)[:, :2])
     assert np.median(ratios) < 0.8
+
+
+def test_a_term_that_rests_on_certain_rows_leaves_the_others_alone():
+    X, y = draw(np.random.default_rng(8))
+    pair = np.isin(np.arange(len(y)), [np.argmax(y), np.argmin(y)])
+    X[pair, 0] = np.where(y[pair], 50, -60)
+    result = table(fit(np.column_stack([X, pair]), y))
+    assert np.isnan(result[1, -1]) or result[1, -1] > 1e4
+    assert result[:, :-1] == pytest.approx(table(fit(X[~pair], y[~pair])), rel=1e-5)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from affinfer.cli.cohort import GenotypeFlags
 from affinfer.cli.console import tell
 from affinfer.cli.groups import Invocation
 from affinfer.cli.options import Scheduler
@@ -20,11 +21,7 @@ def simulate(
         int | None, Option(metavar="N", help="The replications of each setting; 1,000 for the paper's studies.")
     ] = None,
     rng: Annotated[int, Option("--rng", "--seed", metavar="SEED", help="The same seed gives the same table.")] = 0,
-    bfile: Annotated[str | None, Option(metavar="PREFIX", help="Your genotypes, as a PLINK 1 fileset.")] = None,
-    pfile: Annotated[str | None, Option(metavar="PREFIX", help="The same, as a PLINK 2 fileset.")] = None,
-    vcf: Annotated[Path | None, Option(metavar="FILE", help="The same, as VCF or BCF.")] = None,
-    extract: Annotated[Path | None, Option(metavar="FILE", help="The IDs of the variants to use.")] = None,
-    keep: Annotated[Path | None, Option(metavar="FILE", help="The people to use.")] = None,
+    source: GenotypeFlags,
     constraints: Annotated[
         Path | None, Option(metavar="FILE", help="A file from `affinfer constrain`, for the study `genotypes`.")
     ] = None,
@@ -41,14 +38,14 @@ def simulate(
         raise InputError(f"The study {study!r} makes its own constraints. Leave out --constraints.")
     refuse_overwriting([out / f"{study}.csv", out / f"{study}.png"], invocation.inputs)
     cohort = None
-    if any(flag is not None for flag in (bfile, pfile, vcf, extract, keep)):
+    if source != GenotypeFlags():
         from affinfer.constraints.value import Constraints
         from affinfer.genetics.genotypes import open_genotypes
         from affinfer.studies.genotypes import Cohort
 
-        genotypes = open_genotypes(bfile=bfile, pfile=pfile, vcf=vcf, keep=keep)
+        genotypes = open_genotypes(bfile=source.bfile, pfile=source.pfile, vcf=source.vcf, keep=source.keep)
         cohort = Cohort(
-            genotypes if extract is None else genotypes.extract(extract),
+            genotypes if source.extract is None else genotypes.extract(source.extract),
             None if constraints is None else Constraints.read(constraints),
         )
     with cluster(scheduler):

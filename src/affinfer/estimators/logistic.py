@@ -23,6 +23,8 @@ T = TypeVar("T")
 _MOST_STEPS = 100
 _SETTLED = 1e-6
 """A step that moves no row's log odds by this much is the last: the error that it leaves is its square."""
+_CERTAIN = 20.0
+"""At these log odds a row has no weight left: a term that rests on such rows has a standard error above 10,000."""
 _LEAST_VARIANCE = 1e-13
 _WAY_OUT = "Use method='sparse', or fewer terms."
 
@@ -55,7 +57,7 @@ class _State:
     def kept(self, block: Block) -> Mask:
         kept = np.ones(len(block.y), dtype=bool)
         for direction in self.separating:
-            kept &= self.margins(block, direction) < 1e-5
+            kept &= np.abs(self.margins(block, direction)) < 1e-5
         return kept
 
     def remaining(self, block: Block) -> Block:
@@ -89,22 +91,24 @@ class _Trial:
 
     loss: float
     """The negative log likelihood after it."""
-    worst: float
-    best: float
-    """The least and the greatest change in a row's margin."""
+    largest: float
+    """The greatest change in a row's margin, either way."""
+    harm: float
+    """The greatest fall in the margin of a row that it does not leave certain."""
     rows: int
 
     @classmethod
     def of(cls, state: _State, step: Vector, block: Block) -> "_Trial":
         block = state.remaining(block)
         change = state.margins(block, step)
-        losses = np.logaddexp(0, -state.margins(block, state.theta) - change)
+        margins = state.margins(block, state.theta) + change
+        losses = np.logaddexp(0, -margins)
         loss = losses.sum() if block.weights is None else losses @ block.weights
-        return cls(float(loss), change.min(initial=np.inf), change.max(initial=-np.inf), len(change))
+        return cls(float(loss), np.abs(change).max(initial=0), -change[margins < _CERTAIN].min(initial=0), len(change))
 
     def merge(self, other: "_Trial") -> "_Trial":
-        worst, best = min(self.worst, other.worst), max(self.best, other.best)
-        return _Trial(self.loss + other.loss, worst, best, self.rows + other.rows)
+        largest, harm = max(self.largest, other.largest), max(self.harm, other.harm)
+        return _Trial(self.loss + other.loss, largest, harm, self.rows + other.rows)
 
 
 def fit(problem: Problem) -> Logistic:
@@ -119,10 +123,10 @@ def fit(problem: Problem) -> Logistic:
         exact = problem.exact and Equations(problem.exact.A, problem.exact.c - problem.exact.A @ state.theta)
         newton = least_squares.fit(replace(problem, rows=_WorkingRows(problem.rows, state, n), exact=exact))
         step, trial = newton.coef, attempt(newton.coef)
-        if max(trial.best, -trial.worst) < _SETTLED:
+        if trial.largest < _SETTLED:
             return _finish(problem, state, newton, n)
-        if np.isfinite(loss) and trial.worst >= -1e-8 * trial.best:
-            state = replace(state, separating=(*state.separating, step / trial.best))
+        if np.isfinite(loss) and trial.harm <= 1e-8 * trial.largest:
+            state = replace(state, separating=(*state.separating, step / trial.largest))
             trial = attempt(step)
             n = trial.rows
             if not n:

@@ -107,7 +107,7 @@ def _tuned_ridge(white: Whitened) -> _Ridge:
     total = kept @ effects**2 + beyond @ beyond
     badness = total * np.exp(-np.log(kept).sum(axis=1) / white.rows)
     # Near interpolation, the variance would rest on a few residuals.
-    badness[left**2 / left_squared < white.rows / 4] = np.inf
+    badness[left**2 / left_squared < min(white.rows / 4, 20)] = np.inf
     best = int(np.argmin(badness))
     t = vectors @ (effects / (values + penalties[best])) @ white.Z
     residuals = beyond + vectors @ (kept[best] * effects)

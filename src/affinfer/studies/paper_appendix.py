@@ -46,7 +46,8 @@ def polynomial(run: Run) -> Outcome:
         labels = {"last_absolute_error": "Absolute error in the last coefficient", "error": "Squared error"}
         for ax, (name, label) in zip(figure.subplots(1, 2), labels.items(), strict=True):
             curves(ax, table, "q", name)
-            ax.set(xlabel="Constraints q", ylabel=label, ylim=(0, None), xticks=_TINY_COUNTS)
+            ax.set(xlabel="Constraints q", ylabel=label, xticks=_TINY_COUNTS)
+        ax.set_yscale("log")
         ax.legend(title="n = 10, p = 20, degree 3, m2")
 
     return Outcome(table, draw)

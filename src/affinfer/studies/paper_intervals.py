@@ -142,6 +142,7 @@ def fluctuations(run: Run) -> Outcome:
             for place, label in enumerate(("No constraints", "10 constraints")):
                 ax.hist(found[name][:, place], bins, color=colours()[place], alpha=0.7, label=label)
             ax.set(title=f"A coefficient that {kind}", xlabel="Estimate − truth", yticks=[])
+            ax.locator_params("x", nbins=5)
         axes[0].legend(loc="upper left", handlelength=1)
         edges = gain.hist(1000 * found["gain"], 30, density=True, color=colours()[0], label="Simulated")[1]
         grid = np.linspace(0, edges[-1], 200)

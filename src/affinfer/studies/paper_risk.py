@@ -12,7 +12,7 @@ from affinfer.studies.figures import column, curves, where
 from affinfer.studies.runner import Measures, Outcome, Row, Run, summarised
 
 _S2_COUNTS, _S3_COUNTS = range(0, 101, 5), range(0, 301, 10)
-_RIDGE_COUNTS, _LEAST_SQUARES_COUNTS = (30, 150), (150, 200, 250)
+_RIDGE_COUNTS, _LEAST_SQUARES_COUNTS = range(0, 121, 30), (120, 150, 200, 250)
 _TITLES = {"m1": "m1: Σ = I", "m2": "m2: correlations of 0.5"}
 
 
@@ -115,6 +115,7 @@ def _over_constraints(table: list[Row], scale: str) -> Outcome:
             curves(bottom, where(drawn, design=name), "q", "prediction", "prediction_formula")
             top.set(title=title, ylabel="Squared error", yscale=scale)
             bottom.set(xlabel="Constraints q", ylabel="Prediction error beyond σ²", yscale=scale)
-        axes[0, 0].legend(title="Points: simulated. Lines: exact.", loc="lower left", alignment="left")
+        handles = axes[0, 0].get_legend_handles_labels()
+        figure.legend(*handles, title="Points are simulated, and lines are exact", loc="outside upper center", ncols=4)
 
     return Outcome(table, draw)
