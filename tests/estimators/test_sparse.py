@@ -195,6 +195,15 @@ def test_small_and_discrete_designs_always_give_an_answer(family, intercept):
             assert np.isfinite(fit.coef).all() and np.all(result.std_error[~np.isnan(result.estimate)] > 0)
 
 
+@both_methods
+@pytest.mark.parametrize("noise", [1e-4, 1e-5, 3e-6, 1e-6, 1e-7])
+def test_columns_on_the_edge_of_collinearity_never_look_precise(method, noise):
+    rng = np.random.default_rng(9)
+    X = rng.standard_normal((40, 4)) @ rng.standard_normal((4, 200)) + noise * rng.standard_normal((40, 200))
+    result = af.fit(X, X[:, 0] + rng.standard_normal(40), method=method).coefficients([0])
+    assert not result.std_error[0] < 100
+
+
 def test_too_many_unpenalised_terms_are_refused(data):
     with pytest.raises(af.InputError, match="unpenalised"):
         af.fit(*data, unpenalised=range(N))

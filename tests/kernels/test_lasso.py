@@ -47,12 +47,14 @@ def test_an_unbounded_problem_comes_with_its_proof():
     assert np.linalg.norm(ray @ Z) < 1e-7 and b @ ray > 0.01 * np.abs(ray).sum()
 
 
-@pytest.mark.parametrize("tabulated", [False, True])
-def test_working_sets_solve_the_whole_primal_program(tabulated):
+@pytest.mark.parametrize("with_gram", [None, False, True])
+def test_working_sets_solve_the_whole_primal_program(with_gram):
     columns, Z = unit_columns(3, 60, 150, 0.5)
     b = np.vstack([np.eye(150)[[0, 70]], np.random.default_rng(0).standard_normal((2, 150)) / 8])
     tight = np.abs(b) > 0.3
-    w, status = shortest(columns, programs(b, 60, 0.25, tight), Table(columns) if tabulated else None)
+    w, status = shortest(
+        columns, programs(b, 60, 0.25, tight), None if with_gram is None else Table(columns, with_gram)
+    )
     assert np.all(status == SOLVED)
     for i in range(4):
         np.testing.assert_allclose(w[i], primal(Z, b[i], 0.25 * ~tight[i]), atol=1e-4)

@@ -1,7 +1,7 @@
 """What the sparse methods share: a pilot fit, corrected for each loading by a weighted sum of its residuals."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -9,17 +9,24 @@ import numpy as np
 
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.errors import InputError, counted
-from affinfer.estimators.base import Equations, Estimates, Estimator, Influence, Noise, Problem
+from affinfer.estimators.base import Estimates, Estimator, Influence, Noise, Problem
 from affinfer.estimators.informed import Informed
-from affinfer.estimators.loadings import Parts, batches, dense, split
-from affinfer.kernels.columns import Columns
+from affinfer.estimators.loadings import Parts, dense, split
+from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.lasso import UNBOUNDED
 from affinfer.kernels.lasso_duals import RAISED, Programs, Table, shortest
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.limits import require_memory
-from affinfer.parallel import local_map
+from affinfer.parallel import local_map, threads_for
 from affinfer.progress import track
 from affinfer.rows import Block
+
+
+def fit_with(method: Callable[[Problem], "Debiased"], problem: Problem) -> Estimator:
+    """Run a method, whose work is some twenty passes over X, and impose any exact constraints."""
+    with threads_for(flops=20 * problem.rows.n * problem.rows.p):
+        estimator, exact = method(problem), problem.exact
+        return estimator if exact is None else estimator.informed(exact.A, exact.c, np.empty((len(exact.c), 0)))
 
 
 def prepare(data: Block, problem: Problem) -> tuple[Columns, Vector, float]:
@@ -71,7 +78,8 @@ class Debiased(Estimator):
         require_memory(8 * k * n, f"Debiasing {counted(k, 'term')} on {n:,} rows", "Ask for fewer at a time.")
         value, allowance = np.empty((2, k))
         weights, drift = np.empty((k, n)), np.empty((k, len(self.columns.collinear) + 1))
-        table = Table(self.columns) if 50 * k > p and n * p <= 2**24 else None
+        many = 50 * k > p and n * p <= 2**24
+        table = Table(self.columns, with_gram=loadings.ndim == 2 and p <= 2 * n) if many else None
 
         def solve(batch: slice) -> tuple[str, ...]:
             eta = dense(loadings[batch], len(self.coef))
@@ -99,10 +107,6 @@ class Debiased(Estimator):
 
     def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> Estimator:
         return Informed(self, self.columns, A, c, error_root)
-
-
-def constrained(estimator: Debiased, exact: Equations | None) -> Estimator:
-    return estimator if exact is None else estimator.informed(exact.A, exact.c, np.empty((len(exact.c), 0)))
 
 
 def own_columns(columns: Columns, directions: Matrix, linear: Matrix) -> tuple[Matrix, Vector, Vector]:

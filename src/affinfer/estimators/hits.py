@@ -9,7 +9,7 @@ import numpy as np
 
 from affinfer.arrays import Indices, Vector
 from affinfer.estimators.base import Estimator, Problem
-from affinfer.estimators.debiased import Debiased, Plan, constrained, own_columns, prepare, refitted_noise
+from affinfer.estimators.debiased import Debiased, Plan, fit_with, own_columns, prepare, refitted_noise
 from affinfer.estimators.loadings import Parts
 from affinfer.estimators.selection import Lasso, quantile_level
 from affinfer.kernels.columns import Columns
@@ -36,10 +36,14 @@ class Hits(Debiased):
         return Plan(Programs(parts.linear, tight, own, own_linear, nonzero(norms) / length, slack))
 
 
-def fit(problem: Problem) -> Estimator:
+def _unconstrained(problem: Problem) -> Hits:
     data = problem.rows.whole()
     given, y, mean = prepare(data, problem)
     columns, coef, residuals = Hits.pilot(given, y)
     coef[0] += mean
     noise = replace(refitted_noise(columns, residuals, data), df=np.inf)
-    return constrained(Hits(columns, coef, residuals, noise), problem.exact)
+    return Hits(columns, coef, residuals, noise)
+
+
+def fit(problem: Problem) -> Estimator:
+    return fit_with(_unconstrained, problem)

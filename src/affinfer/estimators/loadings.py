@@ -36,10 +36,6 @@ def dense(loadings: Loadings, n_terms: int) -> Matrix:
     return matrix
 
 
-def batches(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
-
-
 def split(columns: Columns, eta: Matrix) -> Parts:
     weights = np.zeros((len(eta), len(columns.root)))
     if columns.centred:  # The intercept is the mean outcome, less the slopes times the mean row.

@@ -5,8 +5,7 @@ from scipy.special import chdtrc, ndtr
 
 from affinfer.arrays import Indices, Vector
 from affinfer.errors import SolverError, counted
-from affinfer.estimators.loadings import batches
-from affinfer.kernels.columns import Columns
+from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.lasso import SOLVED, minimise
 from affinfer.kernels.linalg import row_norms, triangular_inverse
 

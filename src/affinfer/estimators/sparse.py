@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.estimators.base import Estimator, Problem
-from affinfer.estimators.debiased import Debiased, Plan, constrained, own_columns, prepare, refitted_noise
+from affinfer.estimators.debiased import Debiased, Plan, fit_with, own_columns, prepare, refitted_noise
 from affinfer.estimators.loadings import Parts
 from affinfer.estimators.selection import detection_threshold, search_df, select, sparsity_warnings
 from affinfer.kernels.columns import Columns
@@ -96,7 +96,7 @@ class Sparse(Debiased):
         return Plan(programs, allowance, (_ALONG,) if seen.sum() > 0.05 * more.sum() else ())
 
 
-def fit(problem: Problem) -> Estimator:
+def _unconstrained(problem: Problem) -> Sparse:
     data = problem.rows.whole()
     given, y, mean = prepare(data, problem)
     columns, coef, residuals = Sparse.pilot(given, y, data.clusters)
@@ -104,4 +104,8 @@ def fit(problem: Problem) -> Estimator:
     spent = search_df(columns, y, len(given.held))
     noise = refitted_noise(columns, residuals, data, spent)
     warnings = sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered)
-    return constrained(Sparse(columns, coef, residuals, noise, warnings, spent), problem.exact)
+    return Sparse(columns, coef, residuals, noise, warnings, spent)
+
+
+def fit(problem: Problem) -> Estimator:
+    return fit_with(_unconstrained, problem)

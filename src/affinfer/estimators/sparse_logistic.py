@@ -12,7 +12,7 @@ from scipy.special import expit
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.errors import InputError, SolverError
 from affinfer.estimators.base import Estimates, Estimator, Problem
-from affinfer.estimators.debiased import constrained, prepare, refitted_noise
+from affinfer.estimators.debiased import fit_with, prepare, refitted_noise
 from affinfer.estimators.informed import allowances
 from affinfer.estimators.selection import design_effect, detection_threshold, sparsity_warnings, support
 from affinfer.estimators.sparse import Sparse
@@ -118,7 +118,7 @@ class SparseLogistic(Sparse):
         return replace(estimates, allowance=shrinkage + allowances(estimates))
 
 
-def fit(problem: Problem) -> Estimator:
+def _unconstrained(problem: Problem) -> SparseLogistic:
     data = problem.rows.whole()
     if data.y.min() == data.y.max():
         raise InputError(f"The outcome is {data.y[0]:g} in every row. A logistic fit needs both 0 and 1.")
@@ -128,4 +128,8 @@ def fit(problem: Problem) -> Estimator:
     noise = replace(refitted_noise(columns, residuals, data), scale=1.0, df=np.inf)
     coef = columns.regress(columns.root * pilot.log_odds)
     warnings = sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered)
-    return constrained(SparseLogistic(columns, coef, residuals, noise, warnings), problem.exact)
+    return SparseLogistic(columns, coef, residuals, noise, warnings)
+
+
+def fit(problem: Problem) -> Estimator:
+    return fit_with(_unconstrained, problem)

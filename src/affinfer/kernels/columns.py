@@ -13,6 +13,10 @@ from affinfer.kernels.linalg import row_norms, triangular_inverse
 _DEPENDENT = 1e-6
 
 
+def batches(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
 @compiled
 def _sums(X: Matrix, weights: Vector, origin: Vector) -> tuple[Vector, Vector]:
     """Return Σw(x − origin) and Σw(x − origin)² for each column, reading X row by row."""

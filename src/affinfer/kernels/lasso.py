@@ -17,7 +17,8 @@ SOLVED, UNBOUNDED, STALLED = range(3)
 # Columns have unit length. One with less than this of its square left by the active ones depends on them.
 _DEPENDENT = 1e-11
 # The optimality condition holds to this fraction of the largest |bⱼ|.
-TOLERANCE = 1e-9
+_TOLERANCE = 1e-9
+_ROUNDING = 1e-13
 
 
 @compiled
@@ -52,6 +53,13 @@ def _admit(gram: Matrix, L: Matrix, active: Indices, size: int, j: int) -> bool:
         left -= row[i] * row[i]
     active[size] = j
     row[size] = np.sqrt(max(left, 0.0))
+    if left > 1e-5 or left <= _DEPENDENT:
+        return bool(left > _DEPENDENT)
+    # The rounding error in what is left grows with the coefficients that explain the rest.
+    explaining = row[:size].copy()
+    _backward(L, size, explaining)
+    for i in range(size):
+        left -= _ROUNDING * explaining[i] * explaining[i]
     return bool(left > _DEPENDENT)
 
 
@@ -88,9 +96,10 @@ def _worst_violation(
     gap = linear.copy()
     floor = 0.0
     for j in range(len(gap)):
-        floor = max(floor, TOLERANCE * abs(gap[j]))
+        floor = max(floor, _TOLERANCE * abs(gap[j]))
     for i in range(size):
         row, value = gram[active[i]], coef[active[i]]
+        floor += _ROUNDING * abs(value)
         for j in range(len(gap)):
             gap[j] -= value * row[j]
     for i in range(size):

@@ -2,7 +2,7 @@
 
 Each dual is a lasso, solved on a small working set of columns. One product with X then checks the optimality
 condition of a whole batch on all the columns, and the worst violators join the working sets. So the only
-entries of XᵀX that are ever formed are those within a working set.
+entries of XᵀX that must be formed are those within a working set.
 """
 
 from dataclasses import dataclass
@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import SolverError
-from affinfer.kernels.columns import Columns
+from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.jit import compiled
 from affinfer.kernels.lasso import SOLVED, STALLED, UNBOUNDED, minimise
 from affinfer.kernels.linalg import nonzero
+from affinfer.parallel import local_map
 
 RAISED = 3
 """A further status: solved, but only with more slack than was asked for."""
 
 _GROWTH = 12
+_NO_GRAM = np.empty((0, 0))
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,20 @@ class Programs:
 
 
 class Table:
-    """Every column, one in each row, for when many programs would gather each of them many times."""
+    """Every column, one in each row, for when many programs would gather each of them many times.
 
-    def __init__(self, columns: Columns) -> None:
+    Where the working sets will hold much of a narrow X, its whole Gram matrix is worth having too.
+    """
+
+    def __init__(self, columns: Columns, with_gram: bool = False) -> None:
         self.double = np.empty(columns.X.shape[::-1])
         self.single = np.empty(self.double.shape, dtype=np.float32)
-        for start in range(0, len(self.double), 128):
-            part = slice(start, start + 128)
+
+        def fill(part: slice) -> None:
             self.single[part] = self.double[part] = columns.take(part)
+
+        list(local_map(fill, batches(len(self.double), 256)))
+        self.gram = self.double @ self.double.T if with_gram else _NO_GRAM
 
 
 @compiled
@@ -67,8 +75,12 @@ def _solve(
             penalty[j] = slack * share[j]
         status = minimise(gram, b, penalty, u, extra)
         if status == STALLED:
-            break
-        if status == UNBOUNDED:
+            # Columns that are collinear to within rounding error make it circle, far out along their ray.
+            if np.abs(u).max() < 1e4 * np.abs(b).max():
+                break
+            for j in range(m):
+                extra[j] = u[j]
+        if status != SOLVED:
             gain, cost, support, last = 0.0, 0.0, 0, 0
             for j in range(m):
                 u[j] = 0.0
@@ -106,8 +118,41 @@ def _solve(
 
 
 @compiled
+def _gram(table: Matrix, known: Matrix, rows: Indices, own: Vector) -> Matrix:
+    """Return the Gram matrix of `own` and rows[1:] of `table`, reading it from `known` unless that is empty."""
+    m, n = len(rows), len(own)
+    if not len(known):
+        Z = np.empty((m, n))
+        for j in range(m):
+            column = table[rows[j]] if j else own
+            for t in range(n):
+                Z[j, t] = column[t]
+        return Z @ Z.T
+    gram = np.empty((m, m))
+    for j in range(m):
+        for k in range(m):
+            gram[j, k] = known[rows[j], rows[k]]
+    for j in range(m):
+        gram[j, 0] = gram[0, j] = np.dot(table[rows[j]] if j else own, own)
+    return gram
+
+
+@compiled
+def _combine(table: Matrix, rows: Indices, own: Vector, u: Vector, w: Vector) -> None:
+    """w ← Zu."""
+    for t in range(len(w)):
+        w[t] = u[0] * own[t]
+    for j in range(1, len(u)):
+        if u[j] != 0:
+            column, weight = table[rows[j]], u[j]
+            for t in range(len(w)):
+                w[t] += weight * column[t]
+
+
+@compiled
 def _solve_each(
     table: Matrix,
+    known: Matrix,
     rows: Indices,
     pending: Indices,
     programs: tuple[Matrix, Matrix, Vector, Vector, float, bool],
@@ -119,20 +164,16 @@ def _solve_each(
     linear, own_column, own_linear, size, cosine, refit = programs
     members, counts, shares, coef = sets
     fitted, refitted, slack, status = results
-    n = table.shape[1]
     for i in pending:
         m = counts[i]
-        Z, b = np.empty((m, n)), np.empty(m)
+        b, u, share = np.empty(m), coef[i, :m], shares[i, :m]
         for j in range(m):
-            column = table[rows[i, j]] if j else own_column[i]
             b[j] = linear[i, members[i, j]] if j else own_linear[i]
-            for t in range(n):
-                Z[j, t] = column[t]
-        gram, u, share = Z @ Z.T, coef[i, :m], shares[i, :m]
+        gram = _gram(table, known, rows[i, :m], own_column[i])
         outcome, slack[i] = _solve(gram, b, share, u, slack[i], size[i], cosine, room)
         if outcome != SOLVED or cosine:
             status[i] = outcome
-        np.dot(u, Z, fitted[i])
+        _combine(table, rows[i], own_column[i], u, fitted[i])
         relaxed, penalty = u.copy(), np.empty(m)
         if refit and status[i] == SOLVED:
             for j in range(m):
@@ -140,7 +181,7 @@ def _solve_each(
             if u[0] != 0:
                 penalty[0] = slack[i] * share[0]
             minimise(gram, b, penalty, relaxed, np.empty(m))
-        np.dot(relaxed, Z, refitted[i])
+        _combine(table, rows[i], own_column[i], relaxed, refitted[i])
 
 
 @compiled
@@ -202,11 +243,12 @@ def shortest(columns: Columns, programs: Programs, table: Table | None = None) -
     while len(pending):
         if table is None:
             needed = np.unique(members[pending])
-            gathered, rows = columns.take(needed), np.searchsorted(needed, members)
+            gathered, known, rows = columns.take(needed), _NO_GRAM, np.searchsorted(needed, members)
         else:
-            gathered, rows = table.double, members
+            gathered, known, rows = table.double, table.gram, members
         _solve_each(
             gathered,
+            known,
             rows,
             pending,
             (*given, programs.cosine, programs.refit),

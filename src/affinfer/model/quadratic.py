@@ -65,12 +65,7 @@ def quadratic_form(
     K = np.array(mixing, dtype=float)
     names, groups = _groups(fits, group)
     M = _metric(fits, groups, names, matrix)
-    points = np.column_stack(
-        [
-            np.append(fit.intercept, fit.coef)[at + 1 - fit.layout.design.intercept]
-            for fit, at in zip(fits, groups, strict=True)
-        ]
-    )
+    points = np.column_stack([_point(fit, at) for fit, at in zip(fits, groups, strict=True)])
     gradients = 2 * (M @ points) @ K
     estimate, variance = -np.sum(points * gradients) / 2, M.sampling_variance(points, K)
     notes: tuple[str, ...] = ()
@@ -100,6 +95,15 @@ def quadratic_form(
         return result
     own = [fit.alone or fit for fit in fits]
     return replace(result, alone=quadratic_form(own, mixing, name, group, matrix, level, alternative))
+
+
+def _point(fit: "Fit", at: Indices) -> Vector:
+    """Return b. `_remainder` needs it sparse or else unbiased, which ridge's shrunken `coef` is not."""
+    coef = np.append(fit.intercept, fit.coef)[at + 1 - fit.layout.design.intercept]
+    if fit.method in _SPARSE_METHODS:
+        return coef
+    unbiased = fit.marginals(at).value
+    return np.where(np.isnan(unbiased), coef, unbiased)
 
 
 @dataclass(frozen=True)

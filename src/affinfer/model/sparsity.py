@@ -18,11 +18,11 @@ from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.estimators.base import Estimates
 from affinfer.estimators.debiased import Debiased
 from affinfer.estimators.informed import Informed
-from affinfer.estimators.loadings import batches, split
+from affinfer.estimators.loadings import split
 from affinfer.estimators.selection import detection_threshold
 from affinfer.inference.intervals import Inference, bounds, tail_area
 from affinfer.inference.marginal import identified, unidentified_note
-from affinfer.kernels.columns import Columns
+from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.linalg import row_norms
 from affinfer.kernels.tails import t_quantile
 from affinfer.progress import track
