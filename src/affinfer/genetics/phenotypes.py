@@ -1,6 +1,6 @@
 """Phenotype and covariate files, lined up with a cohort's genotypes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -19,7 +19,7 @@ from affinfer.genetics.samples import Samples, id_columns, separator_of_row
 from affinfer.inputs.frames import is_number, place, require_finite
 from affinfer.inputs.numbers import distinct_names, positions
 from affinfer.inputs.tables import read_grid
-from affinfer.inputs.tables_layout import Grid
+from affinfer.inputs.tables_layout import MISSING, Grid
 from affinfer.inputs.tables_values import frame_from_grid
 from affinfer.limits import require_memory
 
@@ -73,17 +73,18 @@ def read_traits(path: PathLike, samples: Samples, names: Sequence[str] | None = 
     return Columns(tuple(traits), np.array(list(traits.values())).T, tuple(binary), notes)
 
 
-def read_covariates(path: PathLike, samples: Samples, names: Sequence[str] | None = None) -> Columns:
-    """Read the named covariates, or else all. One that is text becomes an indicator for each later level.
+def read_covariates(
+    path: PathLike, samples: Samples, names: Sequence[str] | None = None, but: Collection[str] = ()
+) -> Columns:
+    """Read the named covariates, or else all `but` some. Text becomes an indicator for each level after the first.
 
     The covariates of a file without a header are called COVAR1, COVAR2 and so on.
     """
     frame, rows, notes = _read(path, samples, names, "COVAR")
     labels, columns = [], []
-    for name in frame:
+    for name in (name for name in frame if names is not None or name not in but):
         if _is_text(frame, name, path):
-            cells = frame[name].mask(frame[name].isin(["NONE", str(_MISSING)])).reset_index(drop=True)
-            codes, levels = pd.factorize(cells.reindex(rows), sort=True)
+            codes, levels = _levels(frame[name], rows)
             if len(levels) > max(int((codes >= 0).sum()), _FEW_LEVELS) / 2:
                 raise InputError(
                     f"{path}: {name!r} is text with {len(levels):,} different values, such as {levels[0]!r}. "
@@ -104,16 +105,39 @@ def read_covariates(path: PathLike, samples: Samples, names: Sequence[str] | Non
     return Columns(distinct_names(labels, f"{path}: the covariates"), values, (False,) * len(labels), notes)
 
 
-def _read(
-    path: PathLike, samples: Samples, names: Sequence[str] | None, stem: str
-) -> tuple[Any, Indices, tuple[str, ...]]:
-    """Return the wanted columns, each person's row in them or −1, and a note on who has none."""
+def read_labels(path: PathLike, samples: Samples, name: str) -> Indices:
+    """Return a number for each person's label in one column, such as a clinic or the FID, and −1 if it is missing."""
+    grid, rows = _located(path, samples, "COVAR")
+    cells = grid.cells.column(int(positions([name], grid.names, str(path))[0])).to_pandas().str.strip()
+    return _levels(cells.mask(cells.isin(MISSING)), rows)[0]
+
+
+def column_names(path: PathLike) -> list[str]:
+    """Return the names in a file's header, or none if it has no header."""
+    return read_grid(path).names if _has_header(path) else []
+
+
+def _levels(cells: Any, rows: Indices) -> tuple[Indices, Any]:
+    known = cells.mask(cells.isin(["NONE", str(_MISSING)])).reset_index(drop=True)
+    codes, levels = pd.factorize(known.reindex(rows), sort=True)
+    return codes, levels
+
+
+def _located(path: PathLike, samples: Samples, stem: str) -> tuple[Grid, Indices]:
+    """Return the file's cells, and each person's row in them or −1."""
     grid = read_grid(path) if _has_header(path) else _headerless(path, stem)
     if not (ids := id_columns(grid.names)):
         raise InputError(f"{path} has no column called IID. Start its header with FID and IID.")
     people = pl.DataFrame({key: pl.Series(grid.cells.column(j), dtype=pl.String) for key, j in ids.items()})
-    rows = samples.rows_in(Samples.from_frame(people.select(pl.all().str.strip_chars())), path)
+    return grid, samples.rows_in(Samples.from_frame(people.select(pl.all().str.strip_chars())), path)
 
+
+def _read(
+    path: PathLike, samples: Samples, names: Sequence[str] | None, stem: str
+) -> tuple[Any, Indices, tuple[str, ...]]:
+    """Return the wanted columns, each person's row in them or −1, and a note on who has none."""
+    grid, rows = _located(path, samples, stem)
+    ids = id_columns(grid.names) or {}
     offered = [j for j, name in enumerate(grid.names) if j not in ids.values() and name not in _NOT_VALUES]
     if names is not None:
         hint = "" if _has_header(path) else " has no header that starts with FID and IID"

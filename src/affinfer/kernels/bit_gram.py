@@ -52,7 +52,7 @@ def split_calls(
             high = (a >> ONE & LOW_BITS) | (b & ~LOW_BITS)
             selected = selection[w] | selection[half + w] << ONE
             planes[j, 0, w] = selected & (~(low ^ high) if is_count else low & ~high)
-            planes[j, 1, w] = high if is_count else 0
+            planes[j, 1, w] = high if is_count else np.uint64(0)
 
 
 @compiled
