@@ -66,7 +66,8 @@ class GenotypeRows(Rows):
         others -= mean[m:]
         gram = np.empty((self.p + 1, self.p + 1))
         gram[:m, :m] = self.variant_gram()
-        gram[:m, m:] = self._products(others)
+        # Centring leaves rounding error in the sums, which matters for a covariate with a large mean.
+        gram[:m, m:] = self._products(others) - np.outer(self.tally.mean, others.sum(axis=0))
         gram[m:, :m], gram[m:, m:] = gram[:m, m:].T, others.T @ others
         return Moments(float(self.n), mean, gram)
 

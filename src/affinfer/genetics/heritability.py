@@ -15,7 +15,7 @@ import numpy as np
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.genetics.genotypes import Genotypes
-from affinfer.genetics.kinship import DENSE_LIMIT, Kinship, background, kinship_times
+from affinfer.genetics.kinship import DENSE_LIMIT, Kinship, background, kinship_times, required
 from affinfer.genetics.residuals import covariate_basis, patterns, residualised, trait_residuals
 from affinfer.limits import require_memory
 from affinfer.progress import track
@@ -85,7 +85,7 @@ class _Streamed:
     """Where K is too large to form: the whole cohort's traces, from random probes, scaled to each trait's size."""
 
     def __init__(self, genotypes: Genotypes, everyone: _People, outcome: _People) -> None:
-        self.variants, self.everyone, self.outcome = background(genotypes), everyone, outcome
+        self.variants, self.everyone, self.outcome = required(background(genotypes)), everyone, outcome
         self.order = genotypes.samples.order()
 
     def times(self, columns: Matrix) -> Matrix:

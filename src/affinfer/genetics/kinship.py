@@ -31,6 +31,15 @@ def background(genotypes: Genotypes, most: int = _MOST_VARIANTS, maf: float = 0.
     return view.select(variants=_evenly(np.flatnonzero(common & (tally.called >= 0.9 * view.n)), most))
 
 
+def required(variants: Genotypes) -> Genotypes:
+    if not variants.m:
+        raise InputError(
+            f"{variants.path} has no common autosomal variant to estimate kinship from. "
+            "Give the whole genome, or use --relatedness none and name the auxiliary traits."
+        )
+    return variants
+
+
 def _evenly(positions: Indices, most: int) -> Indices:
     return positions if len(positions) <= most else positions[np.arange(most) * len(positions) // most]
 
@@ -75,11 +84,7 @@ class Kinship:
         """`apart_from` gives, for some chromosomes, orthonormal columns to take out of their variants."""
         job = f"The kinship of {genotypes.n:,} people"
         require_memory(32 * genotypes.n**2, job, "Use --keep, or --relatedness none with ancestry covariates.")
-        variants, apart_from = background(genotypes), apart_from or {}
-        if not variants.m:
-            raise InputError(
-                f"{genotypes.path} has no common autosomal variant to estimate kinship from. Use --relatedness none."
-            )
+        variants, apart_from = required(background(genotypes)), apart_from or {}
         return cls(_summed(variants, variants.variants.by_chromosome(), apart_from), variants, apart_from)
 
     def without(self, chromosome: str) -> Matrix:

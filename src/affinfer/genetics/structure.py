@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.genetics.genotypes import Genotypes
-from affinfer.genetics.kinship import background, kinship_times, standardised
+from affinfer.genetics.kinship import background, kinship_times, required, standardised
 from affinfer.genetics.residuals import covariate_basis, residualised
 from affinfer.kernels.bit_calls import Bits
 from affinfer.kernels.bit_gram import add_products, empty_planes, planes_of
@@ -80,7 +80,7 @@ def principal_components(genotypes: Genotypes, count: int = 10) -> Matrix:
     They come from a block Krylov space, in five passes over at most 20,000 variants.
     """
     people = genotypes.samples.order()
-    variants = background(genotypes, 20_000, maf=0.05)
+    variants = required(background(genotypes, 20_000, maf=0.05))
     block = np.empty((genotypes.n, count + 6))
     block[people] = np.random.default_rng(0).standard_normal(block.shape)
     space, images = np.zeros((genotypes.n, 0)), []
@@ -108,10 +108,12 @@ def families(genotypes: Genotypes) -> Indices:
         part = planes_of((np.rint(counts) - 1).astype(np.int8).T.copy())
         planes[start : start + len(part)] = part
     homozygous = np.bitwise_count(planes[:, 0]).sum(axis=1).astype(np.float32)
-    task = partial(_relatives, planes, homozygous, variants.m)
+    # Unrelated pairs scatter by about 1/√m, and the largest of n² of them lies 2·√(log n) such steps out.
+    lowest = max(_SECOND_DEGREE, 2 * np.sqrt(np.log(n) / max(variants.m, 1)))
+    task = partial(_relatives, planes, homozygous, variants.m, lowest)
     first, second, kinship = map(np.concatenate, zip(*spread(task, range(0, n, 256), "Finding relatives"), strict=True))
-    # With few variants, chance links would chain everyone together. Closer relatives are then the limit.
-    for least in _SECOND_DEGREE * 2 ** np.arange(0, 2.5, 0.25):
+    # In an inbred cohort such links would chain everyone together. Only closer relatives then count.
+    for least in lowest * 2 ** np.arange(0, 2.5, 0.25):
         linked = (kinship > least) & (first < n)
         graph = coo_array((np.ones(linked.sum()), (first[linked], second[linked])), shape=(n, n))
         labels: Indices = connected_components(graph, directed=False)[1].astype(np.intp)
@@ -120,7 +122,7 @@ def families(genotypes: Genotypes) -> Indices:
     return labels
 
 
-def _relatives(planes: Bits, homozygous: Vector, m: int, start: int) -> tuple[Indices, Indices, Vector]:
+def _relatives(planes: Bits, homozygous: Vector, m: int, lowest: float, start: int) -> tuple[Indices, Indices, Vector]:
     """Return the pairs of one of 256 people and an earlier relative, with φ = ½ − ‖x − y‖²/(2·heterozygotes)."""
     own, found = planes[start : start + 256], []
     for other in range(0, start + len(own), 1024):
@@ -129,7 +131,7 @@ def _relatives(planes: Bits, homozygous: Vector, m: int, start: int) -> tuple[In
         add_products(own, others, products)
         both = homozygous[start : start + len(own), None] + homozygous[other : other + len(others)]
         kinship = 0.5 - (both / 2 - products.astype(np.float32)) / np.maximum(2 * m - both, 1)
-        i, j = np.nonzero(kinship > _SECOND_DEGREE)
+        i, j = np.nonzero(kinship > lowest)
         earlier = j + other < i + start
         found.append((i[earlier] + start, j[earlier] + other, kinship[i, j][earlier]))
     first, second, kinship = map(np.concatenate, zip(*found, strict=True))

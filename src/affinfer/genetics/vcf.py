@@ -120,9 +120,10 @@ def _records(reader: Any, path: Path) -> Iterator[tuple[tuple[Any, ...], NDArray
     done, n = 0, len(reader.samples)
     try:
         for record in reader:
+            steps = _dosages(record, n)  # First, since cyvcf2 crashes if asked for the alleles of a cut line.
             quality = next((q for key in ("R2", "DR2", "INFO") if (q := record.INFO.get(key)) is not None), "")
             site = record.POS, record.CHROM, record.ID, record.REF, ",".join(record.ALT), f"R2={quality}"
-            yield site, _dosages(record, n)
+            yield site, steps
             done += 1
     except Exception as error:
         raise InputError(
@@ -132,9 +133,10 @@ def _records(reader: Any, path: Path) -> Iterator[tuple[tuple[Any, ...], NDArray
 
 def _dosages(record: Any, n: int) -> NDArray[np.uint16]:
     """Use `DS` where a person has it, and otherwise `GT`. One haploid copy counts as two, as in PLINK."""
-    n_alleles, fields = max(len(record.ALT), 1), record.FORMAT
+    fields = record.FORMAT
     if "GT" not in fields and "DS" not in fields:
         raise ValueError("it has neither GT nor DS")
+    n_alleles = max(len(record.ALT), 1)
     steps = np.full((n_alleles, n), _MISSING, np.uint16)
     ploidy = np.full(n, 2)
     if "GT" in fields:
