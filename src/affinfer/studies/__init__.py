@@ -39,6 +39,10 @@ STUDIES: dict[str, Study] = {
     "reference": Study("genetic:reference_coverage", "constraints from a reference cohort or scores", 500, True),
     "gwas": Study("genetic:gwas_coverage", "constraints from an outside GWAS", 500, True),
     "shared-effects": Study("genetic:effect_correlation", "the same, as its effects drift from yours", 500, True),
+    "relatives": Study(
+        "genetic_polygenic:relatives", "tests of null variants, with a mixed model and without", 40, True
+    ),
+    "clumping": Study("genetic_polygenic:clumping", "variants chosen on the GWAS that constrains them", 100, True),
     "treatment": Study("sparse_trial:treatment", "one person's effect: sparse, hits and two plug-in methods", 200),
 }
 
