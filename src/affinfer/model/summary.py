@@ -59,6 +59,8 @@ def variance_kind(fit: "Fit") -> str:
     if fit.variance.clustered:
         kind = "HC1" if fit.vcov == "classical" else fit.vcov
         return f"{kind}, over {counted(fit.variance.n_units or 0, 'cluster')}"
+    if not fit.estimator.noise.joint:
+        return "a block jackknife, plus the worst-case bias"
     return "empirical" if fit.vcov == "classical" and fit.estimator.noise.working else fit.vcov
 
 
