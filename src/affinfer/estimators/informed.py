@@ -83,6 +83,7 @@ class Informed(Estimator):
         rows = whitener(rows) @ rows
         leverage = row_norms(rows.T) ** 2
         least = 1e-12 if np.sum(leverage > 1e-12) <= most else 2 * leverage.mean()
+        # Rounding first keeps ties in one order whatever the units.
         heavy = np.argsort(-leverage.astype(np.float32), kind="stable")[: min(most, np.sum(leverage > least))]
         weights = self.base.estimate(heavy + columns.centred).weights
         reach = np.abs(columns.unscaled_products(weights))

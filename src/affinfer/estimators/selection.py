@@ -1,7 +1,7 @@
 """Which columns matter: the scaled lasso, its concave refinement, and a stepwise check of the result."""
 
 import numpy as np
-from scipy.special import chdtrc, ndtr
+from scipy.special import chdtrc, ndtr, stdtrit
 
 from affinfer.arrays import Indices, Vector
 from affinfer.errors import SolverError, counted
@@ -121,9 +121,10 @@ class Lasso:
         return np.sort(self.members[kept]), squares
 
 
-def detection_threshold(p: int) -> float:
-    """Return the |t| that one of p columns of pure noise seldom exceeds."""
-    return float(np.sqrt(2 * np.log(max(p, 2))))
+def detection_threshold(p: int, df: float = np.inf) -> float:
+    """Return the |t| that one of p columns of pure noise seldom exceeds: √(2 log p), on Student's scale."""
+    z = np.sqrt(2 * np.log(max(p, 2)))
+    return float(z if df == np.inf else -stdtrit(df, ndtr(-z)))
 
 
 def support(columns: Columns, y: Vector, threshold: float, least_noise: float = 0.0) -> Indices:
@@ -163,7 +164,7 @@ def design_effect(columns: Columns, residuals: Vector, clusters: Indices | None)
 
 def select(given: Columns, y: Vector, clusters: Indices | None = None) -> Columns:
     """Return the columns with the support held. Chance does more in clustered rows, so they face a higher bar."""
-    columns, threshold = given, detection_threshold(len(given.length))
+    columns, threshold = given, detection_threshold(len(given.length), given.room)
     for _ in range(1 if clusters is None else 2):
         columns = _select(given, y, threshold * design_effect(columns, columns.residual(y), clusters))
     return columns
@@ -184,24 +185,23 @@ def _select(columns: Columns, y: Vector, threshold: float) -> Columns:
     return columns
 
 
-def nearness(t: Vector, p: int) -> Vector:
-    """Return a weight for each |t|: 1 at the detection threshold, and falling to 0 away from it."""
-    return np.exp(-(((t - detection_threshold(p)) / _BANDWIDTH) ** 2) / 2)
+def borderline(columns: Columns, slopes: Vector, sigma: float, n_given: int) -> Vector:
+    """Weigh each selected column by how close its |t| is to the threshold: 1 at it, and 0 far from it."""
+    weights, chosen = np.zeros(len(slopes)), columns.held[n_given:]
+    if sigma:
+        t = np.abs(slopes[chosen]) / (sigma * row_norms(columns.inverse[n_given:]))
+        weights[chosen] = np.exp(-(((t - detection_threshold(len(slopes), columns.room)) / _BANDWIDTH) ** 2) / 2)
+    return weights
 
 
-def search_df(columns: Columns, y: Vector, n_given: int) -> float:
-    """Estimate the degrees of freedom spent on choosing the held columns after the first `n_given`.
+def search_df(columns: Columns, near: Vector) -> float:
+    """Estimate the degrees of freedom spent on choosing the support, from its `borderline` weights.
 
-    A hard threshold τ costs τ times the density of the |t| statistics at τ (Tibshirani's search degrees of
-    freedom). The density comes from the chosen side alone, where no signal is counted once for each proxy.
+    A hard threshold τ costs τ times the density of the |t| statistics at τ. The density comes from the chosen
+    side alone, where no signal is counted once for each of its proxies.
     """
-    p = len(columns.length)
-    sigma = np.linalg.norm(columns.residual(y)) / np.sqrt(columns.room)
-    if not sigma:
-        return 0.0
-    t = np.abs(columns.inverse @ (columns.basis @ y)) / (sigma * row_norms(columns.inverse))
-    density = 2 * nearness(t[n_given:], p).sum() / (_BANDWIDTH * np.sqrt(2 * np.pi))
-    return float(min(detection_threshold(p) * density, columns.room / 4))
+    density = 2 * near.sum() / (_BANDWIDTH * np.sqrt(2 * np.pi))
+    return float(min(detection_threshold(len(near), columns.room) * density, columns.room / 4))
 
 
 def sparsity_warnings(columns: Columns, residuals: Vector, n_given: int, clustered: bool) -> tuple[str, ...]:

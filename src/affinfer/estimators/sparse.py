@@ -4,7 +4,7 @@ The bias of wᵀy is Σⱼ βⱼ(xⱼᵀw − ηⱼ). One rule keeps it small fo
 that matters to the outcome, to the loading, or to the search for w itself.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import ndtri
@@ -13,7 +13,7 @@ from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.estimators.base import Estimator, Problem
 from affinfer.estimators.debiased import Debiased, Plan, fit_with, own_columns, prepare, refitted_noise
 from affinfer.estimators.loadings import Parts
-from affinfer.estimators.selection import detection_threshold, search_df, select, sparsity_warnings
+from affinfer.estimators.selection import borderline, detection_threshold, search_df, select, sparsity_warnings
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.jit import compiled
 from affinfer.kernels.lasso_duals import Programs
@@ -67,7 +67,8 @@ def _cosine(n: int, p: int) -> float:
 class Sparse(Debiased):
     """Least squares on the selected columns, debiased."""
 
-    search_df: float = 0.0
+    near: Vector = field(kw_only=True)
+    """(p,): how narrowly each column was selected."""
 
     @staticmethod
     def pilot(given: Columns, y: Vector, clusters: Indices | None = None) -> tuple[Columns, Vector, Vector]:
@@ -90,7 +91,7 @@ class Sparse(Debiased):
         # Effects just under the threshold are about as common as those just over it. Allow for them, and for
         # one more, on the small entries, which may be all slack.
         allowance = np.zeros(k)
-        undetected = (1 + self.search_df / 3) * (detection_threshold(p) * self.noise.scale) ** 2
+        undetected = (1 + search_df(self.columns, self.near) / 3) * (detection_threshold(p) * self.noise.scale) ** 2
         allowance[more] = undetected / max(p, n) * row_norms(small) ** 2
         # Among many loadings, a few are seen by chance.
         return Plan(programs, allowance, (_ALONG,) if seen.sum() > 0.05 * more.sum() else ())
@@ -101,10 +102,11 @@ def _unconstrained(problem: Problem) -> Sparse:
     given, y, mean = prepare(data, problem)
     columns, coef, residuals = Sparse.pilot(given, y, data.clusters)
     coef[0] += mean
-    spent = search_df(columns, y, len(given.held))
-    noise = refitted_noise(columns, residuals, data, spent)
+    sigma = float(np.linalg.norm(residuals) / np.sqrt(columns.room))
+    near = borderline(columns, coef[problem.intercept :], sigma, len(given.held))
+    noise = refitted_noise(columns, residuals, data, search_df(columns, near))
     warnings = sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered)
-    return Sparse(columns, coef, residuals, noise, warnings, spent)
+    return Sparse(columns, coef, residuals, noise, warnings, near=near)
 
 
 def fit(problem: Problem) -> Estimator:

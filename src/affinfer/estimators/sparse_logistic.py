@@ -14,7 +14,7 @@ from affinfer.errors import InputError, SolverError
 from affinfer.estimators.base import Estimates, Estimator, Problem
 from affinfer.estimators.debiased import fit_with, prepare, refitted_noise
 from affinfer.estimators.informed import allowances
-from affinfer.estimators.selection import design_effect, detection_threshold, sparsity_warnings, support
+from affinfer.estimators.selection import borderline, design_effect, detection_threshold, sparsity_warnings, support
 from affinfer.estimators.sparse import Sparse
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.linalg import pivoted_cholesky, row_norms, triangular_inverse
@@ -127,8 +127,9 @@ def _unconstrained(problem: Problem) -> SparseLogistic:
     columns, residuals = _linearised(given, pilot, data)
     noise = replace(refitted_noise(columns, residuals, data), scale=1.0, df=np.inf)
     coef = columns.regress(columns.root * pilot.log_odds)
+    near = borderline(columns, coef[problem.intercept :], 1.0, len(given.held))
     warnings = sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered)
-    return SparseLogistic(columns, coef, residuals, noise, warnings)
+    return SparseLogistic(columns, coef, residuals, noise, warnings, near=near)
 
 
 def fit(problem: Problem) -> Estimator:

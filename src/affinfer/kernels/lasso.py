@@ -2,8 +2,8 @@
 
 With b = Zᵀy this is the lasso regression. With b a loading it is the dual of the search for the shortest w with
 |zⱼᵀw − bⱼ| ≤ penaltyⱼ, and then w = Zu. Each step solves for the active coefficients with their signs held,
-stops at the first that would change sign, and otherwise admits the column that most violates optimality
-(Osborne, Presnell and Turlach's method). Unlike coordinate descent it ends after finitely many steps however
+stops at the first that would change sign, and otherwise admits the column that most violates optimality.
+Unlike coordinate descent it ends after finitely many steps however
 correlated the columns are, and it meets an unbounded problem as a ray, which proves it so.
 """
 

@@ -128,7 +128,7 @@ def _remainder(
         roots.append(np.zeros((len(at), own.shape[1])))
         roots[-1][estimated] = own
         if sparse:
-            floor += _undetected(fit, at, M, point, row_norms(roots[-1]), square)
+            floor += _undetected(fit, at, M, point, square)
     products = [M @ root for root in roots]
     form = np.block([[K[a, b] * (roots[a].T @ products[b]) for b in range(len(fits))] for a in range(len(fits))])
     mean, squares = float(np.trace(form)), float(np.sum(form**2))
@@ -144,19 +144,21 @@ def _selected(fit: "Fit") -> Mask:
     return np.asarray(fit.layout.expand(free.estimator.coef) != 0)
 
 
-def _undetected(fit: "Fit", at: Indices, M: _Metric, point: Vector, std_error: Vector, square: float) -> float:
+def _undetected(fit: "Fit", at: Indices, M: _Metric, point: Vector, square: float) -> float:
     """Return a variance for the part of the form that comes from effects too weak to be selected.
 
     `square` is this fit's own entry of K, which is zero in an inner product.
     """
-    from affinfer.estimators.selection import nearness
+    from affinfer.estimators.sparse import Sparse
 
     spread, diagonal = _sample_metric([fit], [at]).diagonal(len(at)), M.diagonal(len(at))
     units = np.median((diagonal / nonzero(spread))[spread > 0]) if spread.any() else 0.0
     # Effects that were barely selected suggest about as many that were barely missed.
-    barely = (std_error > 0) * nearness(np.abs(point) / nonzero(std_error), fit.problem.rows.p)
+    free, barely = (fit.unconstrained or fit).estimator, np.zeros(len(at))
+    if isinstance(free, Sparse):
+        barely = fit.layout.expand(np.append([0.0] * fit.problem.intercept, free.near))[at]
     # Cai and Guo's σ⁴/n, in the units of M, serves where none was selected.
-    return float((units * _noise_variance(fit)) ** 2 / fit.n_obs + (0.7 * square * barely @ (diagonal * point**2)) ** 2)
+    return float((units * _noise_variance(fit)) ** 2 / fit.n_obs + (square * barely @ (diagonal * point**2)) ** 2)
 
 
 def _noise_variance(fit: "Fit") -> float:

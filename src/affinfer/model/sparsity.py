@@ -1,6 +1,6 @@
 """Intervals that stay valid for any β with at most k non-zero entries, however weak and however placed.
 
-For any w, the error of ηᵀθ̂ + wᵀ(y − Xθ̂) is noise plus a bias of at most ‖Xᵀw − η‖∞·‖β̂ − β‖₁ (Cai and Guo).
+For any w, the error of ηᵀθ̂ + wᵀ(y − Xθ̂) is noise plus a bias of at most ‖Xᵀw − η‖∞·‖β̂ − β‖₁.
 The debiasing w suits sparse loadings, and w = 0, the plug-in estimate, suits dense ones. Theory's bound on the
 last factor is too loose to use, so it is found by simulating hard cases on the user's own X. A known covariance
 of the rows gives a third interval with no bias at all. Each loading gets the shortest.
@@ -23,7 +23,7 @@ from affinfer.estimators.selection import detection_threshold
 from affinfer.inference.intervals import Inference, bounds, tail_area
 from affinfer.inference.marginal import identified, unidentified_note
 from affinfer.kernels.columns import Columns, batches
-from affinfer.kernels.linalg import row_norms
+from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.tails import t_quantile
 from affinfer.progress import track
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 # Effects near the detection threshold are the hardest, but correlation and crowding hide larger ones too.
 _SIZES = (0.7, 1.0, 1.5, 2.5, 4.0)
 _DRAWS = 8
-_FOLDS = 5
+_FOLDS = 3
 _FORMS = ("debiased and widened", "centred at the plug-in estimate", "debiased by design_cov on held-out rows")
 
 _calibrated: "WeakKeyDictionary[Debiased, dict[int, Matrix]]" = WeakKeyDictionary()
@@ -138,23 +138,26 @@ def _signs(given: Columns, chosen: Indices, paired: bool, rng: np.random.Generat
 
 @dataclass(frozen=True)
 class _HeldOut:
-    """With Σ known, ηᵀβ̂ + ηᵀΣ⁻¹x(y − xᵀβ̂) is unbiased in every row that β̂ has not seen, whatever β is."""
+    """With Σ known, ηᵀβ̂ + ηᵀΣ⁻¹x(y − xᵀβ̂) is unbiased in every row that β̂ has not seen, whatever β is.
+
+    Half of the rows are held out, in folds. Each fold's β̂ sees only earlier rows, which keeps the terms uncorrelated.
+    """
 
     X: Matrix
-    """Centred, if there is an intercept."""
+    """The held-out rows, centred if there is an intercept."""
     mean: Vector | None
     level: float
     factor: tuple[Matrix, bool]
     fold: Indices
     slopes: Matrix
-    """(folds, p): each fitted without its fold."""
+    """(folds, p)"""
     residuals: Vector
 
     @classmethod
     def of(cls, fit: "Fit", base: Debiased) -> "_HeldOut | None":
         """Return `None` unless the rows are independent draws of a linear model with a known, regular covariance."""
         problem = fit.problem
-        enough = problem.rows.n >= 20 + 2 * len(problem.unpenalised)
+        enough = problem.rows.n >= 30 + 2 * len(problem.unpenalised)
         if problem.design_cov is None or fit.family != "gaussian" or problem.rows.clustered or not enough:
             return None
         try:
@@ -164,14 +167,17 @@ class _HeldOut:
         data, centred = problem.rows.whole(), problem.intercept
         mean, level = centred * data.X.mean(axis=0), centred * float(data.y.mean())
         X, y = data.X - mean, data.y - level
-        fold = np.random.default_rng(problem.seed).permutation(len(y)) % _FOLDS
-        slopes, residuals = np.empty((_FOLDS, X.shape[1])), np.empty(len(y))
-        for k in range(_FOLDS):
-            weights = None if data.weights is None else data.weights[fold != k]
-            given = Columns.of(X[fold != k], weights, centred).holding(problem.unpenalised)
-            slopes[k] = base.pilot(given, given.root * y[fold != k])[1][centred:]
-            residuals[fold == k] = y[fold == k] - X[fold == k] @ slopes[k]
-        return cls(X, mean if centred else None, level, factor, fold, slopes, residuals)
+        parts = np.array_split(np.random.default_rng(problem.seed).permutation(len(y)), 2 * _FOLDS)
+        slopes, residuals = np.empty((_FOLDS, X.shape[1])), []
+        for k, rows in enumerate(parts[_FOLDS:]):
+            earlier = np.concatenate(parts[: _FOLDS + k])
+            weights = None if data.weights is None else data.weights[earlier]
+            given = Columns.of(X[earlier], weights, centred).holding(problem.unpenalised)
+            slopes[k] = base.pilot(given, given.root * y[earlier])[1][centred:]
+            residuals.append(y[rows] - X[rows] @ slopes[k])
+        fold = np.repeat(np.arange(_FOLDS), [len(part) for part in residuals])
+        later = X[np.concatenate(parts[_FOLDS:])]
+        return cls(later, mean if centred else None, level, factor, fold, slopes, np.concatenate(residuals))
 
     def form(self, eta: Matrix) -> _Form:
         level = np.zeros((len(eta), 1))
@@ -179,5 +185,7 @@ class _HeldOut:
             level, eta = eta[:, :1], eta[:, 1:] - eta[:, :1] * self.mean
         directions = cho_solve(self.factor, eta.T).T @ self.X.T
         terms = (eta @ self.slopes.T)[:, self.fold] + (directions + level) * self.residuals + level * self.level
-        n = terms.shape[1]
-        return _Form(terms.mean(axis=1), terms.std(axis=1, ddof=1) / np.sqrt(n), np.zeros(len(eta)))
+        n, value, spread = terms.shape[1], terms.mean(axis=1), terms.std(axis=1, ddof=1)
+        # Along a dense β the terms are skewed like χ². Allow for the Edgeworth shift at 95%, (2z² + 1)/6 = 1.45.
+        skewness = np.mean(((terms - value[:, None]) / nonzero(spread)[:, None]) ** 3, axis=1)
+        return _Form(value, spread / np.sqrt(n), 1.45 * np.abs(skewness) * spread / n)
