@@ -18,7 +18,7 @@ from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError, counted, listing
 from affinfer.inputs.build import Request, build_design
 from affinfer.inputs.numbers import column_names
-from affinfer.kernels.linalg import nonzero, pivoted_cholesky, triangular_inverse
+from affinfer.kernels.linalg import nonzero
 from affinfer.limits import require_memory
 
 _SCALE_DOUBT = 0.05
@@ -41,6 +41,11 @@ class Marginals:
     @classmethod
     def from_z(cls, z: Vector, size: Vector, spread: Vector) -> "Marginals":
         return cls(z / np.sqrt(size + z**2), size, spread)
+
+    @property
+    def z(self) -> Vector:
+        r = np.clip(self.correlation, -0.999999, 0.999999)
+        return np.asarray(r * np.sqrt(self.size / (1 - r**2)))
 
     def take(self, columns: Indices) -> "Marginals":
         return Marginals(self.correlation[columns], self.size[columns], self.spread[columns])
@@ -164,8 +169,7 @@ def _outside_design(R: Matrix, spread: Vector) -> tuple[Matrix, Vector]:
     A, spread = R[:-1, :-1], np.nan_to_num(spread, nan=1.0)
     if np.all(spread == 1):
         return A, R[-1, :-1]
-    eigenvalues, basis = np.linalg.eigh(A)
-    eigenvalues, basis = eigenvalues[eigenvalues > 1e-10], basis[:, eigenvalues > 1e-10]
+    eigenvalues, basis = _spectrum(A, 1e-10)
     # Projecting keeps columns that are alike in the target from seeming to be told apart by their spreads.
     projected = (A * spread) @ basis
     return projected @ basis.T, projected @ (R[-1, :-1] @ basis / eigenvalues)
@@ -208,10 +212,14 @@ def _drift(spread: Vector, explained: float, distance: float, df: int) -> float:
 
 
 def _explained(R: Matrix, columns: Indices, r: Vector) -> tuple[int, float]:
-    """Return the rank of these columns, and rᵀR⁻¹r. Those that all but repeat others are passed over."""
-    factor, order = pivoted_cholesky(R[np.ix_(columns, columns)], 1e-3)
-    effects = r[order[: len(factor)]] @ triangular_inverse(factor[:, : len(factor)])
-    return len(factor), float(effects @ effects)
+    """Return the rank of these columns, and rᵀR⁻¹r. Directions in which they barely vary are passed over."""
+    eigenvalues, basis = _spectrum(R[np.ix_(columns, columns)], 1e-3)
+    return len(eigenvalues), float(np.sum((r @ basis) ** 2 / eigenvalues))
+
+
+def _spectrum(R: Matrix, least: float) -> tuple[Vector, Matrix]:
+    eigenvalues, basis = np.linalg.eigh(R)
+    return eigenvalues[eigenvalues > least], basis[:, eigenvalues > least]
 
 
 def _explained_by_others(R: Matrix, columns: Indices, df: int) -> float:

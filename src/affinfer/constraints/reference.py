@@ -144,7 +144,8 @@ def _noise_covariances(X: Matrix, outcomes: Matrix, df: int) -> Vector:
     """
     products: Vector = outcomes[:, -1] @ outcomes
     if X.shape[1] > df - _FEWEST_DEGREES:
-        return products / df
+        products /= df
+        return products
     unit = X / nonzero(np.linalg.norm(X, axis=0))
     R, order = pivoted_cholesky(unit.T @ unit, 1e-10)
     effects = (outcomes.T @ unit)[:, order[: len(R)]] @ triangular_inverse(R[:, : len(R)])

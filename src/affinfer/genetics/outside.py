@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import log_ndtr, ndtri
 
-from affinfer.arrays import Indices, Mask, Matrix, Seed
+from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
 from affinfer.constraints.marginal import Marginals, require_room
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike
@@ -15,17 +15,18 @@ from affinfer.genetics.alleles import Match, match_variants
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.filters import Filters, filter_variants, with_frequencies
 from affinfer.genetics.genotypes import Genotypes
-from affinfer.genetics.gwas import read_gwas
+from affinfer.genetics.gwas import Gwas, read_gwas
 from affinfer.genetics.kinship import standardised
 from affinfer.genetics.ld import clump
+from affinfer.genetics.neighbours import contradicted, neighbourhood
 from affinfer.genetics.residuals import covariate_basis, residualised
+from affinfer.genetics.transfer import possible_matches
 from affinfer.inputs.numbers import as_seed
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.parallel import spread
 
 _SPENT = 5
 """Choosing on z + W/2 leaves z − 2W to estimate from, which has this many times the variance."""
-_NEIGHBOURS, _PEOPLE_FOR_NEIGHBOURS = 10, 2000
 
 
 @dataclass(frozen=True)
@@ -70,62 +71,58 @@ def gather_evidence(study: OutsideStudy, cohort: Cohort, filters: Filters | None
         target, notes = filter_variants(cohort.chosen, filters)
     if listed:
         require_room(target.m, cohort.n - 1 - cohort.covariates.shape[1])
-    published, match, description, read_notes = _matched(study, target, cohort.binary)
+    context = neighbourhood(target, cohort.genotypes) if listed else target
+    gwas = read_gwas(study.path, context.variants)
+    if gwas.odds_ratios and not cohort.binary:
+        raise InputError(
+            f"{study.path} holds odds ratios, but {cohort.trait!r} is not case/control. Give a GWAS of it."
+        )
+    published, match = _aligned(gwas, study, target)
     generator = np.random.default_rng(as_seed(rng))
     if listed:
         chosen = np.arange(target.m)
         marginals, note = _allow_for_choice(_independent(published, study.overlap, cohort, target, generator)[0])
+        nearby = _aligned(gwas, study, context)[0]
     else:
-        chosen, marginals, note = _choose(study, published, cohort, target, generator)
+        (chosen, marginals, note), nearby = _choose(study, published, cohort, target, generator), published
+    variants = target.select(variants=chosen)
+    notes += (*gwas.notes, note) if note else gwas.notes
+    if np.isnan(gwas.variants.frequency).all():
+        notes += ("The GWAS has no allele frequencies, so its population's are taken to be this cohort's.",)
+    people = f"{np.nanmax(published.size):,.0f} people" + f", {study.overlap:,} of them here" * bool(study.overlap)
     return Evidence(
-        target.select(variants=chosen),
+        variants,
         marginals,
-        _contradicted(target, published, chosen),
+        contradicted(context, nearby.z, np.searchsorted(context.variant_rows, variants.variant_rows)),
         match,
-        description,
-        tuple(filter(None, (*notes, *read_notes, note))),
+        f"{Path(study.path).name} ({gwas.format}): {counted(gwas.n_rows, 'row')}, {people}",
+        notes,
     )
 
 
-def _matched(study: OutsideStudy, target: Genotypes, binary: bool) -> tuple[Marginals, Match, str, tuple[str, ...]]:
+def _aligned(gwas: Gwas, study: OutsideStudy, target: Genotypes) -> tuple[Marginals, Match]:
     """Return the study's result for each of the target's variants and alleles."""
-    gwas = read_gwas(study.path, target.variants)
-    if gwas.odds_ratios and not binary:
-        raise InputError(f"{study.path} holds odds ratios, but the outcome is not case/control. Give a GWAS of it.")
-    match = match_variants(gwas.variants, target.variants)
+    rows = np.flatnonzero(possible_matches(gwas.variants, target.variants))
+    match = match_variants(gwas.variants.take(rows), target.variants)
     if not len(match.source):
         raise InputError(
             f"No row of {study.path} matches a variant of {target.path}. {match.note} Check that they share IDs or "
             "a genome build."
         )
-    z, size, frequency = np.full((3, target.m), np.nan)
-    z[match.target] = gwas.z[match.source] * match.sign
-    size[match.target] = np.nan_to_num(gwas.n[match.source], nan=study.n or np.nan)
-    frequency[match.target] = gwas.variants.frequency[match.source]
+    rows, (z, size, frequency) = rows[match.source], np.full((3, target.m), np.nan)
+    z[match.target] = gwas.z[rows] * match.sign
+    size[match.target] = np.nan_to_num(gwas.n[rows], nan=study.n or np.nan)
+    frequency[match.target] = gwas.variants.frequency[rows]
     if not (size > 1).any():
         raise InputError(f"{study.path} does not state its sample size. Give it with --gwas-n.")
-    own = target.variants.frequency
-    variances = frequency * (1 - frequency), own * (1 - own)
-    known = (variances[0] > 0) & (variances[1] > 0)
-    notes = gwas.notes
-    if not known.any():
-        notes += ("The GWAS has no allele frequencies, so its population's are taken to be this cohort's.",)
-    ratio = np.sqrt(np.divide(*variances, out=np.ones(target.m), where=known))
-    overlap = f", {study.overlap:,} of them in this cohort" if study.overlap else ""
-    description = (
-        f"{Path(study.path).name} ({gwas.format}): {counted(gwas.n_rows, 'row')}, {np.nanmax(size):,.0f} people"
-    )
-    return Marginals.from_z(z, np.where(size > 1, size, np.nan), ratio), match, description + overlap, notes
-
-
-def _z(marginals: Marginals) -> np.ndarray:
-    r = np.clip(marginals.correlation, -0.999999, 0.999999)
-    return np.asarray(r * np.sqrt(marginals.size / (1 - r**2)))
+    theirs, own = (f * (1 - f) for f in (frequency, target.variants.frequency))
+    ratio = np.sqrt(np.divide(theirs, own, out=np.ones(target.m), where=(theirs > 0) & (own > 0)))
+    return Marginals.from_z(z, np.where(size > 1, size, np.nan), ratio), match
 
 
 def _independent(
     published: Marginals, overlap: int, cohort: Cohort, variants: Genotypes, generator: np.random.Generator
-) -> tuple[Marginals, np.ndarray]:
+) -> tuple[Marginals, Vector]:
     """Return the study without the cohort's own people, and W: standard normal noise with the variants' LD."""
     basis = covariate_basis(cohort.covariates)
     outcome = residualised(cohort.y, basis)
@@ -146,12 +143,12 @@ def _choose(
     needed = -ndtri(study.p_threshold / 2) * np.sqrt(1.25)
     # Whatever the noise and the overlap do, nothing weaker than this has a real chance of being chosen.
     shared = study.overlap / np.sqrt(cohort.n * np.nanmax(published.size))
-    candidates = np.flatnonzero(np.abs(_z(published)) >= (needed - 2.5) * (1 - shared))
+    candidates = np.flatnonzero(np.abs(published.z) >= (needed - 2.5) * (1 - shared))
     chosen = np.empty(0, dtype=np.intp)
     if len(candidates):
         view = target.select(variants=candidates)
         marginals, noise = _independent(published.take(candidates), study.overlap, cohort, view, generator)
-        log10_p = (np.log(2) + log_ndtr(-np.abs(_z(marginals) + noise / 2) / np.sqrt(1.25))) / np.log(10)
+        log10_p = (np.log(2) + log_ndtr(-np.abs(marginals.z + noise / 2) / np.sqrt(1.25))) / np.log(10)
         chosen = clump(view, log10_p, p_threshold=study.p_threshold, r2=study.r2, kb=study.kb)
     if not len(chosen):
         raise InputError(
@@ -168,37 +165,18 @@ def _choose(
     )
     chosen = np.sort(chosen[:most])
     kept = marginals.take(chosen)
-    honest = Marginals.from_z(_z(kept) - 2 * noise[chosen], kept.size, kept.spread)
+    honest = Marginals.from_z(kept.z - 2 * noise[chosen], kept.size, kept.spread)
     return candidates[chosen], replace(honest, size=kept.size / _SPENT), note
 
 
 def _allow_for_choice(marginals: Marginals) -> tuple[Marginals, str]:
     """Variants that are nearly all significant were probably listed for that reason. The weaker are then too high."""
-    strength = np.abs(_z(marginals))
+    strength = np.abs(marginals.z)
     cursed = strength < 8
     if np.sum(strength > 4.4) < 0.9 * np.sum(~np.isnan(strength)) or not cursed.any():
         return marginals, ""
     note = (
         "Nearly all the listed variants are significant in the GWAS, so they may have been chosen on it. Against the "
-        f"winner's curse, the {cursed.sum():,} with a z-score under 8 were given a fifth of the weight."
+        f"winner's curse, those with a z-score under 8 ({cursed.sum():,}) were given a fifth of the weight."
     )
     return replace(marginals, size=np.where(cursed, marginals.size / _SPENT, marginals.size)), note
-
-
-def _contradicted(target: Genotypes, published: Marginals, chosen: Indices) -> Mask:
-    """Return where most of a variant's close proxies have z-scores that its own cannot explain, nor they its own."""
-    z, known = _z(published), np.flatnonzero(~np.isnan(published.correlation))
-    few = target.select(people=target.samples.order()[:_PEOPLE_FOR_NEIGHBOURS])
-    contradicted = np.zeros(len(chosen), dtype=bool)
-    for place in np.flatnonzero(~np.isnan(z[chosen])):
-        own = chosen[place]
-        at = np.searchsorted(known, own)
-        others = np.setdiff1d(known[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS + 1], own)
-        Z = standardised(few.select(variants=np.append(others, own)), slice(None))
-        r = Z[:, -1] @ Z[:, :-1] / few.n
-        r, theirs = r[r**2 > 0.5], z[others[r**2 > 0.5]]
-        gap = np.minimum(np.abs(z[own] - r * theirs), np.abs(theirs - r * z[own]))
-        # The second term allows for several causal variants, and for LD that differs between the studies.
-        at_odds = gap > 4 * np.sqrt(1.05 - r**2) + np.maximum(np.abs(theirs), abs(z[own])) / 2
-        contradicted[place] = 2 * at_odds.sum() > len(r)
-    return contradicted

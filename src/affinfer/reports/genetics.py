@@ -47,7 +47,7 @@ def association_report(result: "Association", level: float, *, validate: bool) -
     }
     if origin.traits is not None:
         extra["auxiliary_traits"] = [", ".join(own) for own in origin.traits]
-    table = Table("coefficients", result.variant_effects(level=level), extra)
+    table = Table("coefficients", result.variant_effects(level=level), extra, essential=("effect_allele",))
     record = fit_record(fit) | {"relatedness": result.adjustment.kind, "n_variants": len(variants)}
     if result.model.kinship is not None:
         record["background_heritability"] = result.model.heritability
@@ -58,7 +58,11 @@ def association_report(result: "Association", level: float, *, validate: bool) -
         sections += [_gain(result, table.inference, validation), *_compatibility(result)]
     if columns := _trait_columns(origin.source or {}):
         sections.append(
-            Section("Auxiliary traits", "Each gave one constraint. Standard errors are in brackets.", columns=columns)
+            Section(
+                "Auxiliary traits",
+                "Each that has variants gave one constraint. Standard errors are in brackets.",
+                columns=columns,
+            )
         )
     if origin.match is not None:
         record["allele_matching"] = counts = origin.match.counts
@@ -66,7 +70,19 @@ def association_report(result: "Association", level: float, *, validate: bool) -
         sections.append(
             Section("Allele matching", text, columns={"alleles": list(counts), "variants": list(counts.values())})
         )
-    return Report(result.summary(), record, (table,), tuple(sections))
+    return Report(result.summary(), record, (table,), tuple(sections), headline=_headline(table))
+
+
+def _headline(table: Table) -> str:
+    holm, alpha = table.holm, 1 - table.inference.level
+    before, after = (np.count_nonzero(source.p_value < alpha) for source in (table.inference, holm))
+    text = (
+        f"Of {counted(len(holm), 'variant')}, {before:,} reach the {100 * alpha:.4g}% level and {after:,} survive "
+        "Holm’s correction"
+    )
+    if holm.alone is None:
+        return f"{text}."
+    return f"{text}; {np.count_nonzero(holm.alone.p_value < alpha):,} survive it on this cohort’s data alone."
 
 
 def _trait_columns(source: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -98,16 +114,16 @@ def _hits(table: Table) -> Iterator[Section]:
         return
     columns: dict[str, Any] = {
         "variant": [holm.terms[j] for j in hits],
+        "effect allele": [table.extra["effect_allele"][j] for j in hits],
+        "estimate": holm.estimate[hits].tolist(),
         "p Holm": [format_p(holm.log10_p[j]) for j in hits],
         "p Holm, these data alone": [format_p(holm.alone.log10_p[j]) for j in hits],
     }
     if "auxiliary_traits" in table.extra:
         columns["auxiliary trait"] = [table.extra["auxiliary_traits"][j] for j in hits]
-    own = np.count_nonzero(holm.alone.p_value[hits] < alpha)
     text = (
-        f"Significant after Holm’s correction: {counted(len(hits), 'variant')}, of which {own:,} without the "
-        "constraints too. Any others rest on the other study, and on its effects being this cohort’s: they are not "
-        "replications."
+        "These are significant after Holm’s correction. Those that are not so on these data alone rest on the other "
+        "study, and on its effects being this cohort’s: they are not replications."
     )
     yield Section("Hits", text, columns=columns)
 

@@ -203,7 +203,7 @@ def _from_gwas(world: World, X: Matrix, y: Vector, rng: np.random.Generator) -> 
     """Run the outside study on counts of each person drawn, which costs the same for any size."""
     N, shared = world.setting.outside, world.setting.overlap
     drawn = rng.multinomial(N - shared, world.outside_mix)
-    counts = np.append(drawn[drawn > 0], np.ones(shared))
+    counts: Vector = np.append(drawn[drawn > 0], np.ones(shared))
     rows = np.vstack([world.X[drawn > 0], X[:shared]])
     means = rows @ world.outside_beta + world.sigma * rng.normal(size=len(rows)) / np.sqrt(counts)
     means[len(rows) - shared :] = y[:shared]
