@@ -33,7 +33,8 @@ FILES = {
     "extract": b"rs1\nrs2\n",
     "pheno": b"FID IID y site\nf a 1.5 x\nf b -9 y\ng c 3 x\n",
     "bare": b"f\ta\t1.5\nf\tb\t-9\ng\tc\t3\n",
-    "gwas": b"CHR,BP,SNP,A1,A2,FRQ,OR,SE,P,N,TEST\n1,5,rs1,A,G,0.2,1.1,0.1,0.3,99,ADD\n23,9,.,C,G,0.1,0.9,NA,1e-400,99,ADD\n",
+    "gwas": b"CHR,BP,SNP,A1,A2,FRQ,OR,SE,P,N,TEST\n1,5,rs1,A,G,0.2,1.1,0.1,0.3,99,ADD\n"
+    b"23,9,.,C,G,0.1,0.9,NA,1e-400,99,ADD\n",
     "score": b"#pgs_id=s\n#variants_number=2\nrsID\teffect_allele\teffect_weight\tis_dominant\thm_chr\thm_pos\n"
     b"rs1\tA\t0.5\tFalse\t1\t5\nrs2\tC\t1\tTrue\tX\t9\n",
     "covariances": b"score covariance se\ns 0.1 0.2\nt NA NA\n",

@@ -156,6 +156,7 @@ def test_vcf_dosages_alternatives_and_haploid_calls(saved):
         "chrX 9 f G C . . . GT 1 0/1 .",
         "chrX 10 g G C . . . GT:DS 1:0.75 0/1:1 0/.:.",
         "chrX 11 h G . . . . GT 0/0 0/0 ./.",
+        "",
     )
     genotypes = open_genotypes(vcf=saved(text, "c.vcf"))
     expected = [[1, 1, 0], [0, 1, 2], [1.25, 2, 0.5], [0.75, nan, 2], [2, 1, nan], [1.5, 1, nan], [0, 0, nan]]
@@ -163,7 +164,7 @@ def test_vcf_dosages_alternatives_and_haploid_calls(saved):
     assert "d" not in filter_variants(genotypes, Filters(missing=1))[0].variants.id
 
 
-@pytest.mark.parametrize("record", ["GT 0/1", "GT 0/1 0/x", "GT 0/1 0/2", "DS 1 3.5"])
+@pytest.mark.parametrize("record", ["", "GT 0/1", "GT 0/1 0/x", "GT 0/1 0/2", "DS 1 3.5"])
 def test_a_damaged_vcf_record_is_named(saved, record):
     text = vcf_text("a b", "chr1 1 a G A . . . GT 0/1 1/1", f"chr1 2 b G A . . . {record}")
     with pytest.raises(InputError, match="record 2"):

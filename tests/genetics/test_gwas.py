@@ -102,6 +102,15 @@ def test_a_p_value_too_small_for_a_float(saved):
     assert_allclose(special.log_ndtr(gwas.z) / np.log(10), -400)
 
 
+@pytest.mark.parametrize(
+    ("row", "n"),
+    [("1.0;100.0;0.2;0.1;500.000", 500), ("1;100;0,2;0,1;12.000", 12_000), ("1;100;0.2;0.1;12,000", 12_000)],
+)
+def test_whole_numbers_as_programs_and_spreadsheets_write_them(saved, row, n):
+    gwas = read_gwas(saved(f"A1;A2;CHR;BP;B;SE;N\nA;G;{row}\nT;C;MT;30;NA;NA;NA\n"), TARGET)
+    assert (list(match_variants(gwas.variants, TARGET).target), list(gwas.z), list(gwas.n)) == ([0], [2], [n])
+
+
 def test_line_numbers_and_rows_survive_many_batches(saved):
     rows = "SNP A1 A2 Z\n" + "".join(f"x{j} A G 1\n" for j in range(300_000))
     gwas = read_gwas(saved(rows + "rs2 C A 4\n"), TARGET)

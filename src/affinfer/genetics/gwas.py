@@ -84,7 +84,7 @@ def read_gwas(path: PathLike, target: Variants, least_quality: float = Filters.i
         frame["standard_error"].to_numpy(),
         n_rows,
         "daner" if stated else next(known, "a table of summary statistics"),
-        "odds_ratio" in columns,
+        bool(frame["odds_ratio"].is_finite().any()),
         tuple(notes),
     )
 
@@ -177,4 +177,4 @@ def _log10(frame: pl.DataFrame, path: PathLike) -> Vector:
         )
     parts = frame["p_value"].str.extract_groups(r"^(.+)[eE](-\d+)$").struct.unnest()
     mantissa, exponent = (part.str.replace(",", ".").cast(pl.Float64, strict=False).to_numpy() for part in parts)
-    return np.where(p < 1e-300, np.log10(mantissa) + exponent, np.log10(p))
+    return np.asarray(np.where(p < 1e-300, np.log10(mantissa) + exponent, np.log10(p)))

@@ -20,6 +20,8 @@ from affinfer.genetics.residuals import covariate_basis, patterns, residualised,
 from affinfer.limits import require_memory
 from affinfer.progress import track
 
+_PROBES = 32
+
 
 @dataclass(frozen=True)
 class Heritabilities:
@@ -62,6 +64,8 @@ class _Dense:
     def times(self, columns: Matrix) -> Matrix:
         return self.K @ columns
 
+    roughly_times = times
+
     def traces(self, people: _People) -> Matrix:
         """Return tr(MM), tr(MKM) and tr(MKMK) for these people with themselves, then with the outcome's."""
         own = self._images(people)
@@ -91,17 +95,21 @@ class _Streamed:
     def times(self, columns: Matrix) -> Matrix:
         return kinship_times(self.variants, columns)
 
+    def roughly_times(self, columns: Matrix) -> Matrix:
+        """A few thousand variants are enough for a standard error."""
+        return kinship_times(self.variants.select(variants=slice(None, None, self.variants.m // 2000 + 1)), columns)
+
     @cached_property
     def _whole(self) -> tuple[float, float, float]:
         """Return tr(M), the mean κ of K's eigenvalues after projection, and ‖M(K − κI)M‖²."""
         Q = self.everyone.basis
-        probes = np.empty((len(Q), 64))
+        probes = np.empty((len(Q), _PROBES))
         probes[self.order] = np.random.default_rng(0).choice([-1.0, 1.0], probes.shape)
         probes = self.everyone.project(probes)
         on_basis, on_probes = np.split(self.times(np.hstack([Q, probes])), [Q.shape[1]], axis=1)
         df = len(Q) - Q.shape[1]
         mean = float(len(Q) - np.vdot(Q, on_basis)) / df
-        return df, mean, float(np.sum((self.everyone.project(on_probes) - mean * probes) ** 2)) / 64
+        return df, mean, float(np.sum((self.everyone.project(on_probes) - mean * probes) ** 2)) / _PROBES
 
     def traces(self, people: _People) -> Matrix:
         (df, mean, spread), own = self._whole, people.present
@@ -167,7 +175,7 @@ def _estimates(
         people = _People.of(present, covariates)
         of_h2[:, group], in_trait[:, group] = people.project(of_h2[:, group]), people.project(in_trait[:, group])
     in_outcome = for_outcome.project(in_outcome)
-    K_h2, K_trait, K_outcome = np.split(K.times(np.hstack([of_h2, in_trait, in_outcome])), 3, axis=1)
+    K_h2, K_trait, K_outcome = np.split(K.roughly_times(np.hstack([of_h2, in_trait, in_outcome])), 3, axis=1)
 
     # V must be a covariance matrix, even where the estimates are not.
     G = np.clip(h2, 0, 1) * total / mean

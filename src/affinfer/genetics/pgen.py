@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,10 @@ class PgenCalls(Calls):
     allele: Indices
     """Each variant's number among its record's alleles, where REF is 0."""
     allele_offsets: NDArray[np.uintp]
+    _idle: list[Any] = field(default_factory=list)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle": []}
 
     def read(self, variants: Indices, people: Indices) -> Matrix:
         counts = np.empty((len(variants), len(people)))
@@ -46,14 +50,18 @@ class PgenCalls(Calls):
 
     @contextmanager
     def _reader(self, people: Indices) -> Iterator[Any]:
+        """Lend a reader. Opening one reads the whole file's index, so each is kept for the next block."""
         pgenlib = import_extra("pgenlib", "pgen", "A .pgen file")
         n_records = len(self.allele_offsets) - 1
         offsets = self.allele_offsets if len(self.record) > n_records else None
         try:
-            with pgenlib.PgenReader(
-                os.fsencode(self.path), self.n_people, n_records, people.astype(np.uint32), offsets
-            ) as reader:
-                yield reader
+            try:
+                reader = self._idle.pop()
+            except IndexError:
+                reader = pgenlib.PgenReader(os.fsencode(self.path), self.n_people, n_records, None, offsets)
+            reader.change_sample_subset(people.astype(np.uint32))
+            yield reader
+            self._idle.append(reader)
         except RuntimeError as error:
             reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
             raise InputError(

@@ -128,6 +128,8 @@ def _located(path: PathLike, samples: Samples, stem: str) -> tuple[Grid, Indices
     grid = read_grid(path) if _has_header(path) else _headerless(path, stem)
     if not (ids := id_columns(grid.names)):
         raise InputError(f"{path} has no column called IID. Start its header with FID and IID.")
+    if not len(grid.places):
+        raise InputError(f"{path} has a header but no rows. Export it again.")
     people = pl.DataFrame({key: pl.Series(grid.cells.column(j), dtype=pl.String) for key, j in ids.items()})
     return grid, samples.rows_in(Samples.from_frame(people.select(pl.all().str.strip_chars())), path)
 

@@ -79,7 +79,7 @@ def _scan_chromosome(
     K, in_order, parts = kinship.without(key), genotypes.samples.order(), []
     for trait, heritability in enumerate(heritabilities):
         people = in_order[~np.isnan(traits[in_order, trait])]
-        whiten = whitener(K[np.ix_(people, people)], heritability)
+        whiten = whitener(K.take(people, axis=0).take(people, axis=1), heritability)
         by_fold = np.argsort(folds[people], kind="stable")
         basis = span(whiten(covariate_basis(covariates[people]))[by_fold])
         sizes = np.bincount(folds[people], minlength=folds.max() + 1)

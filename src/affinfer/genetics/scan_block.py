@@ -13,6 +13,7 @@ from affinfer.genetics.residuals import patterns, span, trait_residuals
 from affinfer.kernels.association import drop_missing_calls
 from affinfer.kernels.linalg import nonzero
 from affinfer.kernels.tails import log_f_tail
+from affinfer.limits import require_memory
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,10 @@ class BlockScan:
         self.folds = [slice(*ends) for ends in pairwise([0, *np.cumsum(fold_sizes)])]
         self.columns = np.hstack([np.zeros(traits.shape), basis])
         self.patterns = []
-        for people, group in patterns(traits):
+        groups = patterns(traits)
+        size = 8 * len(basis) * (len(groups) * (basis.shape[1] + 1) + traits.shape[1])
+        require_memory(size, f"A scan of {traits.shape[1]:,} traits", "Scan fewer traits at once.")
+        for people, group in groups:
             own = span(basis[people] * (np.abs(basis[people]).max(axis=0, initial=0) > 1e-12))
             residuals = np.ascontiguousarray(trait_residuals(traits[np.ix_(people, group)], own))
             self.columns[np.ix_(people, group)] = residuals

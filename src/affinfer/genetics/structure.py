@@ -68,10 +68,10 @@ def assess_relatedness(genotypes: Genotypes, covariates: Matrix) -> Relatedness:
 def _excess_kinship(variants: Genotypes, basis: Matrix) -> Matrix:
     """Return the kinship of the residuals, less its expectation for unrelated people, with a zero diagonal."""
     Z = residualised(standardised(variants, slice(None)), basis).astype(np.float32)
-    K: Matrix = (Z @ Z.T).astype(float) / variants.m
-    K += basis @ (basis.T * (K.trace() / (len(basis) - basis.shape[1])))
+    K, Q = Z @ Z.T / variants.m, basis.astype(np.float32)
+    K += Q @ (Q.T * (K.trace() / (len(Q) - Q.shape[1])))
     np.fill_diagonal(K, 0)
-    return K
+    return np.asarray(K, dtype=float)
 
 
 def principal_components(genotypes: Genotypes, count: int = 10) -> Matrix:

@@ -170,15 +170,17 @@ class _IrregularError(Exception):
 def numbers(frame: pl.DataFrame, column: str, path: PathLike, *, whole: bool = False) -> pl.Series:
     """Convert a column of text, with NaN for what is missing, or refuse it with the cell named.
 
-    A comma is a decimal mark, except between the thousands of a `whole` number.
+    A comma is a decimal mark, except between the thousands of a `whole` number. There 12.000 is twelve, as LDSC
+    writes it, unless the first rows have decimal commas.
     """
     cells = frame[column]
     values = cells.cast(pl.Float64, strict=False)
-    if values.has_nulls():
+    points = whole and any(re.match(r"-?0,\d", str(cell)) for row in frame.head(5).rows() for cell in row)
+    if values.has_nulls() or points:
         cells = trimmed(cells)
         respelt = cells.str.replace_all("−", "-")
         if whole:
-            grouped = respelt.str.contains(r"^\d{1,3}([,.'’\s]\d{3})+$")
+            grouped = respelt.str.contains(rf"^\d{{1,3}}([,{'.' * points}'’\s]\d{{3}})+$")
             respelt = respelt.str.replace_all(r"\D", "").zip_with(grouped, respelt)
         values = respelt.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         stray = frame.filter(values.is_null() & ~cells.str.to_uppercase().is_in(MISSING))

@@ -27,7 +27,7 @@ _COLUMNS: dict[str, Any] = {
 
 def chromosome_key(chromosome: pl.Expr) -> pl.Expr:
     """Spell chromosomes one way, as PLINK numbers them: `chr1` is `1`, `X` is `23`, and unknown is empty."""
-    bare = chromosome.str.to_uppercase().str.strip_prefix("CHR").str.strip_chars_start("0")
+    bare = chromosome.str.to_uppercase().str.strip_prefix("CHR").str.strip_chars_start("0").str.strip_suffix(".0")
     return bare.replace(_PLINK_CODES)
 
 

@@ -120,6 +120,8 @@ def _records(reader: Any, path: Path) -> Iterator[tuple[tuple[Any, ...], NDArray
     done, n = 0, len(reader.samples)
     try:
         for record in reader:
+            if not record.CHROM and not record.FORMAT:
+                continue  # A blank line.
             steps = _dosages(record, n)  # First, since cyvcf2 crashes if asked for the alleles of a cut line.
             quality = next((q for key in ("R2", "DR2", "INFO") if (q := record.INFO.get(key)) is not None), "")
             site = record.POS, record.CHROM, record.ID, record.REF, ",".join(record.ALT), f"R2={quality}"
