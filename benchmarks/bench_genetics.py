@@ -103,8 +103,10 @@ def process(*command: object) -> tuple[float, str]:
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     threads = os.environ | {"POLARS_MAX_THREADS": str(thread_count())}
-    peak = subprocess.check_output([sys.executable, "-c", launcher, *map(str, command)], env=threads)
-    return time.perf_counter() - start, f"{int(peak) / 2 ** (30 if sys.platform == 'darwin' else 20):.2f} GiB"
+    done = subprocess.run([sys.executable, "-c", launcher, *map(str, command)], env=threads, capture_output=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr.decode())
+    return time.perf_counter() - start, f"{int(done.stdout) / 2 ** (30 if sys.platform == 'darwin' else 20):.2f} GiB"
 
 
 def cross_products(folder: Path, n: int = 65_536, p: int = 2048) -> Iterator[Result]:
