@@ -66,7 +66,7 @@ class ModelFlags:
         str | None, Option(metavar="COLUMN", help="Make the variance robust to dependence in these groups.")
     ] = None
     unpenalised: Annotated[
-        str | None, Option(metavar="A,B,...", help="Terms that the sparse and ridge methods never shrink.")
+        str | None, Option(metavar="A,B,...", help="Terms that the sparse methods never shrink.")
     ] = None
     design_cov: Annotated[
         Path | None, Option(metavar="TABLE", help="The terms' known covariance, with a column for each.")
