@@ -156,3 +156,12 @@ def test_constrain_never_replaces_its_genotypes(affinfer, plants, tmp_path):
     save(tmp_path / "own", open_genotypes(bfile=plants[1]))
     flags = ("--bfile", tmp_path / "own", *plants[2:], "--pheno-name", "MT4", "--auxiliary", "MT3")
     assert "would replace" in affinfer("constrain", *flags, "--out", tmp_path / "own.bim", status=2).err
+
+
+def test_a_cluster_learns_the_same_constraints(affinfer, plants, tmp_path):
+    flags = ("constrain", *plants, "--pheno-name", "MT4", "--auxiliary", "MSO4,MT3")
+    affinfer(*flags, "--out", tmp_path / "here.json")
+    settings = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with pytest.importorskip("distributed").LocalCluster(**settings) as workers:
+        affinfer(*flags, "--out", tmp_path / "there.json", "--scheduler", workers.scheduler_address)
+    assert (tmp_path / "there.json").read_bytes() == (tmp_path / "here.json").read_bytes()

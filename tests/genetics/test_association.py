@@ -50,6 +50,7 @@ def test_the_mixed_model_is_generalised_least_squares(mice, weighted):
     V = (model.heritability * K + (1 - model.heritability) * np.eye(cohort.n)) / root / root[:, None]
     expected = sm.GLS(cohort.y, sm.add_constant(np.hstack([model.variants.filled(), cohort.covariates])), V).fit()
     assert result.adjustment.kind == "kinship"
+    assert (result.fit.intercept, result.fit.sigma**2) == pytest.approx((expected.params[0], expected.scale))
     np.testing.assert_allclose(result.variant_effects().estimate, expected.params[1:-2], rtol=1e-7)
     np.testing.assert_allclose(result.variant_effects().std_error, expected.bse[1:-2], rtol=1e-7)
 

@@ -91,9 +91,14 @@ def test_constraints_stay_true_without_variants_that_the_target_lacks(cohort):
     assert len(moved.constraints) == 3
     np.testing.assert_allclose(moved.constraints.A @ tagged, moved.constraints.c, atol=1e-9)
 
+    # Six lost variants leave no exact combination of five constraints.
     kept = np.arange(0, 12, 2)
+    half = replace(cohort, extracted=cohort.genotypes.select(variants=columns[kept]))
+    moved = transfer(constraints, half, None).constraints
+    gaps = moved.c - moved.A @ np.linalg.solve(ld[np.ix_(kept, kept)], ld[kept] @ beta)
+    assert 0 < gaps @ np.linalg.solve(moved.covariance, gaps) <= np.sum(beta[1::2] ** 2) / np.var(cohort.y)
     with pytest.raises(af.InputError, match=r"snp6.*--extract"):
-        transfer(constraints, replace(cohort, extracted=cohort.genotypes.select(variants=columns[kept])), None)
+        transfer(constraints.replace(ld=None), half, None)
 
 
 def test_published_scores_give_the_papers_constraints(cohort, tmp_path):

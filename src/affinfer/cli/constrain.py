@@ -42,7 +42,7 @@ class ScoreFlags:
         list[Path] | None, Option(metavar="FILE...", help="Published scores, in place of a reference cohort.")
     ] = None
     # An option takes a fixed number of values, so those after the first arrive as arguments.
-    more_scores: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None
+    more_scores: Annotated[list[Path] | None, Argument(hidden=True, metavar="FILE")] = None
     genetic_covariance: Annotated[
         Path | None, Option(metavar="FILE", help="Their covariances with the outcome: a table, or LDSC logs.")
     ] = None

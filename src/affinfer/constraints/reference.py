@@ -164,6 +164,6 @@ def _columns(value: ArrayLike, what: str) -> Matrix:
 
 def _centred(values: Matrix) -> Matrix:
     """Subtract the first row before the mean, so that a constant column becomes exactly zero."""
-    shifted = values - values[0]
+    shifted: Matrix = values - values[0]
     shifted -= shifted.mean(axis=0)
     return shifted

@@ -139,6 +139,11 @@ def associate(
     if constraints is not None and not isinstance(constraints, Constraints):
         constraints = Constraints.read(constraints)
     adjustment = choose_adjustment(cohort, relatedness, options.family)
+    if adjustment.kind == "kinship" and not (options.design_cov is None and options.spectrum is None):
+        raise InputError(
+            "--design-cov and --spectrum describe independent rows, which a mixed model does not have. Leave them "
+            "out, or --keep unrelated people and use --relatedness none."
+        )
     cohort = adjustment.cohort
     if constraints is not None:
         moved = transfer(constraints, cohort, filters)

@@ -78,7 +78,7 @@ class JointModel:
 
     @cached_property
     def whiten(self) -> Callable[[Matrix], Matrix]:
-        """Make the rows uncorrelated, up to each column's mean, which is left for the intercept to absorb."""
+        """Make the rows uncorrelated. Each column keeps its generalised least-squares mean."""
         if self.kinship is None:
             return np.asarray
         solve, n = whitener(self.kinship, self.heritability), self.cohort.n
@@ -90,7 +90,9 @@ class JointModel:
 
         def whiten(columns: Matrix) -> Matrix:
             whitened = solve((columns - columns[0]) * root)  # A constant column becomes exactly zero.
+            mean = columns[0] + intercept @ whitened / (intercept @ intercept)
             whitened -= np.outer(mirror, mirror @ whitened)
+            whitened += mean - whitened.mean(axis=0)
             return whitened
 
         return whiten

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
-from affinfer.arrays import Indices, Mask, Matrix
+from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.constraints.value import Constraints, Variant
 from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.alleles import Match, match_variants
@@ -15,12 +15,12 @@ from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.filters import Filters, filter_variants, with_frequencies
 from affinfer.genetics.genotypes import Genotypes
 from affinfer.genetics.variants import Variants
-from affinfer.kernels.linalg import nonzero
+from affinfer.kernels.linalg import nonzero, row_norms
 
 _MOST_IN_LD = 2000
 _LD_DECIMALS = 7
 _NEGLIGIBLE = 1e-4
-"""A variant is determined by others when they leave less than this share of its variance."""
+"""What is left of a constraint by a lost variant that has a perfect proxy, once the LD has been rounded."""
 
 
 def portable(
@@ -81,7 +81,7 @@ def transfer(constraints: Constraints, cohort: Cohort, filters: Filters | None) 
             f"{cohort.genotypes.path}. {match.note} Check the IDs, the genome build and any --extract list."
         )
     if len(match.source) < len(source):
-        constraints, note = _marginalised(constraints, match.source, cohort.genotypes.path)
+        constraints, note = _marginalised(constraints, match.source, cohort)
         notes += (note,)
     variants = near.select(variants=match.target)
     assert constraints.variants is not None
@@ -114,39 +114,48 @@ def _by_name(constraints: Constraints, cohort: Cohort, filters: Filters | None) 
     return Transferred(variants, constraints, notes=(*notes, note))
 
 
-def _marginalised(constraints: Constraints, kept: Indices, target: str) -> tuple[Constraints, str]:
-    """Keep the combinations of constraints that stay true without some variants.
+def _marginalised(constraints: Constraints, kept: Indices, cohort: Cohort) -> tuple[Constraints, str]:
+    """Return constraints that stay true without some variants, and a note.
 
     The kept variants absorb what they tag of the lost ones: their coefficients become β* = β_kept + Tβ_lost, with
-    T from the reference LD. So Aβ = A_kept·β* + (A_lost − A_kept·T)β_lost, and the last term must cancel.
+    T from the reference LD. So Aβ = A_kept·β* + (A_lost − A_kept·T)β_lost. The combinations of constraints in which
+    the last term cancels are kept. If there are none, it becomes an error, as large as β_lost could make it.
     """
     assert constraints.terms is not None
     A, ld, lost = constraints.A, constraints.ld, np.setdiff1d(np.arange(len(constraints.terms)), kept)
-    lacking = f"{counted(len(lost), 'variant')} of the constraints ({listing(constraints.terms[j] for j in lost)})"
-    combinations = np.empty((0, len(A)))
-    if ld is not None:
-        sd = nonzero(np.sqrt(ld.diagonal()))
-        R, size = ld / sd / sd[:, None], nonzero(np.linalg.norm(A / sd, axis=1))
-        unit = A / sd / size[:, None]
-        tagging = np.linalg.pinv(R[np.ix_(kept, kept)], rtol=1e-7, hermitian=True) @ R[np.ix_(kept, lost)]
-        remainder = unit[:, lost] - unit[:, kept] @ tagging
-        untouched = np.linalg.norm(remainder, axis=1) <= _NEGLIGIBLE
-        directions, singular, _ = np.linalg.svd(remainder[~untouched], full_matrices=len(lost) < len(A))
-        blends = directions[:, np.sum(singular > _NEGLIGIBLE) :].T @ np.diag(1 / size)[~untouched]
-        combinations = np.vstack([np.eye(len(A))[untouched], blends])
+    lacking = (
+        f"This analysis lacks, or cannot match the alleles of, {counted(len(lost), 'variant')} of the constraints "
+        f"({listing(constraints.terms[j] for j in lost)})."
+    )
+    rebuild = "To rebuild them on the shared variants, run `affinfer constrain` with --extract and a list of those."
+    if ld is None:
+        raise InputError(f"{lacking} The constraints hold no LD with which to do without. {rebuild}")
+    sd = nonzero(np.sqrt(ld.diagonal()))
+    R, unit = ld / sd / sd[:, None], A / sd
+    tagging = np.linalg.pinv(R[np.ix_(kept, kept)], rtol=1e-7, hermitian=True) @ R[np.ix_(kept, lost)]
+    remainder = unit[:, lost] - unit[:, kept] @ tagging
+    combinations, labels = _cancelling(remainder, nonzero(row_norms(unit)), constraints.labels)
+    covariance = constraints.covariance
     if not len(combinations):
-        raise InputError(
-            f"{target} lacks, or cannot match the alleles of, {lacking}, and no constraint stays true without them. "
-            "Rebuild the constraints on the shared variants: run `affinfer constrain` again with --extract and a list "
-            "of this cohort's variant IDs, less any named here."
-        )
-    own = constraints.labels or tuple(f"constraint {row + 1}" for row in range(len(A)))
-    labels = [own[row] for row in np.flatnonzero(untouched)] + [f"blend {row + 1}" for row in range(len(blends))]
-    covariance = None if constraints.covariance is None else combinations @ constraints.covariance @ combinations.T
+        # A variant's effect for one standard deviation is at most the outcome's own.
+        largest = 1.0 if constraints.standardised or constraints.family == "binomial" else np.var(cohort.y)
+        wider = largest * remainder @ remainder.T + (0 if covariance is None else covariance)
+        note = f"{lacking} Their errors now allow for any effect of those, which may leave little gain. {rebuild}"
+        return constraints.replace(covariance=wider), note
     reduced = constraints.replace(
-        A=combinations @ A, c=combinations @ constraints.c, covariance=covariance, labels=labels
+        A=combinations @ A,
+        c=combinations @ constraints.c,
+        covariance=None if covariance is None else combinations @ covariance @ combinations.T,
+        labels=labels,
     )
-    return reduced, (
-        f"This analysis lacks {lacking}. They were marginalised with the reference LD, which leaves {len(reduced)} of "
-        f"{counted(len(A), 'constraint')}."
-    )
+    return reduced, f"{lacking} Marginalising with the reference LD leaves {len(reduced)} of the {len(A)} constraints."
+
+
+def _cancelling(remainder: Matrix, size: Vector, labels: Sequence[str] | None) -> tuple[Matrix, list[str]]:
+    """Return the combinations of rows that are negligible beside `size`, and their labels: single rows first."""
+    relative, q = remainder / size[:, None], len(size)
+    untouched = row_norms(relative) <= _NEGLIGIBLE
+    directions, singular, _ = np.linalg.svd(relative[~untouched])
+    blends = directions[:, np.sum(singular > _NEGLIGIBLE) :].T @ np.diag(1 / size)[~untouched]
+    own = compress(labels or (f"constraint {row + 1}" for row in range(q)), untouched)
+    return np.vstack([np.eye(q)[untouched], blends]), [*own, *(f"blend {row + 1}" for row in range(len(blends)))]

@@ -35,9 +35,6 @@ def cross_validate(model: JointModel, fit: Callable[[JointModel], Fit], rng: See
         result = fit(training)
         fits = (result, result.alone or result)
         slopes, intercepts = np.column_stack([f.coef for f in fits]), np.array([f.intercept for f in fits])
-        if model.kinship is not None:  # Whitening has left the intercept without its meaning.
-            mean = training.plain_rows.moments.mean
-            intercepts = mean[-1] - mean[:-1] @ slopes
         held_out = model.take(np.flatnonzero(folds == fold)).plain_rows
         errors += held_out.reduce(partial(_errors, slopes, intercepts, result.family == "binomial"), operator.add)
     with_them, without = np.vstack(errors).T
