@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.errors import InputError
 from affinfer.kernels.moments import Moments
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
@@ -82,8 +83,18 @@ class ArrayRows(Rows):
         self.data, self.threads = data, threads
         self.n, self.p = data.X.shape
         self.clustered = data.clusters is not None
+        self._fingerprint = self._sample()
+
+    def _sample(self) -> bytes:
+        X: Any = self.data.X
+        return bytes((X[:: self.n // 4 + 1] if isinstance(X, np.ndarray) else X.data[:: X.nnz // 64 + 1]).tobytes())
+
+    def _require_unchanged(self) -> None:
+        if self._sample() != self._fingerprint:
+            raise InputError("X was overwritten after the fit, and this answer must read it again. Fit a copy of X.")
 
     def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        self._require_unchanged()
         # Narrow blocks stay in cache; wide ones are tall enough to dwarf the merging of p × p summaries.
         height = max(2**18 // (self.p + 1), 8 * self.p)
         parts = [slice(start, start + height) for start in range(0, max(self.n, 1), height)]
@@ -96,6 +107,7 @@ class ArrayRows(Rows):
         return functools.reduce(merge, (local_map if self.threads else map)(summarise_run, runs))
 
     def whole(self) -> Block:
+        self._require_unchanged()
         if not isinstance(self.data.X, np.ndarray):
             self._require_room()
         return _dense(self.data)

@@ -126,3 +126,26 @@ def test_coverage(assert_covers, method, p, q):
         result = af.fit(X, y, af.Constraints(A, c), method=method).coefficients([0])
         covered.append(result.conf_low[0] <= beta[0] <= result.conf_high[0])
     assert_covers(covered)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_small_degenerate_problems_match_brute_force(seed):
+    """Repeated columns, redundant constraints and wild units, against a singular value decomposition."""
+    for trial in range(150):
+        rng = np.random.default_rng([seed, trial])
+        n, p = rng.integers(12, 25), rng.integers(1, 8)
+        X, y = rng.standard_normal((n, p)), rng.standard_normal(n)
+        X[:, rng.integers(p)] = X[:, rng.integers(p)]
+        A = rng.integers(-1, 2, (rng.integers(1, p + 1), p)).astype(float)
+        c, units = A @ rng.integers(-2, 3, p), 10.0 ** rng.integers(-6, 7, p)
+        V, start = scipy.linalg.null_space(A), np.linalg.lstsq(A, c)[0]
+        _, singular, directions = np.linalg.svd(X @ V)
+        seen, unseen = np.split(directions @ V.T, [np.sum(singular > 1e-9)])
+        weights = seen.T @ np.linalg.pinv(X @ seen.T)
+        known = np.linalg.norm(unseen, axis=0) < 1e-8
+
+        fit = af.fit(X * units, y, af.Constraints(A * units, c), intercept=False)
+        result = fit.coefficients()
+        assert fit.df_resid == n - len(seen)
+        assert_allclose(result.estimate * units, np.where(known, start + weights @ (y - X @ start), np.nan), atol=1e-7)
+        assert np.array_equal(result.std_error == 0, known & (np.linalg.norm(weights, axis=1) < 1e-9))

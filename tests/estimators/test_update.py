@@ -110,3 +110,13 @@ def test_coverage_with_clusters_and_many_constraints(assert_covers):
         result = af.fit(X, y, known, clusters=clusters, vcov="HC3").coefficients([0])
         covered.append(result.conf_low[0] <= beta[0] <= result.conf_high[0])
     assert_covers(covered)
+
+
+def test_constraints_that_contradict_each_other_are_not_averaged():
+    X, y, _, beta = study()
+    low, high = (af.Constraints([[1]], [beta[0] + gap], ["x0"], covariance=[[0.01]]) for gap in (-5, 5))
+    for given in ([low, high], [low, f"x0 = {beta[0]}"]):
+        fit = af.fit(X, y, given)
+        assert not fit.constraints_used and "contradict each other" in str(fit)
+    with pytest.raises(af.InputError, match="in conflict"):
+        af.fit(X, y, [af.Constraints([[1]], [0.5], ["x0"], covariance=0), "x0 = 3"])

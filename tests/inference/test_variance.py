@@ -93,3 +93,24 @@ def test_too_few_clusters_are_refused():
         af.fit(X, y, clusters=np.zeros(120))
     with pytest.raises(af.InputError, match="3 clusters"):
         af.fit(X, y, clusters=np.arange(120) % 3).test("x0 = x1 = x2 = x3 = 0")
+
+
+def test_a_contrast_of_two_whole_clusters_has_no_clustered_error():
+    _, y, _, clusters = sample()
+    result = af.fit(clusters > 6, y, clusters=clusters > 6).coefficients()
+    assert np.isnan(result.p_value).all() and "No clustered standard error" in str(result)
+
+
+@pytest.mark.parametrize("n", [120, 300_000])
+def test_reusing_the_arrays_never_changes_an_answer(n):
+    X, y, *_ = sample(n)
+    expected = af.fit(X, y, "x0 + x1 = 1", vcov="HC1").compatibility
+    first, second = (af.fit(X, y, "x0 + x1 = 1", vcov="HC1") for _ in range(2))
+    y *= 10
+    assert first.compatibility == expected
+    X *= 10
+    if n == 120:
+        assert second.compatibility == expected
+    else:
+        with pytest.raises(af.InputError, match="overwritten"):
+            print(second)

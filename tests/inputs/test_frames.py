@@ -122,3 +122,39 @@ def test_unseen_categories_and_misaligned_rows_are_refused(data):
         af.fit("y ~ C(k)", data).predict({"k": [7]})
     with pytest.raises(af.InputError, match="another order"):
         af.fit(data[["x"]], data.y.sort_values())
+
+
+def test_names_of_series_and_of_constraints_count(data):
+    assert af.fit("y ~ x + z", data, af.Constraints(pd.Series({"z": 1.0, "x": 0.0}), [3])).coef[1] == pytest.approx(3)
+    A = pd.DataFrame(np.eye(2), index=["first", "second"], columns=["x", "z"])
+    errors = pd.DataFrame(np.diag([4.0, 1.0]), index=["second", "first"], columns=["second", "first"])
+    known = af.Constraints(A, pd.Series({"second": 2, "first": 1}), covariance=errors)
+    assert (known.c.tolist(), known.covariance.diagonal().tolist()) == ([1, 2], [1, 4])
+    with pytest.raises(af.InputError, match="do not match"):
+        af.Constraints(A, [1, 2], covariance=errors.rename(columns={"first": "third"}))
+    single = af.fit(data.x, data.y)
+    assert single.terms == ("Intercept", "x")
+    assert_allclose(single.predict(data.x).estimate[0], single.predict({"x": data.x[0]}).estimate)
+
+
+def test_the_baseline_does_not_depend_on_the_order_of_polars_rows(data):
+    frame = pl.from_pandas(data).sort("g", descending=True).with_columns(pl.col("g").cast(pl.Categorical))
+    assert af.fit("y ~ g", frame).terms == af.fit("y ~ g", data).terms
+
+
+def test_a_weight_of_zero_removes_the_row_from_the_formula_too(data):
+    weighted = af.fit("y ~ center(x) + g", data.assign(w=1.0 * (data.g != "a")), weights="w")
+    assert_allclose(
+        weighted.coefficients().conf_low, af.fit("y ~ center(x) + g", data[data.g != "a"]).coefficients().conf_low
+    )
+
+
+def test_dotted_names_arrow_nans_and_float_levels(data):
+    dotted = data.rename(columns={"x": "cost.total"}).astype({"k": "category", "y": "float64[pyarrow]"})
+    fit = af.fit("y ~ log(cost.total) + k", dotted)
+    assert_allclose(
+        fit.predict({"cost.total": 2, "k": 1.0}).estimate,
+        af.fit("y ~ log(x) + C(k)", data).predict({"x": 2, "k": 1}).estimate,
+    )
+    with pytest.raises(af.InputError, match="other rows"):
+        af.fit(data[["x"]].iloc[5:55], data.y.iloc[20:70])

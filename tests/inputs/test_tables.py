@@ -225,3 +225,19 @@ def test_any_text_gives_a_table_or_a_refusal(read, pieces):
         assert len(read("".join(pieces))) > 0
     except InputError as error:
         assert "table.csv" in str(error)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Costs, 1955\ny,a\n1.224,3\n2.517,5\n4.101,4\n",
+        "Costs of\ny a\n1.224 3\n2.517 5\n4.101 4\n",
+        ",y,a\n0,1.224,3\n1,2.517,5\n0,4.101,4\n",
+        "y,a\n0,1.224,3\n1,2.517,5\n2,4.101,4\n",
+        "y;a\n1,224;3\n2,517;5\n4,101;4\n",
+        "y,a,\n1.224,3,check this\n2.517,5,\n4.101,4,\n",
+    ],
+)
+def test_titles_labels_and_margins_that_look_like_columns(tmp_path, text):
+    (tmp_path / "table").write_text(text)
+    assert read_table(tmp_path / "table").to_dict("list") == {"y": [1.224, 2.517, 4.101], "a": [3, 5, 4]}

@@ -60,7 +60,7 @@ def effect(
 
 def _named_by(data: Any, column: str) -> Any:
     from affinfer.inputs.frames import as_pandas, place
-    from affinfer.inputs.numbers import positions
+    from affinfer.inputs.names import positions
 
     frame = as_pandas(data)
     positions([column], list(frame.columns), "--id must name a column")

@@ -13,11 +13,11 @@ import numpy as np
 from scipy.special import chdtri, ndtri
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
-from affinfer.constraints.named import as_named_vector
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError, counted, listing
 from affinfer.inputs.build import Request, build_design
-from affinfer.inputs.numbers import column_names
+from affinfer.inputs.names import column_names
+from affinfer.inputs.numbers import as_named_vector
 from affinfer.kernels.linalg import nonzero
 from affinfer.limits import require_memory
 

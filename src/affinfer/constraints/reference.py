@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError, listing
-from affinfer.inputs.numbers import as_floats, as_seed, as_vector, check_finite, column_names
+from affinfer.inputs.names import column_names
+from affinfer.inputs.numbers import as_floats, as_seed, as_vector, check_finite
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, triangular_inverse
 from affinfer.limits import require_memory
 

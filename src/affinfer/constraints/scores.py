@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from affinfer.constraints.named import as_named_vector, entry_names
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError
-from affinfer.inputs.numbers import as_covariance, as_floats, as_matrix, column_names
+from affinfer.inputs.names import column_names, entry_names
+from affinfer.inputs.numbers import as_covariance, as_floats, as_matrix, as_named_vector
 
 _UNSELECTED = (
     "A genome-wide genetic covariance also counts variants outside the model, so these constraints are "

@@ -1,17 +1,18 @@
 """Constraints in any form become rows over a model's terms, with the redundant ones removed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.constraints.redundancy import independent_rows
 from affinfer.constraints.value import Constraints
-from affinfer.errors import InputError, counted, listing
-from affinfer.inputs.numbers import positions
-from affinfer.kernels.linalg import covariance_root, nonzero, pivoted_cholesky, row_norms
+from affinfer.errors import InputError, listing
+from affinfer.inputs.names import positions
+from affinfer.kernels.linalg import covariance_root
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class System:
 
     def __len__(self) -> int:
         return len(self.c)
+
+    @property
+    def certain(self) -> Indices:
+        """The rows that have no error."""
+        return np.arange(len(self)) if self.error_root is None else np.flatnonzero(~self.error_root.any(axis=1))
 
     def take(self, rows: Indices) -> "System":
         root = None if self.error_root is None else self.error_root[rows]
@@ -76,9 +82,9 @@ def gather(given: Any, terms: Sequence[str], intercept: bool, family: str) -> Kn
             notes += item.notes
     exact = [system for system in systems if len(system) and system.error_root is None]
     estimated = [system for system in systems if len(system) and system.error_root is not None]
-    for system in estimated:
-        assert system.error_root is not None
-        independent_rows(system.take(np.flatnonzero(~system.error_root.any(axis=1))))
+    certain = [system.take(system.certain) for system in estimated]
+    if any(certain):  # Rows with no error must not contradict each other, or the exact ones.
+        reduced(stack([replace(system, error_root=None) for system in (*exact, *certain)]))
     return Knowledge(reduced(stack(exact)) if exact else None, stack(estimated) if estimated else None, notes)
 
 
@@ -127,48 +133,5 @@ def _place(constraints: Constraints, terms: Sequence[str], intercept: bool, n_be
 
 
 def reduced(system: System) -> System | None:
-    rows = independent_rows(system)
+    rows = independent_rows(system.A, system.c, system.labels)
     return system if len(rows) == len(system) else system.take(rows) if len(rows) else None
-
-
-def independent_rows(system: System) -> Indices:
-    """Return the rows that earlier ones do not imply, and refuse any that contradicts them."""
-    # Balancing rows and columns makes the verdict the same in any units.
-    A = system.A[:, system.A.any(axis=0)]
-    first = nonzero(row_norms(A))
-    A = A / first[:, None]
-    A /= row_norms(A.T)
-    second = nonzero(row_norms(A))
-    A /= second[:, None]
-    c = system.c / first / second
-    if len(pivoted_cholesky(A @ A.T, 1e-8)[0]) == len(A):
-        return np.arange(len(A))
-    basis = np.empty((min(A.shape), A.shape[1]))
-    triangle = np.zeros((len(basis), len(basis)))
-    kept: list[int] = []
-    for row, remainder in enumerate(A.copy()):
-        rank = len(kept)
-        along = np.zeros(rank)
-        for _ in range(2):  # Gram-Schmidt is accurate when done twice.
-            step = basis[:rank] @ remainder
-            remainder -= step @ basis[:rank]
-            along += step
-        if (length := float(np.linalg.norm(remainder))) > 1e-10:
-            basis[rank], triangle[:rank, rank], triangle[rank, rank] = remainder / length, along, length
-            kept.append(row)
-            continue
-        shares = scipy.linalg.solve_triangular(triangle[:rank, :rank], along) if rank else along
-        involved = np.abs(shares) > 1e-9
-        size = abs(c[row]) + np.abs(c[kept])[involved] @ np.abs(shares)[involved]
-        if abs(c[row] - shares[involved] @ c[kept][involved]) > 1e-9 * size + 1e-15 * np.abs(c).max():
-            raise _conflict(system.labels[row], [system.labels[other] for other in np.array(kept, int)[involved]])
-    return np.array(kept, dtype=np.intp)
-
-
-def _conflict(label: str, others: Sequence[str]) -> InputError:
-    if not others:
-        return InputError(f"{label!r} can never hold: it involves no term. Correct or remove it.")
-    return InputError(
-        f"{counted(len(others) + 1, 'constraint')} are in conflict: {label!r} cannot hold together with "
-        f"{listing(map(repr, others))}. Correct or remove one."
-    )

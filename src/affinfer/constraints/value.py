@@ -9,7 +9,8 @@ import numpy as np
 from affinfer.arrays import Seed
 from affinfer.errors import InputError, check_choice, counted
 from affinfer.files import PathLike
-from affinfer.inputs.numbers import as_covariance, as_matrix, as_vector, column_names, distinct_names
+from affinfer.inputs.names import column_names, distinct_names, entry_names, series_names
+from affinfer.inputs.numbers import as_covariance, as_matrix, as_named_vector
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,12 @@ class Constraints:
     ) -> None:
         self.A = as_matrix(A, "A").copy()
         q, p = self.A.shape
-        self.c = as_vector(c, "c (one entry for each row of A)", q).copy()
-        self.terms = column_names(A) if terms is None else distinct_names(terms, "The constraints' terms")
+        rows = entry_names(A) if np.ndim(A) == 2 else None
+        self.c = as_named_vector(c, "c (one entry for each row of A)", q, rows).copy()
+        self.terms = column_names(A) or series_names(A) if terms is None else distinct_names(terms, "The terms")
         if self.terms is not None and len(self.terms) != p:
             raise InputError(f"A has {counted(p, 'column')}, but {len(self.terms)} are named. Name each once.")
-        self.labels = None if labels is None else tuple(map(str, labels))
+        self.labels = rows or entry_names(c) if labels is None else tuple(map(str, labels))
         if self.labels is not None and len(self.labels) != q:
             raise InputError(f"A has {counted(q, 'row')}, but {len(self.labels)} are labelled. Label each once.")
         if covariance is not None and np.ndim(covariance) == 0 and covariance == 0:

@@ -26,6 +26,8 @@ class Gaps:
     """The standard deviation of ε."""
     pinning: Estimates | None = None
     """The others, which are spent on what the data do not identify. Their drift has orthonormal rows."""
+    internal: Vector | None = None
+    """Standardised gaps that owe nothing to the data: those between the constraints themselves."""
 
     @property
     def statistic(self) -> float:
@@ -72,7 +74,8 @@ def compare(seen: Estimates, c: Vector, scale: float, error_root: Matrix | None 
     share, rotation = np.linalg.eigh(own @ own.T)
     # A combination that the data already know exactly, such as a repeated row less its twin, teaches nothing.
     useful = share > 1e-13
-    return Gaps(gaps.combine(rotation.T[useful] @ basis), np.minimum(share[useful], 1.0), scale, pinning)
+    internal = rotation.T[~useful] @ (basis @ gaps.value)
+    return Gaps(gaps.combine(rotation.T[useful] @ basis), np.minimum(share[useful], 1.0), scale, pinning, internal)
 
 
 def _split(gaps: Estimates) -> tuple[Estimates | None, Estimates]:

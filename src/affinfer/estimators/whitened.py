@@ -88,7 +88,7 @@ def _coordinates(cov: Matrix, spread: Vector, within: Equations) -> tuple[Vector
     factor = Factor(R, order, scale, np.zeros(len(R)), 0.0)
     basis = how.directions(factor.weights())
     solution = how.point(np.zeros(len(order)))
-    unseen = how.directions(factor.null_space()) if factor.rank < len(order) else None
+    unseen = how.unseen(factor.null_space()) if factor.rank < len(order) else None
     return solution - basis @ (cov @ solution @ basis), basis, unseen
 
 

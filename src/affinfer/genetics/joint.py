@@ -15,7 +15,7 @@ from affinfer.genetics.kinship import Kinship
 from affinfer.genetics.mixed import fit_mixed_model, whitener
 from affinfer.genetics.residuals import covariate_basis
 from affinfer.inputs.design import Design
-from affinfer.inputs.numbers import distinct_names
+from affinfer.inputs.names import distinct_names
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, triangular_inverse
 from affinfer.rows import ArrayRows, Block, Rows
 

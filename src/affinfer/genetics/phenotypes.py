@@ -17,7 +17,7 @@ from affinfer.files import PathLike
 from affinfer.genetics import text
 from affinfer.genetics.samples import Samples, id_columns, separator_of_row
 from affinfer.inputs.frames import is_number, place, require_finite
-from affinfer.inputs.numbers import distinct_names, positions
+from affinfer.inputs.names import distinct_names, positions
 from affinfer.inputs.tables import read_grid
 from affinfer.inputs.tables_layout import MISSING, Grid
 from affinfer.inputs.tables_values import frame_from_grid

@@ -17,7 +17,7 @@ from affinfer.genetics.genotype_rows import GenotypeRows
 from affinfer.genetics.genotypes import Genotypes
 from affinfer.genetics.scores import read_score
 from affinfer.genetics.transfer import portable, possible_matches
-from affinfer.inputs.numbers import distinct_names
+from affinfer.inputs.names import distinct_names
 from affinfer.limits import require_memory
 
 

@@ -12,6 +12,8 @@ from affinfer.kernels.tails import log_f_tail
 POLICIES = ("drop", "widen", "ignore")
 
 _TAIL = 0.001
+_GROSS = 1e-6
+"""Constraints that disagree among themselves are averaged, which the data can then test, up to this p-value."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Verdict:
     """τ, where τK was added to Ω."""
     too_close: bool = False
     """The gaps are smaller than the data's own noise would make them."""
+    at_odds: bool = False
+    """The constraints contradict each other, and the test is of that."""
 
 
 def judge(gaps: Gaps, variance: Variance, policy: str) -> Verdict:
@@ -31,6 +35,11 @@ def judge(gaps: Gaps, variance: Variance, policy: str) -> Verdict:
     Too large a Q says that they describe another population or other units. Too small a gap says that they came
     from these very rows; that is judged against K alone, since a cautious Ω rightly makes Q small.
     """
+    if gaps.internal is not None and len(gaps.internal) and policy == "drop":
+        Q, q = float(gaps.internal @ gaps.internal), len(gaps.internal)
+        log_p = float(log_f_tail(Q / q, q, np.inf)[0])
+        if log_p < np.log(_GROSS):
+            return Verdict(Test("the constraints", "Q", Q, q, np.inf, log_p / np.log(10)), None, at_odds=True)
     test = compatibility_test(gaps, variance, estimated=True)
     if test is None:
         return Verdict(test, gaps)

@@ -74,11 +74,13 @@ def _statistic(gaps: Gaps, variance: Variance, *, cautious: bool) -> float:
     enough = variance.n_units >= (1 + cautious) * _ROWS_FOR_EACH_EQUATION * len(gaps.testable.value)
     robust = _robust_statistic(gaps, variance) if enough else None
     if robust is None:  # Rao and Scott's correction: divide by the mean design effect.
-        return gaps.statistic / float(np.mean(variance.std_errors(gaps.testable) ** 2))
+        return gaps.statistic / float(np.mean(np.nan_to_num(variance.std_errors(gaps.testable), nan=1.0) ** 2))
     return robust
 
 
 def _robust_statistic(gaps: Gaps, variance: Variance) -> float | None:
+    if np.isnan(variance.std_errors(gaps.testable)).any():
+        return None
     basis = whitener(variance.root(gaps.testable))
     if len(basis) < len(gaps.testable.value) or len(basis) >= (variance.n_units or 0):
         return None

@@ -35,6 +35,9 @@ class Marginals:
 
     def inference(self, names: Sequence[str], level: float, alternative: str) -> Inference:
         notes = self.notes + unidentified_note(names, self.value)
+        if blind := np.flatnonzero(np.isnan(self.std_error) & ~np.isnan(self.value)).tolist():
+            terms = listing(names[position] for position in blind)
+            notes += (f"No clustered standard error exists for what compares single whole clusters: {terms}.",)
         return Inference.of(names, self.value.copy(), self.std_error.copy(), self.df, level, alternative, notes)
 
 

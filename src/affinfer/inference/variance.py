@@ -34,6 +34,8 @@ class Variance:
     n_units: int | None = None
     """The independent rows or clusters behind a robust variance."""
     clustered: bool = False
+    scale: float = 0.0
+    """The classical level, beside which a clustered variance that is zero by construction stands out."""
 
     def root(self, estimates: Estimates) -> Matrix:
         """Return F, such that FFᵀ is the estimates' covariance, apart from their allowances."""
@@ -45,6 +47,8 @@ class Variance:
             variances = (self.noise_root * row_norms(estimates.weights)) ** 2
         else:
             variances = row_norms(self._own_root(estimates)) ** 2
+        if self.clustered:  # Residuals sum to zero within a cluster that has a coefficient of its own.
+            variances[variances < (1e-7 * self.scale * row_norms(estimates.weights)) ** 2] = np.nan
         if estimates.outside is not None:
             variances += row_norms(estimates.outside) ** 2
         return np.sqrt(variances if estimates.allowance is None else variances + estimates.allowance)
@@ -77,7 +81,7 @@ def estimate_variance(noise: Noise, rows: Rows, kind: str) -> Variance:
     if isinstance(root, np.ndarray) and root.ndim == 2 and root.shape[1] > len(root):
         root = covariance_root(root @ root.T)
     df = min(noise.df, units - 1) if rows.clustered else noise.df
-    return Variance(root * np.sqrt(correction), df, units, rows.clustered)
+    return Variance(root * np.sqrt(correction), df, units, rows.clustered, noise.scale)
 
 
 def _robust_root(noise: Noise, rows: Rows, power: float) -> Any:

@@ -9,8 +9,12 @@ import numpy as np
 from affinfer.arrays import Indices, Vector
 from affinfer.errors import InputError, counted
 from affinfer.inputs.design import Design
+from affinfer.inputs.names import require_aligned
 from affinfer.inputs.numbers import as_floats, as_vector, check_finite, is_frame, is_sparse
 from affinfer.rows import ArrayRows, Block
+
+_COPIED = 2**23
+"""Some answers read the rows after the fit. Up to this many bytes are copied; a larger X is watched for changes."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +38,20 @@ def build_design(first: Any, second: Any, request: Request) -> Design:
         from affinfer.inputs.distributed import design_from_dask
 
         return design_from_dask(first, second, request)
+    if hasattr(first, "to_frame") and isinstance(first.name, str) and first.name:
+        first = first.to_frame()
     if isinstance(first, str) or is_frame(first):
         from affinfer.inputs.tabular import design_from_frame
 
         return design_from_frame(first, second, request)
     if request.named or isinstance(second, str):
         raise InputError("A column can be named only where X is a data frame. Give the values themselves.")
+    require_aligned(first, second, "y")
     block = checked_block(first, second, request.weights, request.clusters)
-    return finish(block, default_names(block.X.shape[1]), intercept=request.intercept)
+    used = with_weight(block)
+    return finish(
+        used, len(block.y) - len(used.y), columns=default_names(block.X.shape[1]), intercept=request.intercept
+    )
 
 
 def default_names(p: int) -> tuple[str, ...]:
@@ -65,10 +75,12 @@ def checked_block(X: Any, y: Any, weights: Any, clusters: Any) -> Block:
     if X.ndim not in (1, 2):
         raise InputError(f"X must have a row for each observation and a column for each term, not shape {X.shape}.")
     n = X.shape[0]
+    if isinstance(X, np.ndarray) and X.nbytes <= _COPIED:
+        X = X.copy(order="K")
     return Block(
         X if X.ndim == 2 else X.reshape(n, 1),
-        as_vector(y, "y (one entry for each row of X)", n),
-        None if weights is None else checked_weights(as_vector(weights, "weights", n)),
+        as_vector(y, "y (one entry for each row of X)", n).copy(),
+        None if weights is None else checked_weights(as_vector(weights, "weights", n).copy()),
         None if clusters is None else cluster_codes(clusters, n),
     )
 
@@ -95,30 +107,16 @@ def cluster_codes(clusters: Any, n: int) -> Indices:
     return codes
 
 
-def finish(
-    block: Block,
-    columns: tuple[str, ...],
-    notes: tuple[str, ...] = (),
-    row_labels: Any = None,
-    **description: Any,
-) -> Design:
-    """Leave out the rows that have no weight, and describe the rest."""
-    if block.weights is not None and not block.weights.all():
-        kept = np.flatnonzero(block.weights)
-        notes += (weightless_note(len(block.y) - len(kept)),)
-        block = block.take(kept)
-        row_labels = None if row_labels is None else row_labels[kept]
+def with_weight(block: Block) -> Block:
+    return block if block.weights is None or block.weights.all() else block.take(np.flatnonzero(block.weights))
+
+
+def finish(block: Block, n_weightless: int, notes: tuple[str, ...] = (), **description: Any) -> Design:
     if not len(block.y):
-        raise InputError("There are no rows to fit" + ("." if block.weights is None else ": every weight is zero."))
-    return Design(
-        ArrayRows(block),
-        columns,
-        weighted=block.weights is not None,
-        notes=notes,
-        row_labels=row_labels,
-        **description,
-    )
+        raise InputError("There are no rows to fit" + (": every weight is zero." if n_weightless else "."))
+    notes += weightless_note(n_weightless)
+    return Design(ArrayRows(block), weighted=block.weights is not None, notes=notes, **description)
 
 
-def weightless_note(count: int) -> str:
-    return f"Left out for a weight of zero: {counted(count, 'row')}."
+def weightless_note(count: int) -> tuple[str, ...]:
+    return (f"Left out for a weight of zero: {counted(count, 'row')}.",) if count else ()

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from affinfer.arrays import Matrix
-from affinfer.inputs.numbers import distinct_names
+from affinfer.errors import counted
+from affinfer.inputs.names import distinct_names
 from affinfer.rows import Rows
 
 INTERCEPT = "Intercept"
@@ -30,6 +31,12 @@ class Design:
 
     def __post_init__(self) -> None:
         distinct_names(self.terms, "The model's terms")
+
+    @property
+    def extent(self) -> str:
+        """The rows in words, for a refusal that their number may explain."""
+        dropped = f" left after dropping {self.n_dropped:,} with missing values" if self.n_dropped else ""
+        return counted(self.rows.n, "row") + dropped
 
     @property
     def terms(self) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Dask arrays and frames. Each worker summarises its own rows, and only the summaries travel."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,10 +13,10 @@ import pandas as pd
 from affinfer.arrays import Indices, Vector
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
-from affinfer.inputs.build import Request, checked_block, default_names, weightless_note
+from affinfer.inputs.build import Request, checked_block, default_names, weightless_note, with_weight
 from affinfer.inputs.design import Design
 from affinfer.inputs.formula import STATEFUL
-from affinfer.inputs.numbers import distinct_names
+from affinfer.inputs.names import distinct_names
 from affinfer.inputs.tabular import Recipe, Roles
 from affinfer.kernels.moments import Moments
 from affinfer.parallel import one_blas_thread
@@ -24,8 +24,8 @@ from affinfer.rows import ArrayRows, Block, Rows, constant_values, extremes, mer
 
 T = TypeVar("T")
 
-_Piece = tuple[Block, int]
-"""A chunk's complete rows, and how many others it had."""
+_Piece = tuple[Block, int, int]
+"""A chunk's usable rows, and how many it had that were incomplete, and weightless."""
 
 _WIDEST_FIRST_PASS = 4096
 """With more columns than this, cross-products wait until a method asks for them."""
@@ -42,10 +42,8 @@ class _Survey:
 
     @classmethod
     def of(cls, piece: _Piece) -> "_Survey":
-        block, n_incomplete = piece
-        used = _with_weight(block)
-        counts = np.array([len(used.y), n_incomplete, len(block.y) - len(used.y)])
-        rows = ArrayRows(used, threads=False)
+        rows = ArrayRows(piece[0], threads=False)
+        counts = np.array([rows.n, *piece[1:]])
         moments = rows.moments if rows.p <= _WIDEST_FIRST_PASS else None
         return cls(counts, rows.reduce(extremes, merge_extremes), moments)
 
@@ -81,11 +79,7 @@ class DaskRows(Rows):
 
 
 def _reduce_piece(summarise: Callable[[Block], T], merge: Callable[[T, T], T], piece: _Piece) -> T:
-    return ArrayRows(_with_weight(piece[0]), threads=False).reduce(summarise, merge)
-
-
-def _with_weight(block: Block) -> Block:
-    return block if block.weights is None or block.weights.all() else block.take(np.flatnonzero(block.weights))
+    return ArrayRows(piece[0], threads=False).reduce(summarise, merge)
 
 
 def design_from_dask(first: Any, second: Any, request: Request) -> Design:
@@ -98,8 +92,7 @@ def design_from_dask(first: Any, second: Any, request: Request) -> Design:
     _, n_incomplete, n_weightless = map(int, rows.survey.counts)
     if not rows.n:
         raise InputError("There are no complete rows with a positive weight to fit.")
-    if n_weightless:
-        description["notes"] = (*description.get("notes", ()), weightless_note(n_weightless))
+    description["notes"] = (*description.get("notes", ()), *weightless_note(n_weightless))
     return Design(rows, weighted=request.weights is not None, n_dropped=n_incomplete, **description)
 
 
@@ -128,7 +121,8 @@ def _array_piece(start: int, X: Any, y: Any, weights: Any, clusters: Any) -> _Pi
         block = checked_block(X, y, weights, clusters)
     except InputError as error:
         raise InputError(f"In the chunk that starts at row {start:,}: {error}") from error
-    return Block(block.X, block.y, block.weights, None if clusters is None else _hashed(pd.Series(clusters))), 0
+    used = with_weight(replace(block, clusters=None if clusters is None else _hashed(pd.Series(clusters))))
+    return used, 0, len(block.y) - len(used.y)
 
 
 def _hashed(labels: Any) -> Indices:
@@ -172,6 +166,7 @@ def _frame_pieces(first: Any, second: Any, request: Request) -> tuple[list[Any],
 def _examples(frame: Any, roles: Roles) -> Any:
     """Return complete rows that show every category, from which the formula learns its columns."""
     complete = frame.dropna()
+    complete = complete if roles.weights is None else complete[complete[roles.weights] != 0]
     categorical = {*frames.non_numbers(frame), *roles.categories} & {*roles.formula.variables}
     examples = dask.compute(*(complete.drop_duplicates(subset=[name]) for name in sorted(categorical)))
     firsts = (part.map_partitions(pd.DataFrame.head, 1).compute() for part in (complete.partitions[0], complete))
@@ -182,9 +177,10 @@ def _examples(frame: Any, roles: Roles) -> Any:
 
 
 def _frame_piece(recipe: Recipe, part: Any) -> _Piece:
-    complete = part[frames.complete_rows(part)]
-    clusters = None if recipe.roles.clusters is None else _hashed(complete[recipe.roles.clusters])
-    if not len(complete):
-        weights = None if recipe.roles.weights is None else np.empty(0)
-        return Block(np.empty((0, len(recipe.terms.columns))), np.empty(0), weights, clusters), len(part)
-    return Block(*recipe.arrays(complete), clusters), len(part) - len(complete)
+    roles = recipe.roles
+    weighted = part if roles.weights is None else part[~part[roles.weights].isin([0])]
+    used = weighted[frames.complete_rows(weighted)]
+    clusters = None if roles.clusters is None else _hashed(used[roles.clusters])
+    nothing = np.empty((0, len(recipe.terms.columns))), np.empty(0), None if roles.weights is None else np.empty(0)
+    block = Block(*(recipe.arrays(used) if len(used) else nothing), clusters)
+    return block, len(weighted) - len(used), len(part) - len(weighted)

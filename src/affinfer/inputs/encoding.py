@@ -12,7 +12,7 @@ from affinfer.arrays import Matrix
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
 from affinfer.inputs.formula import ONE, Term
-from affinfer.inputs.numbers import positions
+from affinfer.inputs.names import positions
 from affinfer.limits import require_memory
 
 
@@ -93,13 +93,12 @@ class Encoder:
 
     def _categories(self, frame: Any, name: str) -> Any:
         levels, values = self.levels[name], frame[name]
-        codes = levels.astype(str).get_indexer(values.astype(str)) if values.dtype != "category" else None
-        if codes is None:
-            codes = levels.astype(str).get_indexer(values.cat.categories.astype(str))[values.cat.codes.to_numpy()]
+        met, distinct = pd.factorize(values)
+        codes = _spelled(levels).get_indexer(_spelled(distinct))[met]
         if (codes < 0).any():
             row = int(np.argmin(codes))
             raise InputError(
-                f"Column {name!r} holds {values.iloc[row]!r} at {frames.place(frame, row)}, a category that the "
+                f"Column {name!r} holds {str(values.iloc[row])!r} at {frames.place(frame, row)}, a category that the "
                 f"fit has not seen. Use one of: {listing(levels)}."
             )
         return pd.Categorical.from_codes(codes, levels)
@@ -131,6 +130,11 @@ class Encoder:
         if complete.any():
             X[complete] = self.encode(frame[complete])
         return X
+
+
+def _spelled(levels: Any) -> Any:
+    """One missing value turns a column of whole numbers into floats, which are still the same categories."""
+    return pd.Index([str(level).removesuffix(".0") if isinstance(level, float) else str(level) for level in levels])
 
 
 def _numbers(column: Any, categories: bool) -> Any:

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,7 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
 
     known = set(columns)
     source = re.sub(r"""\bQ\((["'])(.*?)\1\)""", r"`\2`", " ".join(text.splitlines())).replace("`1`", f"`{ONE}`")
+    source = re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'|[^\W\d]\w*\.[\w.]*""", partial(_quote_dotted, known), source)
     in_dot = [ONE if name == "1" else name for name in columns if name not in not_in_dot]
     try:
         # A misspelt name after a minus sign reaches no term, and would leave its column in the model.
@@ -98,6 +100,11 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
     if any(term.name == outcome.name for term in terms):
         raise InputError(f"The outcome {outcome.name!r} is on both sides of the formula. Remove it from the right.")
     return Formula(outcome, tuple(terms), len(terms) < len(parsed.rhs))
+
+
+def _quote_dotted(columns: Collection[str], match: re.Match[str]) -> str:
+    """Inside a call, R's names such as cost.total would be read as Python's attributes."""
+    return f"`{match[0]}`" if "." in match[0] and match[0] in columns else match[0]
 
 
 def _require_column(name: str, columns: Collection[str]) -> str:
@@ -142,6 +149,11 @@ class _Reader:
             tree = ast.parse(sanitize_variable_names(expression, {}, self.aliases), mode="eval")
         except SyntaxError as error:
             raise self._refusal() from error
+        unquoted = set(re.findall(r"\w+", re.sub("`[^`]*`", " ", expression)))
+        if twins := [name for alias, name in self.aliases.items() if alias != name and alias in unquoted]:
+            raise InputError(f"In {expression}, {twins[0]!r} is too like another name. Rename that column.")
+        if any(isinstance(node, ast.BitXor) for node in ast.walk(tree)):
+            raise InputError(f"In {expression}, write a power with ** in place of ^.")
         self._visit(tree.body)
 
     def _visit(self, node: ast.AST) -> None:

@@ -8,7 +8,8 @@ import pandas as pd
 
 from affinfer.arrays import Mask, Matrix
 from affinfer.errors import InputError
-from affinfer.inputs.numbers import LARGEST, distinct_names
+from affinfer.inputs.names import distinct_names
+from affinfer.inputs.numbers import LARGEST
 
 _FEW_LEVELS = 20
 _AMOUNT = r"[-+($€£\s]*\d[\d\s.,'’/:-]*(\D{1,3}\.?)?"
@@ -19,19 +20,26 @@ _PRICE = r"[-+(\s]*([$€£][-\s]*[\d.,]+|[\d.,]+\s*[$€£%])\)?"
 def as_pandas(data: Any, what: str = "data") -> Any:
     """Return a pandas frame with distinct text names. It may share its values with `data`."""
     if not isinstance(data, pd.DataFrame):
-        import narwhals
-
         try:
-            if isinstance(data, Mapping):
-                data = pd.DataFrame(dict(data))
-            else:
-                data = narwhals.from_native(data).lazy().collect().to_pandas()
+            data = _converted(data)
         except (TypeError, ValueError, AttributeError) as error:
-            raise InputError(
-                f"{what} must be a data frame, or a dict of columns of one length, not this {type(data).__name__}."
-            ) from error
+            raise InputError(f"{what} must be a data frame, or a dict of columns of one length ({error}).") from error
     names = distinct_names(data.columns, f"The columns of {what}")
     return data if list(names) == list(data.columns) else data.set_axis(list(names), axis=1)
+
+
+def _converted(data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return pd.DataFrame(dict(data), index=[0] if all(map(np.isscalar, data.values())) else None)
+    if hasattr(data, "npartitions"):
+        return data.compute()
+    import narwhals
+
+    frame = narwhals.from_native(data).lazy().collect()
+    # Polars lists a Categorical's levels as it meets them. The baseline must not depend on the order of the rows.
+    unordered = [name for name, dtype in frame.schema.items() if dtype == narwhals.Categorical]
+    converted = frame.to_pandas()
+    return with_columns(converted, {name: converted[name].astype(object).astype("category") for name in unordered})
 
 
 def place(frame: Any, row: int) -> str:
@@ -55,7 +63,9 @@ def typed(frame: Any, categories: Collection[str] = (), n_rows: int | None = Non
     changed = {
         name: _typed_column(frame, name, name in categories, n_rows or len(frame)) for name in non_numbers(frame)
     }
-    return with_columns(frame, changed)
+    # Arrow's and pandas' nullable floats tell NaN from missing.
+    nullable = [name for name, dtype in frame.dtypes.items() if dtype.kind == "f" and not isinstance(dtype, np.dtype)]
+    return with_columns(frame, changed | {name: frame[name].to_numpy(float, na_value=np.nan) for name in nullable})
 
 
 def with_columns(frame: Any, columns: Mapping[str, Any]) -> Any:
@@ -78,7 +88,7 @@ def _typed_column(frame: Any, name: str, declared: bool, n_rows: int) -> Any:
         if fault:
             raise InputError(
                 f"Column {name!r} {fault}. Make it plain numbers (an empty cell is a missing value) or leave it out. "
-                f"If it really holds categories, write C(`{name}`) in a formula."
+                f"If it is a predictor that really holds categories, write C(`{name}`) in a formula."
             )
     return text
 
@@ -89,7 +99,11 @@ def _not_categories(frame: Any, text: Any, n_rows: int) -> str | None:
     shares = np.bincount(codes[codes >= 0], minlength=len(levels)) / np.sum(codes >= 0)
     numbers = np.asarray(pd.to_numeric(levels, errors="coerce").notna())
     amounts = shares[np.asarray(levels.str.fullmatch(_AMOUNT))].sum() > 0.5
-    if numbers.any() and not numbers.all() and (amounts or shares[numbers].sum() >= 0.5 or numbers.sum() > _FEW_LEVELS):
+    if (
+        numbers.any()
+        and not numbers.all()
+        and (amounts or shares[numbers].sum() >= 0.5 or numbers.sum() > 3 * (~numbers).sum())
+    ):
         stray = int(np.argmax((codes >= 0) & ~numbers[codes]))
         return f"holds numbers, but {place(frame, stray)} holds {text.iloc[stray]!r}"
     priced = shares[np.asarray(levels.str.fullmatch(_PRICE))].sum() > 0.5

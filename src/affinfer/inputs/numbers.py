@@ -1,15 +1,15 @@
 """Users' arrays and frames become checked float arrays, with their names if they have any."""
 
 import sys
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from affinfer.arrays import Indices, Matrix, Seed, Vector
-from affinfer.errors import InputError, listing, suggestion
+from affinfer.arrays import Matrix, Seed, Vector
+from affinfer.errors import InputError
+from affinfer.inputs.names import column_names, entry_names, positions
 
 LARGEST = 1e140
 """Beyond this, sums of squares overflow."""
@@ -21,28 +21,6 @@ def is_sparse(value: Any) -> bool:
 
 def is_frame(value: Any) -> bool:
     return isinstance(value, Mapping) or hasattr(type(value), "columns")
-
-
-def column_names(value: Any) -> tuple[str, ...] | None:
-    """Return a frame's column names, or `None` for an array or for pandas' default 0, 1, 2, ..."""
-    columns = getattr(value, "column_names", None) if hasattr(value, "num_rows") else None
-    columns = list(getattr(value, "columns", ()) if columns is None else columns)
-    if columns == list(range(len(columns))):
-        return None
-    return distinct_names(columns, "The columns")
-
-
-def row_names(index: Any) -> list[str]:
-    """Name rows by a pandas index: `7`, or `line 7` where the index has a name."""
-    return [f"{index.name} {label}" if index.name else str(label) for label in index]
-
-
-def distinct_names(names: Sequence[object], what: str) -> tuple[str, ...]:
-    words = tuple(map(str, names))
-    if len(set(words)) < len(words):
-        repeated = [word for word, count in Counter(words).items() if count > 1]
-        raise InputError(f"{what} repeat a name: {listing(repeated)}. Give each its own.")
-    return words
 
 
 def as_floats(value: Any, what: str) -> Matrix:
@@ -87,6 +65,25 @@ def as_vector(value: Any, what: str, length: int | None = None, *, finite: bool 
     return vector
 
 
+def as_named_vector(
+    value: Any, what: str, length: int, names: Sequence[str] | None, *, partial: bool = False
+) -> Vector:
+    """Return the entries in the order of `names`. With `partial`, an entry may be NaN or absent."""
+    own = entry_names(value)
+    entries = list(value.values()) if isinstance(value, Mapping) else value
+    if own is None or names is None:
+        vector = as_vector(entries, what, length, finite=False)
+    else:
+        given = np.append(as_vector(entries, what, finite=False), np.nan)
+        if partial:
+            place = {name: position for position, name in enumerate(own)}
+            vector = given[[place.get(name, -1) for name in names]]
+        else:
+            vector = given[positions(names, own, f"The names of {what} do not match")]
+    check_finite(np.where(np.isnan(vector), 0.0, vector) if partial else vector, what)
+    return vector
+
+
 def as_matrix(value: Any, what: str) -> Matrix:
     """Return a finite matrix. A vector becomes one row."""
     matrix = np.atleast_2d(as_floats(value, what))
@@ -94,15 +91,6 @@ def as_matrix(value: Any, what: str) -> Matrix:
         raise InputError(f"{what} must be two-dimensional, but has shape {matrix.shape}.")
     check_finite(matrix, what, column_names(value))
     return matrix
-
-
-def positions(wanted: Sequence[str], known: Sequence[str], what: str) -> Indices:
-    """Return where each wanted name stands among the known ones."""
-    place = {name: position for position, name in enumerate(known)}
-    for name in wanted:
-        if name not in place:
-            raise InputError(f"{what}: there is no {name!r}. {suggestion(name, known)}")
-    return np.array([place[name] for name in wanted], dtype=np.intp)
 
 
 def as_covariance(value: Any, what: str, size: int, names: Sequence[str] | None = None) -> Matrix:

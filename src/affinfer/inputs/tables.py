@@ -133,7 +133,9 @@ def _parquet(content: bytes) -> pd.DataFrame:
         file = parquet.ParquetFile(pa.BufferReader(content))
         require_memory(16 * file.metadata.num_rows * file.metadata.num_columns, "Reading it", _WAY_OUT)
         frame = file.read().to_pandas()
-    # An index that pandas stored is a row label, like a text file's unnamed first column.
+    # An unnamed index that pandas stored is a row label, like a text file's unnamed first column.
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(named) if named else frame
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
 
 
@@ -145,7 +147,7 @@ def _sheet(content: bytes, name: str | None) -> Grid:
         if name is not None and name not in book.sheet_names:
             raise InputError(f"There is no sheet {name!r}. {suggestion(name, book.sheet_names)}")
         visible = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
-        sheets = map(book.get_sheet_by_name, visible if name is None else [name])
+        sheets = (book.get_sheet_by_name(own, load_merged_cells=False) for own in (visible if name is None else [name]))
         rows: list[list[Any]] = []
         for sheet in sheets:
             found = sheet.to_python(skip_empty_area=False)

@@ -133,25 +133,43 @@ def _header(head: list[Record], unit: str, separator: str | None) -> tuple[int, 
     width = Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
     filled = sum(any(map(str.strip, column)) for column in zip(*(r for _, r in head if len(r) == width), strict=True))
     scores = []
-    for _, row in head:
+    for position, (_, row) in enumerate(head):
         cells = [cell for cell in map(str.strip, row) if cell]
         words = sum(cell not in MISSING and not _NUMBER.fullmatch(cell) for cell in cells)
         unnamed_index = words > 0 and (not row[0].strip() or len(row) == width - 1)
         scores.append((abs(len(row) - width) <= 1, words + unnamed_index, len(row) == width, len(cells)))
-        if len(row) == width and len(cells) >= filled and words < len(cells):
+        titled = position == 0 and words and len(head) > 2 and _all_words(head[1][1]) and not _all_words(head[2][1])
+        if len(row) == width and len(cells) >= filled and words < len(cells) and not titled:
             break
     position = scores.index(max(scores))
+    # A title may split into as many words as there are columns. Names seldom read as a phrase.
+    if scores[position + 1 : position + 2] == [scores[position]] and _is_phrase(head[position][1], separator):
+        position += 1
     place, row = head[position]
     names = [" ".join(cell.split()) if "\n" in cell else cell.strip() for cell in row]
     numbers = [name for name in names if _NUMBER.fullmatch(name)]
     if not scores[position][1] or 2 * sum(not number.isdigit() for number in numbers) >= len(names):
         raise InputError(f"It has no header: {unit} {place} holds data. Put the columns' names above it.")
     below = [row for _, row in head[position + 1 :]]
-    if len(names) == width - 1 and separator in (" ", "\t") and all(row[-1].strip() for row in below[:1]):
+    if len(names) == width - 1 and all(row[-1].strip() for row in below[:1]) and _labelled(below, separator):
         return position, ["", *names]  # R's write.table gives its row names no heading.
     while len(names) > width and not names[-1]:
         names.pop()
     return position, names
+
+
+def _labelled(rows: list[list[str]], separator: str | None) -> bool:
+    """Beside commas, a field too many may be a decimal comma, unless the first field counts the rows."""
+    firsts = [row[0].strip() for row in rows]
+    return separator in (" ", "\t") or firsts in ([str(i + start) for i in range(len(rows))] for start in (0, 1))
+
+
+def _all_words(row: list[str]) -> bool:
+    return not any(cell.strip() in MISSING or _NUMBER.fullmatch(cell.strip()) for cell in row)
+
+
+def _is_phrase(row: list[str], separator: str | None) -> bool:
+    return separator == " " and not {"of", "the", "in", "and", "for", "from", "by"}.isdisjoint(row)
 
 
 def _regular_cells(content: bytes, separator: str, skip: int, width: int) -> pa.Table | None:

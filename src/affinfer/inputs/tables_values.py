@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError
-from affinfer.inputs.numbers import distinct_names
+from affinfer.inputs.names import distinct_names
 from affinfer.inputs.tables_layout import MISSING, Grid
 
 _GAPS = " \u00a0\u202f\u2009'’"
@@ -38,10 +38,9 @@ def frame_from_grid(grid: Grid) -> pd.DataFrame:
     columns = {}
     for j, name in enumerate(grid.names):
         values = _words(text[j])[rows] if j in text else numbers[j, rows]
-        if not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name):
-            is_first = not present[:j].any()
-            if not present[j].any() or ((is_first or name) and pd.Index(values).is_unique):
-                continue  # A trailing separator, or the row labels that R and pandas write.
+        unnamed = not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name)
+        if unnamed and (name or not columns or 2 * present[j].sum() < rows.sum()):
+            continue  # The row labels that R and pandas write, a trailing separator, or a note in the margin.
         columns[j] = values if j in text else _whole_if_possible(values, grid.cells.column(j))
     frame = pd.DataFrame(columns, index=pd.Index(grid.places[rows], name=grid.unit))
     frame.columns = distinct_names([grid.names[j] or f"column_{j + 1}" for j in columns], "The columns")
@@ -113,6 +112,8 @@ def _with_points(cells: Any, grid: Grid, names: list[str]) -> Any:
     numeric = 2 * (as_point | as_comma).sum(axis=1) > cells.is_valid().to_numpy().reshape(-1, n).sum(axis=1)
     votes = numeric * np.sign((as_comma & ~as_point).sum(axis=1) - (as_point & ~as_comma).sum(axis=1))
     commas, points = (votes > 0).any(), (votes < 0).any()
+    if grid.separator == ";" and not points:  # Semicolons are used where the comma is the decimal mark.
+        commas |= (_matches(cells, ",", n) & as_comma & numeric[:, None]).any()
     if commas == points:
         marks = "[.,]" if grid.separator == ";" or (commas and grid.separator not in (",", None)) else ","
         for k, i in np.argwhere(_matches(cells, marks, n) & as_point & ((votes == 0) & numeric)[:, None])[:1]:

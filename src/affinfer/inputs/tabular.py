@@ -4,8 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pandas as pd
-
 from affinfer.arrays import Matrix, Vector
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
@@ -13,7 +11,8 @@ from affinfer.inputs.build import Request, checked_weights, cluster_codes, finis
 from affinfer.inputs.design import Design
 from affinfer.inputs.encoding import Encoder
 from affinfer.inputs.formula import Formula, Term, parse_formula
-from affinfer.inputs.numbers import as_vector, positions
+from affinfer.inputs.names import column_names, positions, require_aligned
+from affinfer.inputs.numbers import as_vector
 from affinfer.rows import Block
 
 
@@ -92,28 +91,34 @@ def design_from_frame(first: Any, second: Any, request: Request) -> Design:
     frame, clusters = _with_column(frame, request.clusters, "clusters")
     roles = Roles.of(text, outcome or "", list(frame.columns), replace(request, weights=weights, clusters=clusters))
     frame = frames.typed(frame[roles.columns], roles.categories)
+    n_weightless = 0
+    if weights is not None and frames.is_number(frame[weights].dtype):
+        weightless = frame[weights].isin([0]).to_numpy()  # Such a row must not supply a category or a mean either.
+        frame, n_weightless = frame[~weightless], int(weightless.sum())
+        if n_weightless and not len(frame):
+            raise InputError("There are no rows to fit: every weight is zero.")
     complete = frames.complete_rows(frame)
     frames.require_rows(frame, complete)
     frame = frame if complete.all() else frame[complete]
     recipe = Recipe(roles, frame)
     codes = None if clusters is None else cluster_codes(frame[clusters], len(frame))
     block = Block(*recipe.arrays(frame, learned_from=True), codes)
-    return finish(block, row_labels=frame.index, n_dropped=len(complete) - len(frame), **recipe.description())
+    return finish(
+        block, n_weightless, row_labels=frame.index, n_dropped=len(complete) - len(frame), **recipe.description()
+    )
 
 
 def _with_column(frame: Any, values: Any, role: str) -> tuple[Any, str | None]:
     """Add values that were given beside a frame to it, so that they lose the same rows."""
     if values is None or isinstance(values, str):
         return frame, values
-    name = getattr(values, "name", None)
+    name = getattr(values, "name", None) or (column_names(values) or [None])[0]
     if role == "y" and name in frame.columns and isinstance(name, str):
         raise InputError(f"The outcome {name!r} is also a column of X. Remove it there, or give its name as y.")
     name = name if isinstance(name, str) and name and name not in frame.columns else role
     while name in frame.columns:
         name += "_"
-    index = values.index if isinstance(values, pd.Series | pd.DataFrame) else frame.index
-    if not index.equals(frame.index) and len(index) == len(frame) and index.isin(frame.index).all():
-        raise InputError(f"{role} has the rows of the data in another order. Reindex it to match.")
+    require_aligned(frame, values, role)
     if role == "clusters":
         labels = values.to_numpy() if hasattr(values, "to_numpy") else cluster_codes(values, len(frame))
         if labels.size != len(frame):

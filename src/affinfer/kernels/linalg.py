@@ -98,6 +98,12 @@ class Elimination:
         rows[self.solved] = self.slopes @ free_rows
         return rows
 
+    def unseen(self, null_space: Matrix) -> Matrix:
+        """Extend directions that the data cannot see, with exact zeros for the coefficients that they leave."""
+        rows = self.directions(null_space)
+        rows[self.solved] = exact_product(self.slopes, null_space, 1e-8)
+        return rows
+
     def point(self, free_values: Vector) -> Vector:
         """Return the θ that has these free values."""
         theta = self.directions(free_values).copy()
@@ -121,6 +127,8 @@ def eliminate(A: Matrix, c: Vector, scale: Vector) -> Elimination:
     given = np.column_stack([c, -A[:, free]])
     inverse = lapack.dgetri(factors[:q], np.arange(q))[0].T / scale[solved, None]
     terms = inverse @ given
-    # A coefficient that the constraints fix must come out fixed, not merely to within rounding error.
-    terms[np.abs(terms) <= 1e-13 * (np.abs(inverse) @ np.abs(given))] = 0.0
+    terms += inverse @ (given - A[:, solved] @ terms)
+    # A coefficient that the constraints fix must come out fixed, not merely to within Skeel's bound on rounding.
+    rounding = 2e-14 * np.abs(inverse) @ (np.abs(A[:, solved]) @ np.abs(terms) + np.abs(given))
+    terms[np.abs(terms) <= rounding] = 0.0
     return Elimination(solved, free, terms[:, 0], terms[:, 1:])

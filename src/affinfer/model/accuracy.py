@@ -8,7 +8,8 @@ from scipy import special
 
 from affinfer.errors import InputError
 from affinfer.inference.intervals import Inference, bounds, tail_area
-from affinfer.inputs.numbers import as_covariance, as_matrix, as_vector, check_finite, column_names, positions
+from affinfer.inputs.names import column_names, require_aligned
+from affinfer.inputs.numbers import as_covariance, as_matrix, as_named_vector, as_vector, check_finite
 from affinfer.kernels.tails import log_f_tail
 from affinfer.model.result import Fit
 
@@ -48,6 +49,7 @@ def accuracy(
     tail = tail_area(level, alternative)
     if not isinstance(sigma, Real) or not 0 <= sigma < np.inf:
         raise InputError(f"sigma must be the noise's standard deviation, zero or more, not {sigma!r}.")
+    require_aligned(X_holdout, y_holdout, "y_holdout")
     coef, fitted, names = _predictions(estimate, X_holdout)
     residuals = as_vector(y_holdout, "y_holdout", len(fitted)) - fitted
     rss, m = float(residuals @ residuals), len(residuals)
@@ -81,9 +83,8 @@ def _predictions(estimate: Any, X_holdout: Any) -> tuple[Any, Any, tuple[str, ..
         check_finite(X, "X_holdout", estimate.layout.design.columns)
         return estimate.coef, X @ estimate.coef + estimate.intercept, estimate.layout.design.columns
     X, names = as_matrix(X_holdout, "X_holdout"), column_names(X_holdout)
-    coef = as_vector(estimate, "estimate (one entry for each column of X_holdout)", X.shape[1])
-    if names is not None and hasattr(estimate, "iloc") and estimate.index.dtype.kind != "i":
-        coef = coef[positions(names, list(map(str, estimate.index)), "The estimate's names do not match")]
+    X = X.T if np.ndim(X_holdout) == 1 and np.size(estimate) == 1 else X
+    coef = as_named_vector(estimate, "estimate (one entry for each column of X_holdout)", X.shape[1], names)
     return coef, X @ coef, names
 
 

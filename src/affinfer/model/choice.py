@@ -43,7 +43,7 @@ def choose_and_fit(
                 return classical, estimator
         if name != "auto" or problem.rows.n < 5:
             raise InputError(
-                f"method={classical!r} leaves no residual degrees of freedom with {counted(problem.rows.n, 'row')} "
+                f"method={classical!r} leaves no residual degrees of freedom with {design.extent} "
                 f"and {counted(max(n_unknown, n_free), 'free coefficient')}. Add rows or exact constraints, "
                 f"or {'use fewer terms' if name == 'auto' else 'leave the method at its default'}."
             )

@@ -1,6 +1,7 @@
 """A two-arm trial in one table: each person's effect, the average effect, and who clearly benefits."""
 
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from affinfer.inference.marginal import Marginals
 from affinfer.inputs import frames
 from affinfer.inputs.build import Request
 from affinfer.inputs.design import Design
-from affinfer.inputs.numbers import positions, row_names
+from affinfer.inputs.names import positions, row_names
 from affinfer.inputs.tabular import design_from_frame
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options
@@ -106,7 +107,8 @@ def trial_effects(
 ) -> TrialEffects:
     """Fit the formula in each arm, and estimate the effect for the rows `at`, or else for the trial's own.
 
-    `treatment` names a column, and `arms` its treated and control values, unless it holds just 1 and 0.
+    `treatment` names a column, and `arms` its treated and control values, unless it holds just 1 and 0, or
+    two words of which one is control, placebo, untreated or no.
     The other keywords are `af.fit`'s.
     """
     check_choice("benefit", benefit, ("higher", "lower"))
@@ -119,7 +121,12 @@ def trial_effects(
     if treatment in getattr(design.encode, "variables", ()):
         raise InputError(f"Leave {treatment!r} out of the formula: the formula is fitted in each arm.")
     in_treated = treated.loc[design.row_labels].to_numpy(dtype=bool)
-    fits = [fit_design(arm, constraints, Options(**options)) for arm in _arms(design, in_treated)]
+    settings, fits = Options(**options), []
+    for name, arm in zip(("treated", "control"), _arms(design, in_treated), strict=True):
+        try:
+            fits.append(fit_design(arm, constraints, settings))
+        except InputError as error:
+            raise InputError(f"In the {name} arm: {error}") from error
     if fits[0].alone is not None:
         raise InputError("Estimated constraints would tie the two arms' errors together. Give exact ones only.")
     X, names = (design.rows.whole().X, row_names(design.row_labels)) if at is None else fits[0].layout.new_rows(at)
@@ -143,6 +150,10 @@ def _arm_rows(column: Any, arms: tuple[object, object] | None) -> tuple[Any, Any
     values = {str(value).removesuffix(".0"): value for value in column.dropna().unique().tolist()}
     if arms is None and set(values.values()) == {0, 1}:
         return column.isin([1, True]), column.isin([0, False])
+    if arms is None and len(values) == 2:
+        arms = next(
+            ((one, other) for one, other in permutations(values) if _is_control(other) > _is_control(one)), None
+        )
     wanted = [str(arm).removesuffix(".0") for arm in arms or ()]
     if len(set(wanted) & set(values)) != 2 or len(wanted) != 2:
         raise InputError(
@@ -150,6 +161,10 @@ def _arm_rows(column: Any, arms: tuple[object, object] | None) -> tuple[Any, Any
             "or name two of its values as the arms (--arms TREATED CONTROL)."
         )
     return column.isin([values[wanted[0]]]), column.isin([values[wanted[1]]])
+
+
+def _is_control(name: str) -> bool:
+    return name.lower() in ("control", "placebo", "untreated", "no")
 
 
 def _arms(design: Design, in_treated: Mask) -> list[Design]:

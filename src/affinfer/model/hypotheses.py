@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from affinfer.constraints.system import System, gather, independent_rows, stack
+from affinfer.constraints.redundancy import independent_rows
+from affinfer.constraints.system import System, gather, stack
 from affinfer.errors import InputError, counted, listing
 from affinfer.estimators.update import compare, has_covariance
 from affinfer.inference.joint import Test, wald_test
@@ -29,6 +30,8 @@ def hypothesis_test(fit: "Fit", hypothesis: Any) -> Test:
     unknown = np.flatnonzero(lost | ~identified(seen))
     if len(unknown):
         raise InputError(f"The data cannot identify {listing(system.take(unknown).labels)}. Leave that out.")
+    if fit.estimator.noise.scale == 0:
+        raise InputError("The fit is perfect, so there is no noise to test a hypothesis against.")
     if not has_covariance(fit.estimator.noise, seen):
         raise InputError(f"This {fit.method} fit has no covariance for a joint test. Use linear, one row at a time.")
     gaps = compare(seen, system.c, fit.estimator.noise.scale, system.error_root)
@@ -41,7 +44,8 @@ def _beyond(imposed: System | None, stated: System | None) -> System | None:
     """Return the equations that those imposed do not already imply."""
     if imposed is None or stated is None:
         return stated
-    rows = independent_rows(stack([imposed, stated])) - len(imposed)
+    both = stack([imposed, stated])
+    rows = independent_rows(both.A, both.c, both.labels) - len(imposed)
     return stated.take(rows[rows >= 0])
 
 

@@ -1,6 +1,6 @@
 """Which of a model's terms reach the estimator, and how users name terms, loadings and new rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,8 @@ from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.constraints.system import Knowledge, spread_columns
 from affinfer.errors import InputError
 from affinfer.inputs.design import Design
-from affinfer.inputs.numbers import as_matrix, column_names, is_frame, positions, row_names
+from affinfer.inputs.names import column_names, positions, row_names, series_names
+from affinfer.inputs.numbers import as_matrix, is_frame
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class Layout:
         values = design.rows.constants()
         if not np.isnan(values[-1]) and (design.intercept or not values[-1]):
             raise InputError(
-                f"The outcome {design.outcome!r} is {values[-1]:g} in every row that was used, so there is nothing "
-                "to explain. Choose an outcome that varies."
+                f"The outcome {design.outcome!r} is {values[-1]:g} in each of the {design.extent}, so there is "
+                "nothing to explain. Choose an outcome that varies."
             )
         constants = np.append([np.nan] * design.intercept, values[:-1])
         if not design.intercept:
@@ -74,14 +75,13 @@ class Layout:
         p, intercept = len(self.design.columns), self.design.intercept
         if group is None:
             return np.arange(p) + intercept
-        members: list[Any] = [group] if isinstance(group, str | int | np.integer) else list(group)
+        members: list[Any] = list(group) if isinstance(group, Iterable) and not isinstance(group, str) else [group]
         if all(isinstance(member, str) for member in members):
             found = positions(members, self.terms, f"{what} must name terms of the model")
         else:
-            found = np.asarray(members)
-            if found.dtype.kind not in "iu" or found.ndim != 1 or found.min() < 0 or found.max() >= p:
+            if not all(type(at) is not bool and isinstance(at, int | np.integer) and 0 <= at < p for at in members):
                 raise InputError(f"{what} must list names, or positions from 0 to {p - 1}.")
-            found = found.astype(np.intp) + intercept
+            found = np.array(members, dtype=np.intp) + intercept
         if not len(found) or len(np.unique(found)) < len(found):
             raise InputError(f"{what} must list at least one term, and none twice.")
         return found
@@ -94,19 +94,22 @@ class Layout:
             from affinfer.constraints.text import Reader
 
             return Reader(self.terms).loadings(given)
-        if hasattr(given, "iloc") and given.ndim == 1:
-            given = given.to_frame().T.reset_index(drop=True)
         by_name = isinstance(given, Mapping)
         matrix = as_matrix(np.array(list(given.values()), dtype=object).T if by_name else given, "The loadings")
-        names = tuple(map(str, given)) if by_name else column_names(given)
+        names = tuple(map(str, given)) if by_name else column_names(given) or series_names(given)
         placed = spread_columns(matrix, names, self.terms, self.design.intercept, "the loadings")
         return placed, np.zeros(len(placed)), _labels(given, len(placed))
 
     def new_rows(self, X_new: Any) -> tuple[Matrix, Sequence[str]]:
         """Return the columns of X for new rows, with NaN where a frame lacks a value, and a label for each row."""
         design = self.design
-        if hasattr(X_new, "iloc") and X_new.ndim == 1:
-            X_new = X_new.to_frame().T.infer_objects()
+        if hasattr(X_new, "to_frame"):  # A series is the model's one variable, or else one row.
+            if list(getattr(design.encode, "variables", ())) == [X_new.name]:
+                X_new = X_new.to_frame()
+            elif series_names(X_new):
+                X_new = X_new.to_frame().T.infer_objects()
+            else:
+                X_new = X_new.to_numpy()
         if is_frame(X_new) and design.encode is not None:
             X = design.encode(X_new)
         else:
@@ -127,4 +130,4 @@ class Layout:
 
 
 def _labels(rows: Any, count: int) -> Sequence[str]:
-    return row_names(rows.index) if hasattr(rows, "iloc") else list(map(str, range(count)))
+    return row_names(rows.index) if hasattr(rows, "iloc") and rows.ndim == 2 else list(map(str, range(count)))

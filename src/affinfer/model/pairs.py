@@ -10,6 +10,7 @@ from affinfer.arrays import Matrix
 from affinfer.errors import InputError, listing
 from affinfer.inference.intervals import Inference
 from affinfer.inference.links import probability_difference
+from affinfer.inputs.numbers import is_frame
 from affinfer.model.quadratic import quadratic_form
 from affinfer.model.result import Fit
 
@@ -23,6 +24,8 @@ def treatment_effect(
     `alternative="greater"` tests whether the treatment raises that person's outcome.
     """
     _require_independent(treated, control)
+    if treated.terms != control.terms and not is_frame(X_new):
+        raise InputError("The two fits have their terms in different orders. Give X_new as a frame, with names.")
     (X_treated, names), (X_control, _) = (fit.layout.new_rows(X_new) for fit in (treated, control))
     return effect_at(treated, control, X_treated, X_control, names, level, alternative)
 

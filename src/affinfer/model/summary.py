@@ -91,7 +91,9 @@ def _estimated_agreement(fit: "Fit") -> str:
     test = fit.verdict.test
     if test is None:
         return _UNTESTED
-    if fit.verdict.too_close:
+    if fit.verdict.at_odds:
+        finding = "they contradict each other or the exact constraints, whatever the data"
+    elif fit.verdict.too_close:
         finding = "too close for an independent study; they may come from these very rows"
     elif test.p_value < 0.001:
         finding = "the data contradict them; they may describe another population or other units"

@@ -15,7 +15,9 @@ import numpy as np
 from scipy import linalg, special
 
 from affinfer.arrays import Matrix, Vector
+from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError, check_choice
+from affinfer.inference.intervals import tail_area
 from affinfer.inputs.numbers import as_covariance, as_matrix, as_vector
 from affinfer.limits import require_memory
 from affinfer.theory.checks import check_count, check_positive
@@ -47,7 +49,7 @@ class Setting:
     n, p
         The numbers of rows and of coefficients other than the intercept.
     constraints
-        The matrix A, or a number q of constraints that bear evenly on all the coefficients.
+        The matrix A (or a `Constraints`, for its A), or a number q of constraints that bear evenly on all the coefficients.
     design_cov
         Σ; the identity by default. It needs the matrix A.
     sigma
@@ -72,6 +74,8 @@ class Setting:
     reference_size: int | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.constraints, Constraints):
+            object.__setattr__(self, "constraints", self.constraints.A)
         check_count("n", self.n, 2)
         check_count("p", self.p, 1, 10**8)
         check_positive("sigma", self.sigma)
@@ -118,13 +122,12 @@ class Setting:
 
     def interval_lengths(self, level: float = 0.95) -> Vector:
         """Return the expected length of each coefficient's least-squares interval."""
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        tail = tail_area(level, "two-sided")
         df = self._spare_rows() + 1
         if df <= 1:
             return self.variances()
         # A variance σ²v/(df − 1) has the standard error σ√(v·χ²_df / (df·χ²_(df+1))), of mean σ√(v/df).
-        lengths: Vector = 2 * special.stdtrit(df, (1 + level) / 2) * np.sqrt(self.variances() * (1 - 1 / df))
+        lengths: Vector = 2 * special.stdtrit(df, 1 - tail) * np.sqrt(self.variances() * (1 - 1 / df))
         return lengths
 
     def _spare_rows(self) -> float:

@@ -1,0 +1,65 @@
+"""The names that users' frames, series and dicts carry, by which they are matched."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from affinfer.arrays import Indices
+from affinfer.errors import InputError, listing, suggestion
+
+
+def column_names(value: Any) -> tuple[str, ...] | None:
+    """Return a frame's column names, or `None` for an array or for pandas' default 0, 1, 2, ..."""
+    columns = getattr(value, "column_names", None) if hasattr(value, "num_rows") else None
+    columns = list(getattr(value, "columns", ()) if columns is None else columns)
+    if columns == list(range(len(columns))):
+        return None
+    return distinct_names(columns, "The columns")
+
+
+def entry_names(value: Any) -> tuple[str, ...] | None:
+    """Return a mapping's keys or a pandas index, or `None` where they are absent or only numbers."""
+    index = list(value if isinstance(value, Mapping) else value.index if hasattr(value, "iloc") else ())
+    return distinct_names(index, "The rows") if any(isinstance(name, str) for name in index) else None
+
+
+def series_names(value: Any) -> tuple[str, ...] | None:
+    return entry_names(value) if getattr(value, "ndim", 0) == 1 else None
+
+
+def row_names(index: Any) -> list[str]:
+    """Name rows by a pandas index: `7`, or `line 7` where the index has a name."""
+    return [f"{index.name} {label}" if index.name else str(label) for label in index]
+
+
+def require_aligned(rows: Any, values: Any, what: str) -> None:
+    """Refuse pandas objects whose indexes say that they are different rows. A default index says nothing."""
+    if not (hasattr(rows, "iloc") and hasattr(values, "iloc")) or len(rows) != len(values):
+        return
+    one, other = rows.index, values.index
+    if one.equals(other):
+        return
+    plain = any(list(index) == list(range(len(index))) for index in (one, other))
+    if not plain or (other.isin(one).all() and one.isin(other).all()):
+        raise InputError(f"{what} has other rows than the data, or has them in another order. Reindex it to match.")
+
+
+def distinct_names(names: Sequence[object], what: str) -> tuple[str, ...]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise InputError(f"{what} must be a list of names, not {names!r}.")
+    words = tuple(map(str, names))
+    if len(set(words)) < len(words):
+        repeated = [word for word, count in Counter(words).items() if count > 1]
+        raise InputError(f"{what} repeat a name: {listing(repeated)}. Give each its own.")
+    return words
+
+
+def positions(wanted: Sequence[str], known: Sequence[str], what: str) -> Indices:
+    """Return where each wanted name stands among the known ones."""
+    place = {name: position for position, name in enumerate(known)}
+    for name in wanted:
+        if name not in place:
+            raise InputError(f"{what}: there is no {name!r}. {suggestion(name, known)}")
+    return np.array([place[name] for name in wanted], dtype=np.intp)
