@@ -246,3 +246,13 @@ def test_binomial_is_symmetric_in_its_labels_and_meets_constraints():
     assert af.fit(X, y, total, family="binomial").coef[:10].sum() == pytest.approx(5.5)
     with pytest.raises(af.InputError):
         af.fit(X, np.zeros(len(y)), family="binomial")
+
+
+def test_riboflavin_agrees_with_hdi(shared):
+    genes = pd.read_csv(shared / "riboflavin" / "riboflavin.csv")
+    hdi = pd.read_csv(shared / "riboflavin" / "hdi_lasso_proj.csv")
+    fit = af.fit(genes[hdi.gene].to_numpy(), genes.y)
+    result = fit.coefficients(range(len(hdi)))
+    assert {"YXLD_at", "YOAB_at"} <= set(hdi.gene[fit.coef != 0])
+    assert result.adjust("holm").p_value.min() > 0.05 and hdi.holm.min() > 0.05
+    assert np.corrcoef(result.statistic, hdi.estimate / hdi.se)[0, 1] > 0.4

@@ -43,7 +43,7 @@ STUDIES: dict[str, Study] = {
         "genetic_polygenic:relatives", "tests of null variants, with a mixed model and without", 40, True
     ),
     "clumping": Study("genetic_polygenic:clumping", "variants chosen on the GWAS that constrains them", 30, True),
-    "treatment": Study("sparse_trial:treatment", "one person's effect: sparse, hits and two plug-in methods", 200),
+    "treatment": Study("sparse_trial:treatment", "one person's effect: sparse, hits and two plug-in methods", 500),
 }
 
 
