@@ -17,8 +17,8 @@ import numpy as np
 import polars as pl
 from timing import Result, best_time
 
-from affinfer.genetics.genotype_rows import GenotypeRows
-from affinfer.genetics.genotypes import open_genotypes
+from affinfer.genetics.formats.genotypes import open_genotypes
+from affinfer.genetics.genome.genotype_rows import GenotypeRows
 from affinfer.parallel import thread_count
 
 NORMAL_EQUATIONS = """
@@ -35,10 +35,10 @@ print(beta, np.sqrt(inverse.diagonal() * np.sum((y - X @ beta) ** 2) / (len(y) -
 """
 SCAN = """
 import sys, numpy as np
-from affinfer.genetics.filters import filter_variants
-from affinfer.genetics.genotypes import open_genotypes
-from affinfer.genetics.phenotypes import read_covariates, read_traits
-from affinfer.genetics.scan import scan
+from affinfer.genetics.formats.filters import filter_variants
+from affinfer.genetics.formats.genotypes import open_genotypes
+from affinfer.genetics.formats.phenotypes import read_covariates, read_traits
+from affinfer.genetics.genome.scan import scan
 genotypes, _ = filter_variants(open_genotypes(bfile=sys.argv[1]))
 traits = read_traits(sys.argv[1] + ".pheno", genotypes.samples).values
 covariates = read_covariates(sys.argv[1] + ".covar", genotypes.samples).values
@@ -46,9 +46,9 @@ print(scan(genotypes, traits, covariates, p_threshold=5e-8, folds=np.arange(geno
 """
 READ_GWAS = """
 import sys, numpy as np
-from affinfer.genetics.alleles import match_variants
-from affinfer.genetics.gwas import read_gwas
-from affinfer.genetics.variants import Variants
+from affinfer.genetics.formats.alleles import match_variants
+from affinfer.genetics.formats.gwas import read_gwas
+from affinfer.genetics.formats.variants import Variants
 import polars as pl
 target = Variants.from_frame(pl.read_parquet(sys.argv[2]))
 print(match_variants(read_gwas(sys.argv[1], target).variants, target).note)

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from affinfer.genetics import open_genotypes
-from affinfer.genetics.bed import write_bed
-from affinfer.genetics.variants import Variants
+from affinfer.genetics.formats.bed import write_bed
+from affinfer.genetics.formats.variants import Variants
 
 
 def table(result):

@@ -73,7 +73,7 @@ def test_effects_for_new_people(affinfer, trial, tmp_path, benefit, advice):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--treatment", "age"], "--arms"),
+        (["--treatment", "x"], "--arms"),
         (["--arms", "drug", "dummy"], "drug, placebo"),
         (["--arms", "drug", "placebo", "--id", "arm"], "line 4 repeats"),
     ],

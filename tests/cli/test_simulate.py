@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from affinfer.constraints.value import Constraints, Variant
-from affinfer.genetics.genotypes import open_genotypes
+from affinfer.genetics.formats.genotypes import open_genotypes
 
 
 def test_writes_a_seeded_table_and_a_figure(affinfer, tmp_path):

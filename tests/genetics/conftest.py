@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from affinfer.genetics.bed import write_bed
-from affinfer.genetics.genotypes import open_genotypes
-from affinfer.genetics.phenotypes import read_covariates, read_traits
-from affinfer.genetics.samples import Samples
-from affinfer.genetics.variants import Variants
+from affinfer.genetics.formats.bed import write_bed
+from affinfer.genetics.formats.genotypes import open_genotypes
+from affinfer.genetics.formats.phenotypes import read_covariates, read_traits
+from affinfer.genetics.formats.samples import Samples
+from affinfer.genetics.formats.variants import Variants
 
 
 @pytest.fixture(scope="session")

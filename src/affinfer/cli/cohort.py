@@ -11,7 +11,7 @@ from affinfer.errors import InputError
 
 if TYPE_CHECKING:
     from affinfer.genetics.cohort import Cohort
-    from affinfer.genetics.filters import Filters
+    from affinfer.genetics.formats.filters import Filters
 
 Family = Annotated[str, choice("--family", ("auto", "gaussian", "binomial"), "For case/control, auto is binomial")]
 
@@ -70,7 +70,7 @@ class FilterFlags:
 
     def filters(self, *, scanning: bool) -> "Filters | None":
         """Outside a scan, only the filters that were asked for apply."""
-        from affinfer.genetics.filters import Filters
+        from affinfer.genetics.formats.filters import Filters
 
         given = {"maf": self.maf, "missing": self.geno, "info": self.info}
         asked = {name: value for name, value in given.items() if value is not None}

@@ -40,7 +40,7 @@ def simulate(
     cohort = None
     if source != GenotypeFlags():
         from affinfer.constraints.value import Constraints
-        from affinfer.genetics.genotypes import open_genotypes
+        from affinfer.genetics.formats.genotypes import open_genotypes
         from affinfer.studies.genotypes import Cohort
 
         genotypes = open_genotypes(bfile=source.bfile, pfile=source.pfile, vcf=source.vcf, keep=source.keep)

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from affinfer.genetics.association import Association, associate
     from affinfer.genetics.auxiliary import TraitChoice
     from affinfer.genetics.cohort import Cohort, load_cohort
-    from affinfer.genetics.filters import Filters
-    from affinfer.genetics.genotypes import open_genotypes
+    from affinfer.genetics.formats.filters import Filters
+    from affinfer.genetics.formats.genotypes import open_genotypes
     from affinfer.genetics.learning import Pruning, constrain
     from affinfer.genetics.outside import OutsideStudy
     from affinfer.genetics.published import constrain_from_scores
@@ -35,7 +35,7 @@ __all__ = [
 _HOMES = {
     "Association": "association",
     "Cohort": "cohort",
-    "Filters": "filters",
+    "Filters": "formats.filters",
     "OutsideStudy": "outside",
     "Pruning": "learning",
     "TraitChoice": "auxiliary",
@@ -43,7 +43,7 @@ _HOMES = {
     "constrain": "learning",
     "constrain_from_scores": "published",
     "load_cohort": "cohort",
-    "open_genotypes": "genotypes",
+    "open_genotypes": "formats.genotypes",
 }
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from affinfer.errors import InputError, check_choice
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.kinship import DENSE_LIMIT
-from affinfer.genetics.structure import assess_relatedness, families, principal_components
+from affinfer.genetics.genome.kinship import DENSE_LIMIT
+from affinfer.genetics.genome.structure import assess_relatedness, families, principal_components
 
 CHOICES = ("auto", "kinship", "none")
 

@@ -12,15 +12,15 @@ from affinfer.display.summary import Summary
 from affinfer.errors import InputError, counted, listing
 from affinfer.files import PathLike
 from affinfer.genetics.adjustment import Adjustment, choose_adjustment
-from affinfer.genetics.alleles import Match
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.combining import gwas_constraints
-from affinfer.genetics.filters import Filters, filter_variants
+from affinfer.genetics.formats.alleles import Match
+from affinfer.genetics.formats.filters import Filters, filter_variants
+from affinfer.genetics.formats.variants import Variants
 from affinfer.genetics.joint import JointModel
 from affinfer.genetics.outside import OutsideStudy, gather_evidence
 from affinfer.genetics.transfer import transfer
 from affinfer.genetics.validation import Validation, cross_validate
-from affinfer.genetics.variants import Variants
 from affinfer.inference.intervals import Inference
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options

@@ -9,9 +9,9 @@ import numpy as np
 from affinfer.arrays import Matrix
 from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.heritability import Heritabilities, moment_estimates
-from affinfer.genetics.kinship import Kinship
-from affinfer.genetics.phenotypes import read_traits
+from affinfer.genetics.formats.phenotypes import read_traits
+from affinfer.genetics.genome.heritability import Heritabilities, moment_estimates
+from affinfer.genetics.genome.kinship import Kinship
 
 _ESTIMATES = ("heritability", "heritability_se", "correlation", "correlation_se")
 _FEWEST_VALUES = 20

@@ -8,9 +8,9 @@ import numpy as np
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike
-from affinfer.genetics.genotypes import Genotypes, open_genotypes
-from affinfer.genetics.phenotypes import Columns, column_names, read_covariates, read_labels, read_traits
-from affinfer.genetics.samples import Samples
+from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
+from affinfer.genetics.formats.phenotypes import Columns, column_names, read_covariates, read_labels, read_traits
+from affinfer.genetics.formats.samples import Samples
 
 _FEWEST_PEOPLE = 5
 

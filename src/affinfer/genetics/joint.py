@@ -9,11 +9,11 @@ import numpy as np
 from affinfer.arrays import Indices, Matrix
 from affinfer.genetics.adjustment import Adjustment
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.genotype_rows import GenotypeRows
-from affinfer.genetics.genotypes import Genotypes
-from affinfer.genetics.kinship import Kinship
-from affinfer.genetics.mixed import fit_mixed_model, whitener
-from affinfer.genetics.residuals import covariate_basis
+from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.genome.genotype_rows import GenotypeRows
+from affinfer.genetics.genome.kinship import Kinship
+from affinfer.genetics.genome.mixed import fit_mixed_model, whitener
+from affinfer.genetics.genome.residuals import covariate_basis
 from affinfer.inputs.design import Design
 from affinfer.inputs.names import distinct_names
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, triangular_inverse

@@ -12,16 +12,16 @@ from affinfer.constraints.reference import FOLDS, cross_fit, deal_folds, score_c
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.adjustment import Adjustment, choose_adjustment
-from affinfer.genetics.alleles import unsettled
 from affinfer.genetics.auxiliary import Auxiliary, TraitChoice, auxiliary_traits
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.filters import Filters, filter_variants
-from affinfer.genetics.genotypes import Genotypes
+from affinfer.genetics.formats.alleles import unsettled
+from affinfer.genetics.formats.filters import Filters, filter_variants
+from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.genome.kinship import Kinship, standardised
+from affinfer.genetics.genome.ld import prune
+from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, span, trait_residuals
+from affinfer.genetics.genome.scan import scan
 from affinfer.genetics.joint import JointModel
-from affinfer.genetics.kinship import Kinship, standardised
-from affinfer.genetics.ld import prune
-from affinfer.genetics.residuals import covariate_basis, patterns, residualised, span, trait_residuals
-from affinfer.genetics.scan import scan
 from affinfer.genetics.transfer import portable
 from affinfer.model.api import fit_design
 from affinfer.model.choice import EVENTS_FOR_EACH_COEFFICIENT

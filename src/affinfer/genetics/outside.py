@@ -11,15 +11,15 @@ from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
 from affinfer.constraints.marginal import Marginals, require_room
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike
-from affinfer.genetics.alleles import Match, match_variants
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.filters import Filters, filter_variants, with_frequencies
-from affinfer.genetics.genotypes import Genotypes
-from affinfer.genetics.gwas import Gwas, read_gwas
-from affinfer.genetics.kinship import standardised
-from affinfer.genetics.ld import clump
-from affinfer.genetics.neighbours import contradicted, neighbourhood
-from affinfer.genetics.residuals import covariate_basis, residualised
+from affinfer.genetics.formats.alleles import Match, match_variants
+from affinfer.genetics.formats.filters import Filters, filter_variants, with_frequencies
+from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.formats.gwas import Gwas, read_gwas
+from affinfer.genetics.genome.kinship import standardised
+from affinfer.genetics.genome.ld import clump
+from affinfer.genetics.genome.neighbours import contradicted, neighbourhood
+from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.transfer import possible_matches
 from affinfer.inputs.numbers import as_seed
 from affinfer.kernels.linalg import nonzero, row_norms

@@ -10,12 +10,12 @@ from affinfer.constraints.scores import from_scores
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError, listing
 from affinfer.files import PathLike
-from affinfer.genetics.alleles import match_variants, unsettled
-from affinfer.genetics.filters import Filters, filter_variants
-from affinfer.genetics.genetic_covariances import read_genetic_covariances
-from affinfer.genetics.genotype_rows import GenotypeRows
-from affinfer.genetics.genotypes import Genotypes
-from affinfer.genetics.scores import read_score
+from affinfer.genetics.formats.alleles import match_variants, unsettled
+from affinfer.genetics.formats.filters import Filters, filter_variants
+from affinfer.genetics.formats.genetic_covariances import read_genetic_covariances
+from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.formats.scores import read_score
+from affinfer.genetics.genome.genotype_rows import GenotypeRows
 from affinfer.genetics.transfer import portable, possible_matches
 from affinfer.inputs.names import distinct_names
 from affinfer.limits import require_memory

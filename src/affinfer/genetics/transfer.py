@@ -10,11 +10,11 @@ import polars as pl
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.constraints.value import Constraints, Variant
 from affinfer.errors import InputError, counted, listing
-from affinfer.genetics.alleles import Match, match_variants
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.filters import Filters, filter_variants, with_frequencies
-from affinfer.genetics.genotypes import Genotypes
-from affinfer.genetics.variants import Variants
+from affinfer.genetics.formats.alleles import Match, match_variants
+from affinfer.genetics.formats.filters import Filters, filter_variants, with_frequencies
+from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.formats.variants import Variants
 from affinfer.kernels.linalg import nonzero, row_norms
 
 _MOST_IN_LD = 2000

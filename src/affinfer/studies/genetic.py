@@ -11,8 +11,8 @@ import numpy as np
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError
-from affinfer.genetics.filters import Filters, filter_variants
-from affinfer.genetics.ld import prune
+from affinfer.genetics.formats.filters import Filters, filter_variants
+from affinfer.genetics.genome.ld import prune
 from affinfer.model.api import fit
 from affinfer.studies.runner import Draws, Measures, Outcome, Run
 

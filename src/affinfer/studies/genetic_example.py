@@ -11,9 +11,9 @@ import scipy.linalg
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.files import write_files
-from affinfer.genetics.bed import write_bed
-from affinfer.genetics.samples import Samples
-from affinfer.genetics.variants import Variants
+from affinfer.genetics.formats.bed import write_bed
+from affinfer.genetics.formats.samples import Samples
+from affinfer.genetics.formats.variants import Variants
 
 PROTEINS = tuple(f"prot{number}" for number in range(1, 11))
 

@@ -10,11 +10,11 @@ import numpy as np
 from affinfer.arrays import Indices, Vector
 from affinfer.errors import InputError
 from affinfer.genetics.association import associate
-from affinfer.genetics.bed import write_bed
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.genotypes import Genotypes, open_genotypes
-from affinfer.genetics.kinship import background, standardised
-from affinfer.genetics.ld import prune
+from affinfer.genetics.formats.bed import write_bed
+from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
+from affinfer.genetics.genome.kinship import background, standardised
+from affinfer.genetics.genome.ld import prune
 from affinfer.genetics.outside import OutsideStudy
 from affinfer.studies.runner import Measures, Outcome, Row, Run, summarised
 

@@ -16,7 +16,7 @@ from affinfer.studies.runner import Measures, Outcome, Row, Run, summarised
 
 if TYPE_CHECKING:
     from affinfer.constraints.value import Constraints
-    from affinfer.genetics.genotypes import Genotypes
+    from affinfer.genetics.formats.genotypes import Genotypes
 
 _METHODS = ("unconstrained", "projected", "least-squares")
 _VARIANTS, _CONSTRAINTS = 100, 10
@@ -43,9 +43,9 @@ class _Setting:
 
 def _design(cohort: Cohort, rng: np.random.Generator) -> tuple[Matrix, Matrix | None]:
     """Return the counts, with the people in random order, and the user's A on their columns."""
-    from affinfer.genetics.alleles import match_variants
-    from affinfer.genetics.filters import Filters, filter_variants
-    from affinfer.genetics.variants import Variants
+    from affinfer.genetics.formats.alleles import match_variants
+    from affinfer.genetics.formats.filters import Filters, filter_variants
+    from affinfer.genetics.formats.variants import Variants
 
     genotypes, given = filter_variants(cohort.genotypes, Filters())[0], cohort.constraints
     people = rng.permutation(genotypes.samples.order())

@@ -49,7 +49,7 @@ class Setting:
     n, p
         The numbers of rows and of coefficients other than the intercept.
     constraints
-        The matrix A (or a `Constraints`, for its A), or a number q of constraints that bear evenly on all the coefficients.
+        A matrix A or a `Constraints`, or a number q of constraints that bear evenly on all the coefficients.
     design_cov
         Σ; the identity by default. It needs the matrix A.
     sigma

@@ -1,0 +1,1 @@
+"""Genotypes, samples, traits and published results: reading, filtering and matching them."""

@@ -1,0 +1,146 @@
+"""PLINK 1 filesets: `.bed`, `.bim` and `.fam`."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.errors import InputError, counted
+from affinfer.files import PathLike, replacing
+from affinfer.genetics.formats import text
+from affinfer.genetics.formats.calls import Calls, Tally
+from affinfer.genetics.formats.samples import Samples, read_samples
+from affinfer.genetics.formats.variants import Variants
+from affinfer.kernels.bit_calls import Bytes, count_codes, selection_bits, unpack
+
+_MAGIC = b"\x6c\x1b\x01"
+_COPIES = np.array([2.0, 0.0, 1.0, 0.0])
+"""Of allele A1, for each code. The second code is a missing call."""
+
+
+@dataclass(frozen=True)
+class BedCalls(Calls):
+    path: Path
+    n_variants: int
+    n_people: int
+
+    @property
+    def row_bytes(self) -> int:
+        return -(-self.n_people // 4)
+
+    def packed(self) -> Bytes:
+        """Map the file afresh, so that the pages which were read are released with the array."""
+        try:
+            return np.asarray(np.memmap(self.path, np.uint8, "r", 3, (self.n_variants, self.row_bytes)))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot read {self.path} ({error}). It must stay in place, for every worker too."
+            ) from error
+
+    def read(self, variants: Indices, people: Indices) -> Matrix:
+        return self.filled(variants, people, np.full(len(variants), np.nan))
+
+    def filled(self, variants: Indices, people: Indices, fill: Vector | None = None) -> Matrix:
+        values = np.tile(_COPIES, (len(variants), 1))
+        values[:, 1] = self.tally(variants, people).mean if fill is None else fill
+        counts = np.empty((len(variants), len(people)))
+        unpack(self.packed(), variants, people, values, counts)
+        return counts
+
+    def tally(self, variants: Indices, people: Indices) -> Tally:
+        counts = count_codes(self.packed(), variants, selection_bits(people, -(-self.row_bytes // 8)))
+        counts[:, 1] = 0
+        called = counts.sum(axis=1)
+        mean = counts @ _COPIES / np.maximum(called, 1)
+        variance = (counts * (_COPIES - mean[:, None]) ** 2).sum(axis=1) / np.maximum(called, 1)
+        return Tally(called, mean, variance, np.zeros(len(variants), dtype=bool))
+
+
+def fileset(prefix: PathLike, *suffixes: str) -> list[Path]:
+    """Return a fileset's files. The prefix may itself end in one of their suffixes."""
+    path = Path(prefix)
+    if path.suffix in suffixes and not Path(f"{path}{suffixes[0]}").exists():
+        path = path.with_suffix("")
+    return [Path(f"{path}{suffix}") for suffix in suffixes]
+
+
+def open_bed(prefix: PathLike) -> tuple[Calls, Variants, Samples]:
+    bed, bim, fam = fileset(prefix, ".bed", ".bim", ".fam")
+    try:
+        with bed.open("rb") as file:
+            magic, size = file.read(3), file.seek(0, 2)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {bed}: {error.strerror}. Give the prefix that the .bed, .bim and .fam files share."
+        ) from error
+    if magic != _MAGIC:
+        raise InputError(f"{bed} is not a variant-major PLINK .bed file. Rewrite it with `plink --make-bed`.")
+    variants, samples = Variants.from_frame(read_variant_file(bim)), read_samples(fam).check_distinct(fam)
+    calls = BedCalls(bed.resolve(), len(variants), len(samples))
+    if size != (expected := 3 + len(variants) * calls.row_bytes):
+        raise InputError(
+            f"{bed} has {size:,} bytes, but {counted(len(variants), 'variant')} and "
+            f"{counted(len(samples), 'sample')} take {expected:,}. It is truncated, or the .bim or .fam file "
+            "was edited or belongs to another fileset. Copy all three again."
+        )
+    return calls, variants, samples
+
+
+def read_variant_file(path: PathLike) -> pl.DataFrame:
+    """Read a `.bim` or a `.pvar`. Without a header both have A1 (ALT), then REF, as their last columns."""
+    number, line = next((row for row in text.lines(path) if not row[1].startswith("##")), (0, ""))
+    cells = line.split()
+    if line.startswith("#CHROM"):
+        headings = {"chromosome": "#CHROM", "id": "ID", "position": "POS"}
+        headings |= {"effect_allele": "ALT", "other_allele": "REF"}
+        if absent := [heading for heading in headings.values() if heading not in cells]:
+            raise InputError(f"{path} has no {absent[0]} column. Write it again with `plink2 --make-pgen`.")
+        columns = {k: cells.index(v) for k, v in (headings | {"info": "INFO"}).items() if v in cells}
+        layout = text.Layout(path, "\t" if "\t" in line else " ", len(cells), number)
+    elif len(cells) >= 5:  # The column of centimorgans is optional.
+        last = min(len(cells), 6) - 1
+        columns = {"chromosome": 0, "id": 1, "position": last - 2, "effect_allele": last - 1}
+        columns["other_allele"] = last
+        layout = text.Layout(path, " ", len(cells), number - 1)
+    else:
+        raise InputError(
+            f"{path} must have six columns, separated by tabs or spaces: chromosome, ID, centimorgans, "
+            "position and two alleles. Write it again with `plink --make-bed`."
+        )
+    frame = layout.read(columns)
+    return frame.with_columns(position=text.numbers(frame, "position", path, whole=True))
+
+
+def write_bed(prefix: PathLike, counts: Matrix, variants: Variants, samples: Samples) -> None:
+    """Write a fileset. `counts` is people × variants: 0, 1 or 2 copies of the effect allele, or NaN."""
+    n, m = len(samples), len(variants)
+    if counts.shape != (n, m):
+        raise InputError(f"The counts must be {n:,} people × {m:,} variants, but have shape {counts.shape}.")
+    with ExitStack() as stack:
+        bed, bim, fam = (stack.enter_context(replacing(f)) for f in fileset(prefix, ".bed", ".bim", ".fam"))
+        with bed.open("wb") as file:
+            file.write(_MAGIC)
+            for start in range(0, m, step := 2**22 // max(n, 1) + 1):
+                file.write(_pack(counts[:, start : start + step].T).tobytes())
+        variants.table.select(
+            pl.col("chromosome").replace("", "0"),
+            pl.col("id").replace("", "."),
+            pl.lit(0).alias("centimorgans"),
+            "position",
+            pl.col("effect_allele", "other_allele").replace("", "0"),
+        ).write_csv(bim, separator="\t", include_header=False)
+        unknown = {"father": 0, "mother": 0, "sex": 0, "phenotype": -9}
+        samples.table.with_columns(**unknown).write_csv(fam, separator="\t", include_header=False)
+
+
+def _pack(counts: Matrix) -> Bytes:
+    codes = np.zeros((len(counts), 4 * -(-counts.shape[1] // 4)), np.uint8)
+    choices = [counts == 2, np.isnan(counts), counts == 1, counts == 0]
+    codes[:, : counts.shape[1]] = np.select(choices, np.arange(4, dtype=np.uint8), np.uint8(4))
+    if (codes == 4).any():
+        raise InputError("A .bed file holds only the counts 0, 1 and 2, and NaN. Round the dosages first.")
+    packed: Bytes = codes[:, 0::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6
+    return packed

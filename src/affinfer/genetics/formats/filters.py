@@ -1,0 +1,71 @@
+"""Leave out the variants that are too rare, too often missing or too poorly imputed to scan."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from affinfer.errors import InputError, counted
+from affinfer.genetics.formats.calls import Tally
+from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.kernels.linalg import nonzero
+
+
+@dataclass(frozen=True)
+class Filters:
+    """The thresholds that a variant must meet. The defaults are the usual ones for a scan."""
+
+    maf: float = 0.01
+    """The least frequency of the minor allele."""
+    missing: float = 0.1
+    """The largest share of missing calls."""
+    info: float = 0.3
+    """The least imputation quality: the file's own, or else the dosages' variance over 2f(1 − f)."""
+
+    def __post_init__(self) -> None:
+        for name, highest in (("maf", 0.5), ("missing", 1), ("info", 1)):
+            if not 0 <= (value := getattr(self, name)) <= highest:
+                raise InputError(f"The {name} filter must be between 0 and {highest}, not {value}.")
+
+
+def with_frequencies(genotypes: Genotypes) -> Genotypes:
+    """Return the same view, with its variants' frequencies among its people."""
+    return _with_frequencies(genotypes, genotypes.tally())
+
+
+def filter_variants(genotypes: Genotypes, filters: Filters | None = None) -> tuple[Genotypes, tuple[str, ...]]:
+    """Return the variants that vary and pass, with their frequencies, and a sentence on those that do not."""
+    filters, tally = filters or Filters(), genotypes.tally()
+    frequency = tally.mean / 2
+    stated = genotypes.variants.table["quality"].to_numpy()
+    observed = np.where(tally.imputed, tally.variance / nonzero(tally.mean * (1 - frequency)), 1)
+    slack = 1e-9  # A variant exactly at a threshold passes, whichever allele is counted.
+    failures = {
+        "without variation": tally.variance < 1e-12,
+        f"with over {100 * filters.missing:g}% of calls missing": (
+            genotypes.n - tally.called > filters.missing * genotypes.n + slack
+        ),
+        f"with a minor allele frequency under {filters.maf:g}": (
+            np.minimum(frequency, 1 - frequency) < filters.maf - slack
+        ),
+        f"with an imputation quality under {filters.info:g}": (
+            np.where(np.isnan(stated), observed, stated) < filters.info - 1e-6
+        ),
+    }
+    kept, reasons = np.ones(genotypes.m, dtype=bool), []
+    for reason, failed in failures.items():
+        if count := np.count_nonzero(failed & kept):
+            reasons.append(f"{count:,} {reason}")
+        kept &= ~failed
+    if not kept.any():
+        raise InputError(
+            f"No variant of {genotypes.path} is left: {'; '.join(reasons) or 'none was chosen'}. "
+            "Choose other variants or people, or relax the filters."
+        )
+    note = f"Left out {counted(genotypes.m - int(kept.sum()), 'variant')} of {genotypes.m:,}: "
+    notes = (note + "; ".join(reasons) + ".",) if reasons else ()
+    return _with_frequencies(genotypes, tally).select(variants=kept), notes
+
+
+def _with_frequencies(genotypes: Genotypes, tally: Tally) -> Genotypes:
+    frequency = np.where(tally.called > 0, tally.mean / 2, np.nan)
+    return replace(genotypes, variants=genotypes.variants.with_frequency(frequency))

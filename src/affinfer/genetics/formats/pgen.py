@@ -1,0 +1,97 @@
+"""PLINK 2 filesets: `.pgen` with its dosages, `.pvar` and `.psam`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from affinfer.arrays import Indices, Matrix
+from affinfer.errors import InputError, import_extra
+from affinfer.files import PathLike
+from affinfer.genetics.formats.bed import fileset, read_variant_file
+from affinfer.genetics.formats.calls import Calls
+from affinfer.genetics.formats.samples import Samples, read_samples
+from affinfer.genetics.formats.variants import Variants
+
+_MISSING = -9
+
+
+@dataclass(frozen=True, eq=False)
+class PgenCalls(Calls):
+    """A record with several ALT alleles is one variant for each."""
+
+    path: Path
+    n_people: int
+    record: Indices
+    allele: Indices
+    """Each variant's number among its record's alleles, where REF is 0."""
+    allele_offsets: NDArray[np.uintp]
+    _idle: list[Any] = field(default_factory=list)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle": []}
+
+    def read(self, variants: Indices, people: Indices) -> Matrix:
+        counts = np.empty((len(variants), len(people)))
+        if not counts.size:
+            return counts
+        order = np.argsort(people)  # pgenlib wants the people in the file's order.
+        with self._reader(people[order]) as reader:
+            for out, variant in zip(counts, variants, strict=True):
+                reader.read_dosages(self.record[variant], out, self.allele[variant])
+        counts[counts == _MISSING] = np.nan
+        return counts if (np.diff(people) > 0).all() else counts.take(np.argsort(order), axis=1)
+
+    @contextmanager
+    def _reader(self, people: Indices) -> Iterator[Any]:
+        """Lend a reader. Opening one reads the whole file's index, so each is kept for the next block."""
+        pgenlib = import_extra("pgenlib", "pgen", "A .pgen file")
+        n_records = len(self.allele_offsets) - 1
+        offsets = self.allele_offsets if len(self.record) > n_records else None
+        try:
+            try:
+                reader = self._idle.pop()
+            except IndexError:
+                reader = pgenlib.PgenReader(os.fsencode(self.path), self.n_people, n_records, None, offsets)
+            reader.change_sample_subset(people.astype(np.uint32))
+            yield reader
+            self._idle.append(reader)
+        except RuntimeError as error:
+            reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+            raise InputError(
+                f"Cannot read {self.path} ({str(reason).strip()}). If it is truncated, or the .pvar or .psam "
+                "file belongs to another fileset, copy all three again."
+            ) from error
+
+
+def open_pgen(prefix: PathLike) -> tuple[Calls, Variants, Samples]:
+    pgen, pvar, psam = fileset(prefix, ".pgen", ".pvar", ".psam")
+    if not pgen.is_file():
+        raise InputError(f"There is no {pgen}. Give the prefix that the .pgen, .pvar and .psam files share.")
+    compressed = Path(f"{pvar}.zst")
+    frame = read_variant_file(compressed if compressed.exists() and not pvar.exists() else pvar)
+    samples = read_samples(psam).check_distinct(psam)
+    frame, n_alternatives = split_alternatives(frame)
+    ends = np.cumsum(n_alternatives)
+    record = np.repeat(np.arange(len(ends)), n_alternatives)
+    allele = np.arange(len(record)) - (ends - n_alternatives)[record] + 1
+    offsets = np.append(0, np.cumsum(n_alternatives + 1)).astype(np.uintp)
+    calls = PgenCalls(pgen.resolve(), len(samples), record, allele, offsets)
+    calls.read(np.array([len(record) - 1]), np.arange(1))  # A truncated file fails here, before any work.
+    return calls, Variants.from_frame(frame), samples
+
+
+def split_alternatives(records: pl.DataFrame) -> tuple[pl.DataFrame, Indices]:
+    """Return a row for each ALT allele, with the imputation quality in `info`; and each record's count."""
+    if "info" in records:
+        stated = pl.col("info").str.extract(r"(?:^|;)(?:R2|DR2|INFO)=([^;,]+)(?:;|$)")
+        records = records.with_columns(quality=stated.cast(pl.Float64, strict=False)).drop("info")
+    alleles = records["effect_allele"].str.split(",")
+    counts = alleles.list.len().to_numpy().astype(np.intp)
+    return records.with_columns(alleles).explode("effect_allele"), counts

@@ -1,0 +1,136 @@
+"""The people of a cohort, and how one list of them is matched to another."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from affinfer.arrays import Indices
+from affinfer.errors import InputError, listing
+from affinfer.files import PathLike
+from affinfer.genetics.formats import text
+from affinfer.genetics.formats.variants import Words
+
+NO_FAMILY = "0"
+FAMILY_HEADINGS = ("FID", "FAMILY_ID")
+INDIVIDUAL_HEADINGS = ("IID", "INDIVIDUAL_ID", "ID", "SAMPLE", "SAMPLE_ID", "EID")
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Family and individual IDs, as text. A file without family IDs gives everyone `0`, as in PLINK."""
+
+    table: pl.DataFrame
+
+    @classmethod
+    def of(cls, family: ArrayLike | None, individual: ArrayLike) -> "Samples":
+        columns = {"individual": individual} | ({} if family is None else {"family": family})
+        return cls.from_frame(pl.DataFrame({k: np.asarray(v, str).tolist() for k, v in columns.items()}))
+
+    @classmethod
+    def from_frame(cls, frame: pl.DataFrame) -> "Samples":
+        family = pl.col("family") if "family" in frame else pl.lit(NO_FAMILY)
+        return cls(frame.select(family.alias("family"), "individual").cast(pl.String).fill_null(""))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def take(self, positions: Indices) -> "Samples":
+        return Samples(self.table[positions])
+
+    @property
+    def family(self) -> Words:
+        return self.table["family"].to_numpy()
+
+    @property
+    def individual(self) -> Words:
+        return self.table["individual"].to_numpy()
+
+    def order(self) -> Indices:
+        """Return positions that put the people in one order, whatever the order and format of their file."""
+        # Read backwards, an ID sorts alike whether or not a VCF has put the FID and an underscore before it.
+        key = _pair("_") if self._has_families() else _INDIVIDUAL
+        ranked = self.table.select(key.str.reverse().str.replace_all("_", "\t").arg_sort())
+        return ranked.to_series().to_numpy().astype(np.intp)
+
+    def rows_in(self, other: "Samples", path: PathLike, *, repeats: bool = False) -> Indices:
+        """Return each person's row in `other`, which was read from `path`, or −1. Someone must be there."""
+        paired = self._has_families() and other._has_families()
+        spellings = [(_pair("\t"), _pair("\t"))] if paired else [(_INDIVIDUAL, _INDIVIDUAL)]
+        # PLINK joins the two IDs with an underscore when it writes a VCF.
+        spellings += [] if paired else [(_INDIVIDUAL, _pair("_")), (_pair("_"), _INDIVIDUAL)]
+        for own_key, other_key in spellings:
+            own = self.table.select(key=own_key).with_row_index("own")
+            found = own.join(other.table.select(key=other_key).with_row_index("row"), on="key")
+            if len(found):
+                break
+        else:
+            raise InputError(
+                f"{path}: none of its people is in the genotypes. It has {other._examples()}; the genotypes "
+                f"have {self._examples()}. Its first two columns must be FID and IID, or else be named in a "
+                "header. IDs are compared as text, so 007 is not 7."
+            )
+        twice = found.filter(found["row"].is_duplicated() | (found["own"].is_duplicated() & (not repeats)))
+        if len(twice):
+            remedy = "Keep one row for each person." if paired else "Give both files FIDs, or keep one row."
+            who = twice["key"].min()
+            raise InputError(f"{path}: the ID {' '.join(str(who).split())!r} is repeated. {remedy}")
+        rows = np.full(len(self), -1)
+        rows[found["own"].to_numpy()] = found["row"].to_numpy()
+        return rows
+
+    def check_distinct(self, path: PathLike) -> "Samples":
+        if (repeated := self.table.select(key=_pair(" "))["key"]).is_duplicated().any():
+            who = repeated.filter(repeated.is_duplicated())[0]
+            raise InputError(f"{path} lists {who!r} more than once. Give each person an ID of their own.")
+        return self
+
+    def _has_families(self) -> bool:
+        return not self.table["family"].is_in([NO_FAMILY, ""]).all()
+
+    def _examples(self) -> str:
+        return listing(map(repr, self.table.head(2).select(_pair(" ")).to_series()))
+
+
+_INDIVIDUAL = pl.col("individual")
+
+
+def _pair(joint: str) -> pl.Expr:
+    return pl.concat_str("family", "individual", separator=joint)
+
+
+def id_columns(cells: list[str]) -> dict[str, int] | None:
+    """Return where a header has the `individual` and perhaps the `family` ID, if it is a header."""
+    names = [text.heading(cell) for cell in cells]
+    found = {
+        column: names.index(heading)
+        for column, headings in (("family", FAMILY_HEADINGS), ("individual", INDIVIDUAL_HEADINGS))
+        for heading in reversed(headings)
+        if heading in names
+    }
+    return found if "individual" in found else None
+
+
+def read_samples(path: PathLike) -> Samples:
+    """Read a `.fam`, a `.psam` or a list of people: FID and IID first, a lone IID, or named in a header."""
+    head = list(islice((row for row in text.lines(path) if not row[1].startswith("##")), 50))
+    if not head:
+        raise InputError(f"{path} lists nobody. Copy or export it again.")
+    for number, line in head:
+        separator = separator_of_row(line)
+        cells = text.split(line, separator)
+        if columns := id_columns(cells):
+            return Samples.from_frame(text.Layout(path, separator, len(cells), number).read(columns))
+    number, line = next((row for row in head if not row[1].startswith("#")), head[0])
+    separator = separator_of_row(line)
+    cells = text.split(line, separator)
+    columns = {"family": 0, "individual": 1} if any(cells[1:]) else {"individual": 0}
+    return Samples.from_frame(text.Layout(path, separator, len(cells), number - 1).read(columns))
+
+
+def separator_of_row(line: str) -> str:
+    """PLINK's own files may mix tabs and spaces, and their IDs may hold commas and semicolons."""
+    mark = text.separator_of(line)
+    return " " if mark == "\t" or (mark != " " and line.count(" ") > line.count(mark)) else mark

@@ -1,0 +1,1 @@
+"""Work over many variants at once: scans, LD, kinship and heritability."""

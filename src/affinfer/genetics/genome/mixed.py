@@ -1,0 +1,106 @@
+"""The mixed model y = Cb + u + e, with Cov(u + e) proportional to h²K + (1 − h²)I."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.errors import InputError, SolverError, counted
+from affinfer.genetics.genome.residuals import covariate_basis, patterns, trait_residuals
+from affinfer.parallel import spread
+
+_HIGHEST = 0.999
+"""K is singular, so some share must be left to the noise."""
+
+
+@dataclass(frozen=True)
+class MixedModel:
+    heritability: float
+    std_error: float
+    """Of the heritability. NaN where the likelihood is not curved, as it may not be at 0."""
+    genetic_variance: float
+    """The multiple of K as it was given."""
+    residual_variance: float
+
+
+def fit_mixed_model(K: Matrix, y: Vector, covariates: Matrix) -> MixedModel:
+    """Fit by restricted maximum likelihood, with an intercept, among the people whose y is not NaN."""
+    return _fit_pattern(K, y[:, None], covariates, np.zeros(1, np.intp))[0]
+
+
+def fit_mixed_models(K: Matrix, traits: Matrix, covariates: Matrix) -> list[MixedModel]:
+    """Fit each trait. Those that the same people have share one decomposition of K."""
+    groups = [group for _, group in patterns(traits)]
+    fitted = spread(partial(_fit_pattern, K, traits, covariates), groups, "Fitting mixed models")
+    models = [model for group in fitted for model in group]
+    return [models[k] for k in np.argsort(np.concatenate(groups))]
+
+
+def whitener(K: Matrix, heritability: float) -> Callable[[Matrix], Matrix]:
+    """Return the map M ↦ L⁻¹M, where LLᵀ = h²K + (1 − h²)I. The intercept must be whitened too."""
+    V = K * (heritability / _scale(K))
+    V[np.diag_indices(len(V))] += 1 - heritability
+    L, failed = lapack.dpotrf(V.T, lower=True, overwrite_a=True)
+    if failed:
+        raise SolverError("The mixed model's covariance is not positive definite.")
+    return partial(solve_triangular, L, lower=True, check_finite=False)
+
+
+def _scale(K: Matrix) -> float:
+    """Return the variance among these people of an effect whose covariance is K."""
+    return max(float(K.trace() / len(K) - K.mean()), 1e-12)
+
+
+def _fit_pattern(K: Matrix, traits: Matrix, covariates: Matrix, group: Indices) -> list[MixedModel]:
+    """Rotate the rows so that K is tridiagonal, which is a fraction of an eigendecomposition's work."""
+    people = np.flatnonzero(~np.isnan(traits[:, group[0]]))
+    basis = covariate_basis(covariates[people])
+    n, c = basis.shape
+    if n < c + 3:
+        raise InputError(
+            f"A trait with {counted(n, 'value')} is too short for a mixed model with these covariates. "
+            "Leave it out, or use --relatedness none."
+        )
+    own = K[np.ix_(people, people)]
+    scale = _scale(own)
+    work = int(lapack.dsytrd_lwork(n, lower=True)[0])
+    reflectors, diagonal, beside, tau, _ = lapack.dsytrd(own.T, lower=True, lwork=work, overwrite_a=True)
+    columns = np.hstack([basis, trait_residuals(traits[np.ix_(people, group)], basis)])
+    work = 64 * columns.shape[1] + 4160
+    columns[1:] = lapack.dormqr("L", "T", reflectors[1:, :-1], tau, columns[1:], work)[0]
+    return [
+        _maximise(partial(_likelihood, diagonal / scale, beside / scale, columns[:, [*range(c), j]]), scale)
+        if columns[:, j].any()
+        else MixedModel(0.0, np.nan, 0.0, 0.0)
+        for j in range(c, columns.shape[1])
+    ]
+
+
+def _likelihood(diagonal: Vector, beside: Vector, columns: Matrix, h2: float) -> tuple[float, float]:
+    """Return the restricted log-likelihood of the columns [C, y], and the total variance that attains it."""
+    pivots, multipliers, failed = lapack.dpttrf(h2 * diagonal + 1 - h2, h2 * beside)
+    if failed:
+        return -np.inf, np.nan
+    gram = columns.T @ lapack.dpttrs(pivots, multipliers, columns)[0]
+    squares = np.linalg.cholesky(gram).diagonal() ** 2
+    df = len(columns) - len(gram) + 1
+    return -(np.log(pivots).sum() + np.log(squares[:-1]).sum() + df * np.log(squares[-1])) / 2, squares[-1] / df
+
+
+def _maximise(likelihood: Callable[[float], tuple[float, float]], scale: float) -> MixedModel:
+    """Search ever finer grids, then take the top of a parabola, which rounding errors cannot move."""
+    best, step = 0.5, 0.1
+    for _ in range(4):
+        grid = np.clip(best + step * np.arange(-5, 6), 0, _HIGHEST)
+        best, step = float(grid[np.argmax([likelihood(h2)[0] for h2 in grid])]), step / 5
+    middle = min(max(best, 2 * step), _HIGHEST - 2 * step)
+    low, centre, high = (likelihood(middle + k * step)[0] for k in (-2, 0, 2))
+    curvature = (2 * centre - low - high) / (2 * step) ** 2
+    if curvature > 0:
+        best = float(np.clip(middle + (high - low) / (4 * step * curvature), 0, _HIGHEST))
+    variance = float(likelihood(best)[1])
+    std_error = float(curvature**-0.5) if curvature > 0 else np.nan
+    return MixedModel(best, std_error, best * variance / scale, (1 - best) * variance)

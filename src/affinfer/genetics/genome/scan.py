@@ -1,0 +1,93 @@
+"""Test each variant against many traits, by least squares or under a mixed model."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.errors import InputError
+from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.genome.kinship import Kinship
+from affinfer.genetics.genome.mixed import fit_mixed_models, whitener
+from affinfer.genetics.genome.residuals import covariate_basis, span
+from affinfer.genetics.genome.scan_block import BlockScan, Hits
+from affinfer.kernels.association import centre_calls
+from affinfer.parallel import spread
+
+__all__ = ["Hits", "scan"]
+
+
+def scan(
+    genotypes: Genotypes,
+    traits: Matrix,
+    covariates: Matrix,
+    *,
+    p_threshold: float = 1.0,
+    folds: Indices | None = None,
+    kinship: Kinship | None = None,
+) -> Hits:
+    """Regress each trait on each variant, the covariates and an intercept, in one pass over the genotypes.
+
+    Parameters
+    ----------
+    traits
+        People × traits, with NaN for a missing value. Each test leaves out the people who lack its trait
+        or its call, as `plink2 --glm` does.
+    covariates
+        People × covariates, all present.
+    p_threshold
+        Keep the tests that reach it, among all people or without one of the folds.
+    folds
+        Each person's fold, from 0.
+    kinship
+        Of the same people. Each trait is then whitened by its own heritability and by the kinship without
+        the tested chromosome, and missing calls are filled with the mean.
+    """
+    if not 0 < p_threshold <= 1:
+        raise InputError(f"A p-value threshold must be above 0 and at most 1, not {p_threshold}.")
+    traits = traits.reshape(genotypes.n, -1)
+    folds = np.zeros(genotypes.n, np.intp) if folds is None else folds
+    if kinship is not None:
+        shares = np.array([m.heritability for m in fit_mixed_models(kinship.matrix, traits, covariates)])
+        task = partial(_scan_chromosome, genotypes, traits, covariates, folds, p_threshold, kinship, shares)
+        return Hits.joined(spread(task, list(genotypes.variants.by_chromosome().items()), "Scanning"))
+    people = np.argsort(folds, kind="stable")
+    shared = BlockScan(traits[people], covariate_basis(covariates[people]), np.bincount(folds), p_threshold)
+    blocks = genotypes.blocks() or [slice(0, 0)]
+    return Hits.joined(spread(partial(_scan_block, genotypes.select(people), shared), blocks, "Scanning"))
+
+
+def _scan_block(genotypes: Genotypes, shared: BlockScan, block: slice) -> Hits:
+    G = genotypes.read(block).T
+    missing = centre_calls(G)
+    return shared.test(G, np.arange(block.start, block.stop), missing)
+
+
+def _scan_chromosome(
+    genotypes: Genotypes,
+    traits: Matrix,
+    covariates: Matrix,
+    folds: Indices,
+    p_threshold: float,
+    kinship: Kinship,
+    heritabilities: Vector,
+    chromosome: tuple[str, Indices],
+) -> Hits:
+    """A whitened row is what is new in one person, given those before, so it keeps that person's fold."""
+    key, variants = chromosome
+    K, in_order, parts = kinship.without(key), genotypes.samples.order(), []
+    for trait, heritability in enumerate(heritabilities):
+        people = in_order[~np.isnan(traits[in_order, trait])]
+        whiten = whitener(K.take(people, axis=0).take(people, axis=1), heritability)
+        by_fold = np.argsort(folds[people], kind="stable")
+        basis = span(whiten(covariate_basis(covariates[people]))[by_fold])
+        sizes = np.bincount(folds[people], minlength=folds.max() + 1)
+        shared = BlockScan(whiten(traits[people, trait])[by_fold, None], basis, sizes, p_threshold)
+        view = genotypes.select(people, variants)
+        for block in view.blocks():
+            G = view.read(block)
+            centre_calls(G.T)
+            hits = shared.test(whiten(G).T.take(by_fold, axis=1), variants[block])
+            parts.append(replace(hits, trait=hits.trait + trait))
+    return Hits.joined(parts)

@@ -1,0 +1,98 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from affinfer.errors import InputError
+from affinfer.genetics.formats.phenotypes import column_names, read_covariates, read_labels, read_traits
+from affinfer.genetics.formats.samples import Samples
+
+PEOPLE = Samples.of(["f", "f", "g", "g", "h"], ["007", "7", "a", "b", "c"])
+nan = np.nan
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "FID IID y\ng b -9\nf 7 2.5\nf 007 1.25\ng a NA\nz z 4\n",
+        "#FID\tIID\ty\ng\tb\t-9.0\nf\t7\t2.5\nf\t007\t1.25\ng\ta\tnan\n",
+        "#IID y\n7 2.5\n007 1.25\n",
+        "g  b   -9\n f 7\t2.5\nf 007 1.25\n\n",
+        "f,7,2.5\nf,007,1.25\ng,a,\n",
+        '\ufeffLipids 2024\r\n\r\n"FID";"IID";"y"\r\n"f";"7";2,5\r\n"f";"007";1,25\r\n;;\r\n',
+        '"","FID","IID","y"\n"1","f","7",2.5\n"2","f","007",1.25\n',
+        "y,id\n2.5,7\n1.25,007\n",
+        "FID IID y\n0 7 2.5\n0 007 1.25\n",
+        gzip.compress(b"FID IID y\nf 7 2.5\nf 007 1.25\n", mtime=0),
+    ],
+)
+def test_files_as_people_save_them(saved, content):
+    traits = read_traits(saved(content), PEOPLE)
+    assert traits.names in (("y",), ("PHENO1",))
+    assert_array_equal(traits.values[:, 0], [1.25, 2.5, nan, nan, nan])
+
+
+def test_a_workbook(tmp_path):
+    pd.DataFrame({"FID": "f", "IID": [7, "007"], "y": [2.5, 1.25]}).to_excel(tmp_path / "p.xlsx", index=False)
+    traits = read_traits(tmp_path / "p.xlsx", PEOPLE, ["y"])
+    assert_array_equal(traits.values[:2, 0], [1.25, 2.5])
+    assert traits.notes == ("p.xlsx lacks 3 of the 5 genotyped samples.",)
+
+
+def test_only_the_pair_of_ids_need_be_unique(saved):
+    people = Samples.of(["f", "g"], ["1", "1"])
+    assert_array_equal(read_traits(saved("g 1 5\nf 1 4\n"), people).values[:, 0], [4, 5])
+    with pytest.raises(InputError, match="'1' is repeated"):
+        read_traits(saved("IID y\n1 5\n"), people)
+
+
+def test_case_control_coding(saved):
+    path = saved("IID ill dose site\n007 1 0 x\n7 2 1 y\na 0 2 x\nb -9 3 x\nc 2 3 y\n")
+    traits = read_traits(path, PEOPLE)
+    assert (traits.names, traits.binary) == (("ill", "dose"), (True, False))
+    assert_array_equal(traits.values.T, [[0, 1, nan, nan, 1], [0, 1, 2, 3, 3]])
+    assert "site" in traits.notes[0]
+    assert_array_equal(read_covariates(path, PEOPLE, ["ill"]).values[:, 0], [1, 2, 0, nan, 2])
+
+
+def test_text_covariates_become_indicators(saved):
+    path = saved("IID site age\nz alpha 1\n007 north 30\n7 south 40\na NONE 50\nb west -9\nc north 60\n")
+    covariates = read_covariates(path, PEOPLE)
+    assert covariates.names == ("site[south]", "site[west]", "age")
+    assert_array_equal(covariates.values.T, [[0, 1, nan, 0, 0], [0, 0, nan, 1, 0], [30, 40, 50, nan, 60]])
+    assert read_covariates(path, PEOPLE, but=["site"]).names == ("age",)
+    assert_array_equal(read_labels(path, PEOPLE, "site"), [0, 1, -1, 2, 0])
+    assert column_names(path) == ["IID", "site", "age"]
+
+
+def test_a_last_value_that_equals_the_sum_of_the_others_is_data(saved):
+    path = saved("IID y\n007 1\n7 3\na 4\nb 2\nc 10\n")
+    assert read_traits(path, PEOPLE).values[4, 0] == 10
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("IID y\n007 1.5\n7 high\na 3\n", "line 3 holds 'high'"),
+        ("IID y\n007 1.5\n7 inf\n", "inf at line 3"),
+        ("IID y\n007 1.5\n7 2\n007 3\n", "'007' is repeated"),
+        ("IID y\n0007 1.5\n07 2\n", "none of its people"),
+        ("FID IID y\nx 007 1.5\nx 7 2\n", "none of its people"),
+        ("IID yy\n007 1.5\n7 2\n", "Did you mean 'yy'"),
+        ("f 007 1.5\nf 7 2\n", "has no header"),
+        ("IID y\n007 -9\n7 NA\n", "'y'"),
+        ("IID y\n007 1.5\n7\n", "Line 3 has 1 field"),
+        ("IID y\n007 1.5\n".encode("utf-16"), "UTF-8"),
+    ],
+)
+@pytest.mark.parametrize("read", [read_traits, read_covariates])
+def test_refusals_name_the_cause(saved, read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(saved(content), PEOPLE, ["y"])
+
+
+def test_a_trait_of_zeros_and_ones_is_not_left_with_controls_alone(saved):
+    with pytest.raises(InputError, match="1 for a control and 2 for a case"):
+        read_traits(saved("IID y\n007 0\n7 1\na 1\n"), PEOPLE, ["y"])
