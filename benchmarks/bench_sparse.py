@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from timing import Result, best_time
 
 import affinfer as af
-from affinfer.estimators.selection import quantile_level
+from affinfer.estimators.penalised.selection import quantile_level
 from affinfer.studies.sparse_designs import CONTROL_ARM, DESIGNS, dense_loading, effects
 
 SIHR_SECONDS = 1.5

@@ -207,3 +207,10 @@ def test_order_signs_and_basis_do_not_matter(case, seed):
     assert_same(
         fit.coefficients(range(6)), case.fit(constraints=af.Constraints(A, c)).coefficients(columns), signs, 1e-4
     )
+
+
+def test_a_sparse_fit_predicts_for_a_person_with_a_variant_that_it_never_saw():
+    wide = Case("sparse", "gaussian", 60, 200)
+    fit, person = wide.fit(np.c_[wide.X, np.zeros(60)]), np.ones(201)
+    assert_same(fit.predict(person), wide.fit().predict(person[:-1]))
+    assert np.isnan(fit.linear("x0 + x200").estimate[0])

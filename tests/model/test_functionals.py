@@ -37,6 +37,7 @@ def test_coverage_of_every_functional(assert_covers):
                 covers(one.quadratic(matrix="identity"), BETA @ BETA),
                 covers(one.quadratic(["x1"], "identity"), 0.09),
                 covers(one.quadratic([0, 1], [[2, 1], [1, 2]]), 2 * 1.09 - 0.6),
+                covers(one.quadratic([0, 1], [[0, 1], [0, 0]]), -0.3),
                 covers(one.quadratic(range(5, 20)), 0),
                 one.quadratic(range(5, 20)).p_value[0] > 0.05,
                 covers(af.inner_product(one, two), 0.5),

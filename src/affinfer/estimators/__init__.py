@@ -14,6 +14,7 @@ class Method:
     assumes: str
     needs: tuple[str, ...] = ()
     accepts: tuple[str, ...] = ("weights", "clusters", "vcov", "unpenalised")
+    sparse: bool = False
 
     def fit(self, problem: Problem) -> Estimator:
         estimator: Estimator = import_module(f"{__name__}.{self.module}").fit(problem)
@@ -29,8 +30,8 @@ _GAUSSIAN = "and the rows are roughly Gaussian, with covariance design_cov"
 METHODS = {
     ("least-squares", "gaussian"): Method("least_squares", _LINEAR),
     ("projected", "gaussian"): Method("projected", _LINEAR),
-    ("sparse", "gaussian"): Method("sparse", f"{_LINEAR}, {_SPARSE}"),
-    ("hits", "gaussian"): Method("hits", f"{_LINEAR}, {_SPARSE}"),
+    ("sparse", "gaussian"): Method("sparse", f"{_LINEAR}, {_SPARSE}", sparse=True),
+    ("hits", "gaussian"): Method("hits", f"{_LINEAR}, {_SPARSE}", sparse=True),
     ("ridge", "gaussian"): Method("ridge", f"{_LINEAR}, {_GAUSSIAN}", ("design_cov",), ()),
     ("oracle", "gaussian"): Method("oracle", f"{_LINEAR}, {_KNOWN}", ("design_cov",), ()),
     ("polynomial", "gaussian"): Method(
@@ -40,6 +41,6 @@ METHODS = {
         ("degree",),
     ),
     ("least-squares", "binomial"): Method("logistic", f"{_LOGISTIC}, with many events for each coefficient"),
-    ("sparse", "binomial"): Method("sparse_logistic", f"{_LOGISTIC}, {_SPARSE}"),
+    ("sparse", "binomial"): Method("sparse_logistic", f"{_LOGISTIC}, {_SPARSE}", sparse=True),
     ("moments", "binomial"): Method("moments", f"{_LOGISTIC}, {_GAUSSIAN}", ("design_cov",), ()),
 }

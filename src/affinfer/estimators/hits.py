@@ -9,9 +9,9 @@ import numpy as np
 
 from affinfer.arrays import Indices, Vector
 from affinfer.estimators.base import Estimator, Problem
-from affinfer.estimators.debiased import Debiased, Plan, fit_with, own_columns, prepare, refitted_noise
-from affinfer.estimators.loadings import Parts
-from affinfer.estimators.selection import Lasso, quantile_level
+from affinfer.estimators.penalised.debiased import Debiased, Plan, fit_with, own_columns, prepare, refitted_noise
+from affinfer.estimators.penalised.loadings import Parts
+from affinfer.estimators.penalised.selection import Lasso, quantile_level
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso_duals import Programs
 from affinfer.kernels.linalg import nonzero, row_norms

@@ -11,9 +11,15 @@ from scipy.special import ndtri
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.estimators.base import Estimator, Problem
-from affinfer.estimators.debiased import Debiased, Plan, fit_with, own_columns, prepare, refitted_noise
-from affinfer.estimators.loadings import Parts
-from affinfer.estimators.selection import borderline, detection_threshold, search_df, select, sparsity_warnings
+from affinfer.estimators.penalised.debiased import Debiased, Plan, fit_with, own_columns, prepare, refitted_noise
+from affinfer.estimators.penalised.loadings import Parts
+from affinfer.estimators.penalised.selection import (
+    borderline,
+    detection_threshold,
+    search_df,
+    select,
+    sparsity_warnings,
+)
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.jit import compiled
 from affinfer.kernels.lasso_duals import Programs

@@ -12,9 +12,15 @@ from scipy.special import expit
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.errors import InputError, SolverError
 from affinfer.estimators.base import Estimates, Estimator, Problem
-from affinfer.estimators.debiased import fit_with, prepare, refitted_noise
-from affinfer.estimators.informed import allowances
-from affinfer.estimators.selection import borderline, design_effect, detection_threshold, sparsity_warnings, support
+from affinfer.estimators.penalised.debiased import fit_with, prepare, refitted_noise
+from affinfer.estimators.penalised.informed import allowances
+from affinfer.estimators.penalised.selection import (
+    borderline,
+    design_effect,
+    detection_threshold,
+    sparsity_warnings,
+    support,
+)
 from affinfer.estimators.sparse import Sparse
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.linalg import pivoted_cholesky, row_norms, triangular_inverse

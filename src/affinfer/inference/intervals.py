@@ -154,13 +154,7 @@ class Inference:
                 format_p(p) if error else "fixed",
             ]
             for term, value, error, p, *ends in zip(
-                self.terms,
-                self.estimate,
-                self.std_error,
-                self.log10_p,
-                self.conf_low,
-                self.conf_high,
-                strict=True,
+                self.terms, self.estimate, self.std_error, self.log10_p, self.conf_low, self.conf_high, strict=True
             )
         ]
         return Table(("term", "estimate", "std error", f"{level} low", f"{level} high", p_name), rows, caption)

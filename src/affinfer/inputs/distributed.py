@@ -139,21 +139,14 @@ def _frame_pieces(first: Any, second: Any, request: Request) -> tuple[list[Any],
         raise InputError("With a Dask outcome, X must be a Dask frame or an array.")
     frame = frame.rename(columns=dict(zip(frame.columns, distinct_names(frame.columns, "The columns"), strict=True)))
     names: dict[str, str | None] = {}
-    for role, values in (
-        ("y", None if text else second),
-        ("weights", request.weights),
-        ("clusters", request.clusters),
-    ):
+    for role, values in (("y", None if text else second), ("weights", request.weights), ("clusters", request.clusters)):
         names[role] = values if values is None or isinstance(values, str) else f"({role})"
         if names[role] is not values:
             if not hasattr(values, "to_frame"):
                 raise InputError(f"Beside a Dask frame, {role} must be a column's name or a Dask series.")
             frame = frame.assign(**{str(names[role]): values})
     roles = Roles.of(
-        text,
-        names["y"] or "",
-        list(frame.columns),
-        Request(request.intercept, names["weights"], names["clusters"]),
+        text, names["y"] or "", list(frame.columns), Request(request.intercept, names["weights"], names["clusters"])
     )
     if learning := {call for term in (roles.formula.outcome, *roles.formula.terms) for call in term.calls & STATEFUL}:
         raise InputError(f"{listing(sorted(learning))} must see a whole column at once. Compute it as a column first.")

@@ -79,15 +79,7 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
         parsed = formulaic.Formula(source, _context={"__formulaic_variables_available__": in_dot})
     except InputError:
         raise
-    except (
-        FormulaicError,
-        SyntaxError,
-        ValueError,
-        IndexError,
-        KeyError,
-        TypeError,
-        RecursionError,
-    ) as error:
+    except (FormulaicError, SyntaxError, ValueError, IndexError, KeyError, TypeError, RecursionError) as error:
         reason = str(error).partition("\n")[0].rstrip(".")
         raise InputError(
             f"Cannot read the formula {text!r}: {reason}. Write it as 'y ~ a + b', with odd names in backticks."

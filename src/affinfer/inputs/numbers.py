@@ -93,8 +93,8 @@ def as_matrix(value: Any, what: str) -> Matrix:
     return matrix
 
 
-def as_covariance(value: Any, what: str, size: int, names: Sequence[str] | None = None) -> Matrix:
-    """Return a symmetric positive semi-definite matrix. A frame is put in the order of `names`."""
+def as_square(value: Any, what: str, size: int, names: Sequence[str] | None = None) -> Matrix:
+    """Return a square matrix. A frame is put in the order of `names`."""
     matrix = as_matrix(value, what)
     if matrix.shape != (size, size):
         raise InputError(f"{what} must be {size} × {size}, but is {matrix.shape[0]} × {matrix.shape[1]}.")
@@ -104,22 +104,34 @@ def as_covariance(value: Any, what: str, size: int, names: Sequence[str] | None 
     if own_names and names is not None:
         order = positions(names, own_names, f"The names of {what} do not match")
         matrix = matrix[np.ix_(order, order)]
-    if not matrix.any():
-        return matrix
-    # Judge on the scale of correlations, so that the units of each column do not matter.
-    variances = np.diag(matrix)
-    scale = np.sqrt(np.where(variances > 0, variances, 1e-8 * np.abs(matrix).max()))
-    unit = matrix / scale / scale[:, None]
-    if np.abs(unit - unit.T).max() > 1e-5:
+    return matrix
+
+
+def as_covariance(value: Any, what: str, size: int, names: Sequence[str] | None = None) -> Matrix:
+    """Return a symmetric positive semi-definite matrix. A frame is put in the order of `names`."""
+    matrix = as_square(value, what, size, names)
+    if np.abs(_correlations(matrix - matrix.T, matrix)).max(initial=0) > 1e-5:
         raise InputError(f"{what} is not symmetric. Give the whole covariance matrix, with both triangles.")
-    # Rounding each entry to six digits moves an eigenvalue by about this much.
-    unit[np.diag_indices(size)] += 1e-6 * np.sqrt(size)
-    if lapack.dpotrf(unit.T, overwrite_a=True)[1]:
+    if not is_semidefinite(matrix):
         raise InputError(
             f"{what} is not positive semi-definite, so it is not a covariance matrix. "
             "Compute all its entries from the same rows, and do not round them."
         )
     return (matrix + matrix.T) / 2
+
+
+def is_semidefinite(matrix: Matrix) -> bool:
+    """Allow for entries rounded to six digits, whatever the units of each column."""
+    unit = _correlations(matrix, matrix)
+    unit[np.diag_indices(len(unit))] += 1e-6 * np.sqrt(len(unit))
+    return not len(unit) or not lapack.dpotrf(unit.T, overwrite_a=True)[1]
+
+
+def _correlations(matrix: Matrix, covariance: Matrix) -> Matrix:
+    variances = covariance.diagonal()
+    scale = np.sqrt(np.where(variances > 0, variances, 1e-8 * (np.abs(variances).max(initial=0) or 1e-200)))
+    scaled: Matrix = matrix / scale / scale[:, None]
+    return scaled
 
 
 def as_seed(rng: Seed | None) -> int:

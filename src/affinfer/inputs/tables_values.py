@@ -35,7 +35,7 @@ def frame_from_grid(grid: Grid) -> pd.DataFrame:
     _refuse_headings(grid, text, is_number, present)
     _refuse_totals(grid, text, numbers, np.flatnonzero(rows))
 
-    columns = {}
+    columns: dict[int, Any] = {}
     for j, name in enumerate(grid.names):
         values = _words(text[j])[rows] if j in text else numbers[j, rows]
         unnamed = not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name)

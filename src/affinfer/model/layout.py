@@ -13,6 +13,7 @@ from affinfer.errors import InputError
 from affinfer.inputs.design import Design
 from affinfer.inputs.names import column_names, positions, row_names, series_names
 from affinfer.inputs.numbers import as_matrix, is_frame
+from affinfer.kernels.linalg import row_norms
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,20 @@ class Layout:
         values[self.kept] = theta
         return values
 
-    def restrict(self, loadings: Loadings) -> tuple[Loadings, Mask]:
-        """Return the loadings over θ, and which of them ask about a term that was set aside."""
+    def restrict(self, loadings: Loadings, *, sparse: bool = False) -> tuple[Loadings, Mask]:
+        """Return the loadings over θ, and which of them ask about a term that was set aside.
+
+        A `sparse` method trusts sparsity on a dense loading's small entries, so it can on a constant column too.
+        """
         if not self.aside.any():
             return loadings, np.zeros(len(loadings), dtype=bool)
         if loadings.ndim == 1:
             at = np.minimum(np.searchsorted(self.kept, loadings), len(self.kept) - 1)
             return at, self.aside[np.asarray(loadings, dtype=np.intp)]
-        return loadings[:, self.kept], np.asarray(loadings[:, self.aside].any(axis=1))
+        largest = np.abs(loadings[:, self.aside]).max(axis=1)
+        n = self.design.rows.n
+        trusted = sparse & (np.count_nonzero(loadings, axis=1) > n / 4)
+        return loadings[:, self.kept], ~(largest <= trusted * np.sqrt(2 / n) * row_norms(loadings))
 
     def group(self, group: Any, what: str = "The group") -> Indices:
         """Return the positions among `terms` of names, or of positions among the columns. `None` is every column."""

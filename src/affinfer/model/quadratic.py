@@ -15,14 +15,12 @@ from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, check_choice, listing
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.marginal import unidentified_note
-from affinfer.inputs.numbers import as_covariance
+from affinfer.inputs.numbers import as_square, is_semidefinite
 from affinfer.kernels.linalg import compress, nonzero, row_norms
 from affinfer.kernels.tails import log_f_tail
 
 if TYPE_CHECKING:
     from affinfer.model.result import Fit
-
-_SPARSE_METHODS = ("sparse", "hits")
 
 
 @dataclass(frozen=True)
@@ -73,23 +71,16 @@ def quadratic_form(
         loading = np.zeros((1, len(fit.terms)))
         loading[0, at] = np.where(fit.layout.aside[at], 0.0, gradient)
         linear = fit.marginals(loading)
-        estimate, variance, notes = (
-            estimate + linear.value[0],
-            variance + linear.std_error[0] ** 2,
-            notes + linear.notes,
-        )
+        estimate += linear.value[0]
+        variance += linear.std_error[0] ** 2
+        notes += linear.notes
     df = min(fit.variance.df for fit in fits)
     remainder = _remainder(fits, groups, points, K, M, df)
     result = Inference.of(
-        [name],
-        np.array([estimate - remainder.mean]),
-        np.sqrt([variance + remainder.variance]),
-        df,
-        level,
-        alternative,
+        [name], np.array([estimate - remainder.mean]), np.sqrt([variance + remainder.variance]), df, level, alternative
     )
     result = replace(result, notes=(*dict.fromkeys(notes), *unidentified_note([name], result.estimate)))
-    if np.linalg.eigvalsh(K).min() > -1e-12:
+    if np.linalg.eigvalsh(K).min() > -1e-12 and (M.given is None or is_semidefinite(M.given)):
         result = _never_negative(result, remainder, estimate, df)
     if all(fit.alone is None for fit in fits):
         return result
@@ -100,7 +91,7 @@ def quadratic_form(
 def _point(fit: "Fit", at: Indices) -> Vector:
     """Return b. `_remainder` needs it sparse or else unbiased, which ridge's shrunken `coef` is not."""
     coef = np.append(fit.intercept, fit.coef)[at + 1 - fit.layout.design.intercept]
-    if fit.method in _SPARSE_METHODS:
+    if fit.assumes_sparsity:
         return coef
     unbiased = fit.marginals(at).value
     return np.where(np.isnan(unbiased), coef, unbiased)
@@ -121,7 +112,7 @@ def _remainder(
 ) -> _Remainder:
     roots, floor = [], 0.0
     for fit, at, point, square in zip(fits, groups, points.T, K.diagonal(), strict=True):
-        sparse = fit.method in _SPARSE_METHODS
+        sparse = fit.assumes_sparsity
         estimated = np.flatnonzero(_selected(fit)[at] if sparse else ~fit.layout.aside[at])
         estimates = fit.estimator.estimate(fit.layout.restrict(at[estimated])[0])
         own = compress(fit.variance.root(estimates).T).T
@@ -189,7 +180,8 @@ def _groups(fits: Sequence["Fit"], group: Any) -> tuple[list[str], list[Indices]
 
 def _metric(fits: Sequence["Fit"], groups: Sequence[Indices], names: Sequence[str], matrix: Any) -> _Metric:
     if not isinstance(matrix, str):
-        return _Metric(as_covariance(matrix, "matrix", len(names), names))
+        given = as_square(matrix, "matrix", len(names), names)
+        return _Metric((given + given.T) / 2)
     check_choice("matrix", matrix, ("design", "identity"))
     if matrix == "identity":
         return _Metric()

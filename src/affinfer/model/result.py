@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from affinfer.arrays import Loadings, Matrix, Vector
+from affinfer.arrays import Loadings, Mask, Vector
 from affinfer.constraints.system import Knowledge
 from affinfer.display.summary import Summary
 from affinfer.errors import InputError
@@ -78,17 +78,16 @@ class Fit:
         return METHODS[self.method, self.family].assumes
 
     @property
+    def assumes_sparsity(self) -> bool:
+        return METHODS[self.method, self.family].sparse
+
+    @property
     def stands_alone(self) -> bool:
         """`False` where the rows leave no residual, and estimated constraints had to supply the noise level."""
         return self.method not in ("least-squares", "projected") or self.estimator.noise.n_fitted < self.n_obs
 
     def coefficients(
-        self,
-        group: Any = None,
-        *,
-        level: float = 0.95,
-        alternative: str = "two-sided",
-        simultaneous: bool = False,
+        self, group: Any = None, *, level: float = 0.95, alternative: str = "two-sided", simultaneous: bool = False
     ) -> Inference:
         """Return an interval for every term, or for the names or positions in `group`.
 
@@ -120,27 +119,26 @@ class Fit:
             Widens the intervals so that all of them cover at once.
         """
         matrix, constants, names = self.layout.loadings(loadings)
-        if constants.any():
-            if simultaneous or sparsity is not None:
-                raise InputError("A loading with a constant cannot take sparsity or simultaneous. Remove the constant.")
-            alone = self.alone and self.alone.linear(loadings, level=level, alternative=alternative)
-            found = self.marginals(matrix)
-            return replace(
-                replace(found, value=found.value + constants).inference(names, level, alternative), alone=alone
-            )
         if sparsity is not None and (not isinstance(sparsity, int | np.integer) or sparsity < 0):
             raise InputError(f"sparsity must be a whole number of coefficients, not {sparsity!r}.")
-        if sparsity is None or self.method not in ("sparse", "hits"):
-            return self.infer(matrix, names, level, alternative, simultaneous)
-        if simultaneous:
-            raise InputError("sparsity and simultaneous cannot be used together. Raise level instead.")
-        from affinfer.model.sparsity import bounded
+        if (sparsity is not None) + simultaneous + bool(constants.any()) > 1:
+            raise InputError("Use only one of sparsity, simultaneous and a loading with a constant in each call.")
+        if constants.any():
+            found = self.marginals(matrix)
+            result = replace(found, value=found.value + constants).inference(names, level, alternative)
+        elif sparsity is not None and self.assumes_sparsity:
+            from affinfer.model.sparsity import bounded
 
-        tail_area(level, alternative)
-        restricted, lost = self.layout.restrict(matrix)
-        result = bounded(self, np.asarray(restricted, dtype=float), names, int(sparsity), level, alternative)
-        alone = self.alone and self.alone.linear(loadings, sparsity=sparsity, level=level, alternative=alternative)
-        return replace(result.without(lost), alone=alone)
+            tail_area(level, alternative)
+            restricted, lost = self.layout.restrict(matrix)
+            result = bounded(self, restricted, names, int(sparsity), level, alternative).without(lost)
+        else:
+            return self.infer(matrix, names, level, alternative, simultaneous)
+        if self.alone is None:
+            return result
+        return replace(
+            result, alone=self.alone.linear(loadings, sparsity=sparsity, level=level, alternative=alternative)
+        )
 
     def predict(self, X_new: Any, *, level: float = 0.95, alternative: str = "two-sided") -> Inference:
         """Return an interval for the mean outcome of each new row: for a binomial fit, its probability."""
@@ -149,17 +147,12 @@ class Fit:
         return as_probabilities(means) if self.family == "binomial" else means
 
     def quadratic(
-        self,
-        group: Any = None,
-        matrix: Any = "design",
-        *,
-        level: float = 0.95,
-        alternative: str = "two-sided",
+        self, group: Any = None, matrix: Any = "design", *, level: float = 0.95, alternative: str = "two-sided"
     ) -> Inference:
         """Return an interval for β_Gᵀ·M·β_G.
 
         `matrix` is `"design"` (the covariance of the group's columns, which gives the variance that they
-        explain), `"identity"` (the squared length of β_G) or a positive semi-definite array.
+        explain), `"identity"` (the squared length of β_G) or a square array.
         """
         from affinfer.model.quadratic import quadratic_form
 
@@ -212,28 +205,22 @@ class Fit:
     def marginals(self, loadings: Loadings) -> Marginals:
         """Return an estimate and a standard error for each loading over all the terms."""
         every_term = loadings.ndim == 1 and np.array_equal(loadings, np.arange(len(self.terms)))
-        return (
-            self._every_term
-            if every_term
-            else marginals(self.estimator, self.variance, *self.layout.restrict(loadings))
-        )
+        return self._every_term if every_term else marginals(self.estimator, self.variance, *self._restrict(loadings))
+
+    def _restrict(self, loadings: Loadings) -> tuple[Loadings, Mask]:
+        return self.layout.restrict(loadings, sparse=self.assumes_sparsity)
 
     @cached_property
     def _every_term(self) -> Marginals:
         return marginals(self.estimator, self.variance, *self.layout.restrict(np.arange(len(self.terms))))
 
     def infer(
-        self,
-        loadings: Loadings | Matrix,
-        names: Sequence[str],
-        level: float,
-        alternative: str,
-        simultaneous: bool = False,
+        self, loadings: Loadings, names: Sequence[str], level: float, alternative: str, simultaneous: bool = False
     ) -> Inference:
         """Return intervals for loadings over all the terms, beside those from the data alone."""
         tail_area(level, alternative)
         if simultaneous:
-            restricted = self.layout.restrict(loadings)
+            restricted = self._restrict(loadings)
             result = simultaneous_inference(
                 self.estimator, self.variance, *restricted, names, level, alternative, self.problem.seed
             )

@@ -16,10 +16,10 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.estimators.base import Estimates
-from affinfer.estimators.debiased import Debiased
-from affinfer.estimators.informed import Informed
-from affinfer.estimators.loadings import split
-from affinfer.estimators.selection import detection_threshold
+from affinfer.estimators.penalised.debiased import Debiased
+from affinfer.estimators.penalised.informed import Informed
+from affinfer.estimators.penalised.loadings import split
+from affinfer.estimators.penalised.selection import detection_threshold
 from affinfer.inference.intervals import Inference, bounds, tail_area
 from affinfer.inference.marginal import identified, unidentified_note
 from affinfer.kernels.columns import Columns, batches

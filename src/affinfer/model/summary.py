@@ -21,13 +21,7 @@ _UNTESTED = "these data cannot test the constraints"
 
 
 def summarise(fit: "Fit", shown: Inference) -> Summary:
-    notes = (
-        *fit.layout.design.notes,
-        *fit.knowledge.notes,
-        *fit.estimator.notes,
-        *shown.notes,
-        *_cautions(fit),
-    )
+    notes = (*fit.layout.design.notes, *fit.knowledge.notes, *fit.estimator.notes, *shown.notes, *_cautions(fit))
     kind = "Logistic regression" if fit.family == "binomial" else "Regression"
     facts = (*_model_facts(fit), *_constraint_facts(fit, shown))
     return Summary(f"{kind} of {fit.outcome}", facts, tuple(dict.fromkeys(notes)))

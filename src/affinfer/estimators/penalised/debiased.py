@@ -10,8 +10,8 @@ import numpy as np
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.estimators.base import Estimates, Estimator, Influence, Noise, Problem
-from affinfer.estimators.informed import Informed
-from affinfer.estimators.loadings import Parts, dense, split
+from affinfer.estimators.penalised.informed import Informed
+from affinfer.estimators.penalised.loadings import Parts, dense, split
 from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.lasso import UNBOUNDED
 from affinfer.kernels.lasso_duals import RAISED, Programs, Table, shortest

@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.estimators.base import Estimates, Estimator
-from affinfer.estimators.loadings import dense, split
+from affinfer.estimators.penalised.loadings import dense, split
 from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
 

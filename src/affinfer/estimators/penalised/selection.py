@@ -113,10 +113,7 @@ class Lasso:
                 break
             squares += loss[j]
             pull, rest = inverse[j] / inverse[j, j], np.arange(len(kept)) != j
-            coef, inverse = (
-                (coef - pull * coef[j])[rest],
-                (inverse - np.outer(pull, inverse[j]))[rest][:, rest],
-            )
+            coef, inverse = ((coef - pull * coef[j])[rest], (inverse - np.outer(pull, inverse[j]))[rest][:, rest])
             kept = kept[rest]
         return np.sort(self.members[kept]), squares
 

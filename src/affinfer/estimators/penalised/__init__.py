@@ -1,0 +1,1 @@
+"""What the sparse methods share: choosing columns, debiasing a loading, and taking in constraints."""
