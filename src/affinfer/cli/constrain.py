@@ -44,7 +44,7 @@ class ScoreFlags:
     # An option takes a fixed number of values, so those after the first arrive as arguments.
     more_scores: Annotated[list[Path] | None, Argument(hidden=True, metavar="FILE")] = None
     genetic_covariance: Annotated[
-        Path | None, Option(metavar="FILE", help="Their covariances with the outcome: a table, or LDSC logs.")
+        list[Path] | None, Option(metavar="FILE...", help="Their covariances with the outcome: a table, or LDSC logs.")
     ] = None
 
 
@@ -107,12 +107,13 @@ def _from_reference(
 def _from_scores(flags: GenotypeFlags, scores: ScoreFlags, quality: FilterFlags) -> "Constraints":
     from affinfer.genetics import constrain_from_scores, open_genotypes
 
-    if not scores.score or scores.genetic_covariance is None:
+    if not scores.score or not scores.genetic_covariance:
         raise InputError("Published scores need both --score FILE... and --genetic-covariance FILE.")
     genotypes = open_genotypes(bfile=flags.bfile, pfile=flags.pfile, vcf=flags.vcf, keep=flags.keep)
+    more = scores.more_scores or []
     return constrain_from_scores(
-        genotypes if flags.extract is None else genotypes.extract(flags.extract),
-        [*scores.score, *(scores.more_scores or ())],
-        scores.genetic_covariance,
+        genotypes if flags.extract is None else genotypes.extract(flags.extract)[0],
+        [*scores.score, *(path for path in more if path.suffix != ".log")],
+        [*scores.genetic_covariance, *(path for path in more if path.suffix == ".log")],
         filters=quality.filters(scanning=False),
     )

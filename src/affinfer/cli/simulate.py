@@ -45,7 +45,7 @@ def simulate(
 
         genotypes = open_genotypes(bfile=source.bfile, pfile=source.pfile, vcf=source.vcf, keep=source.keep)
         cohort = Cohort(
-            genotypes if source.extract is None else genotypes.extract(source.extract),
+            genotypes if source.extract is None else genotypes.extract(source.extract)[0],
             None if constraints is None else Constraints.read(constraints),
         )
     with cluster(scheduler):

@@ -21,7 +21,18 @@ from affinfer.limits import require_memory
 FORMAT = "affinfer constraints"
 VERSION = 1
 
-_KEYS = ("format", "version", "written_by", "family", "outcome_units", "source", "notes", "terms", "constraints")
+_KEYS = (
+    "format",
+    "version",
+    "written_by",
+    "family",
+    "outcome_units",
+    "doubt",
+    "source",
+    "notes",
+    "terms",
+    "constraints",
+)
 _UNITS = ("as measured", "standard deviations")
 _KINDS = {str: "text", list: "a list", dict: "an object", int: "a whole number", float: "a number"}
 
@@ -41,6 +52,7 @@ def write_constraints(constraints: Constraints, path: PathLike) -> None:
         f"affinfer {__version__}",
         constraints.family,
         _UNITS[constraints.standardised],
+        constraints.doubt,
         constraints.source,
         list(constraints.notes),
         terms,
@@ -140,6 +152,7 @@ def _constraints(document: Any) -> Constraints:
         notes=_texts(document, "notes", "the file"),
         source=_get(document, "source", dict, "the file", {}),
         standardised=units == _UNITS[1],
+        doubt=_get(document, "doubt", float, "the file", None),
         variants=variants,
         ld=_symmetric(document, "ld", p),
     )

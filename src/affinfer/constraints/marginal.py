@@ -142,9 +142,12 @@ def marginal_constraints(
     if len(odd):
         r, error, explained = _weigh(R, df, outside, rows, scale_doubt)
     error += R[np.ix_(rows, rows)] * _drift(outside.spread[rows], explained, distance, df)
+    error = _allow_for_scale(error, r, expected[rows], R[np.ix_(rows, rows)] * ((1 - explained) / df))
     notes = []
     if lacking := [terms[j] for j in np.flatnonzero(np.isnan(outside.correlation)).tolist()]:
-        notes.append(f"The outside study has no z-score for {counted(len(lacking), 'term')}: {listing(lacking)}.")
+        notes.append(
+            f"The outside study has no usable z-score for {counted(len(lacking), 'term')}: {listing(lacking)}."
+        )
     if wrong := [terms[j] for j in np.union1d(given[odd], np.flatnonzero(contradicted))]:
         notes.append(
             "Left out of the constraints, because the outside z-score contradicts those of its neighbours or these "
@@ -157,6 +160,7 @@ def marginal_constraints(
         covariance=error * sd[-1] ** 2,
         labels=[terms[j] for j in rows.tolist()],
         family="gaussian",
+        doubt=0.0,
         notes=notes,
     )
 
@@ -198,6 +202,19 @@ def _error_covariance(R: Matrix, df: int, outside: Marginals, explained: float, 
     nugget = np.diag(3 * variance / df + (0.001 * r) ** 2)
     total: Matrix = outside_noise + target_noise + scale_doubt**2 * np.outer(r, r) + nugget
     return total
+
+
+def _allow_for_scale(error: Matrix, r: Vector, own: Vector, own_error: Matrix) -> Matrix:
+    """Widen the error along r by as much as the target's own correlations differ from r in overall size.
+
+    They differ so when only one study adjusted for a strong covariate, or measured the outcome more noisily.
+    A ratio beyond what that can do is left for the compatibility test.
+    """
+    pull = np.linalg.solve(error + own_error, r)
+    ratio = float(pull @ own / (pull @ r)) if r.any() else 1.0
+    if not 0.5 < ratio < 3:
+        return error
+    return max(ratio, 1) ** 2 * error + (ratio - 1) ** 2 * np.outer(r, r)
 
 
 def _drift(spread: Vector, explained: float, distance: float, df: int) -> float:

@@ -13,6 +13,8 @@ _UNSELECTED = (
     "A genome-wide genetic covariance also counts variants outside the model, so these constraints are "
     "approximate at best."
 )
+_DOUBT = 1.0
+"""A bias too small for the data to detect is about as large as their own error."""
 
 
 def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any = None) -> Constraints:
@@ -34,6 +36,7 @@ def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any = None)
         covariance=np.diag(errors**2),
         labels=labels,
         family="gaussian",
+        doubt=_DOUBT,
         notes=[_UNSELECTED],
         source={"method": "published scores"},
     )

@@ -44,6 +44,8 @@ class Knowledge:
     exact: System | None = None
     estimated: System | None = None
     notes: tuple[str, ...] = ()
+    doubt: float | None = None
+    """The greatest of the estimated constraints' own."""
 
 
 def stack(systems: Sequence[System]) -> System:
@@ -80,12 +82,18 @@ def gather(given: Any, terms: Sequence[str], intercept: bool, family: str) -> Kn
             _check_scale(item, family)
             systems.append(_place(item, terms, intercept, sum(map(len, systems))))
             notes += item.notes
+    doubts = [item.doubt for item in items if isinstance(item, Constraints) and item.doubt is not None]
     exact = [system for system in systems if len(system) and system.error_root is None]
     estimated = [system for system in systems if len(system) and system.error_root is not None]
     certain = [system.take(system.certain) for system in estimated]
     if any(certain):  # Rows with no error must not contradict each other, or the exact ones.
         reduced(stack([replace(system, error_root=None) for system in (*exact, *certain)]))
-    return Knowledge(reduced(stack(exact)) if exact else None, stack(estimated) if estimated else None, notes)
+    return Knowledge(
+        reduced(stack(exact)) if exact else None,
+        stack(estimated) if estimated else None,
+        notes,
+        max(doubts, default=None),
+    )
 
 
 def _same(one: Constraints, other: Any) -> bool:
@@ -112,6 +120,10 @@ def spread_columns(
     """Return a user's matrix with a column for every term. Without names, it has none for the intercept."""
     placed = np.zeros((len(matrix), len(terms)))
     if names is not None:
+        if terms[intercept:][:1] == ("x0",) and set(names).isdisjoint(terms):
+            raise InputError(
+                f"X has no column names to match those of {what} ({listing(names, 3)}). Give X as a frame."
+            )
         placed[:, positions(names, terms, f"The names in {what} must be terms of the model")] = matrix
     elif matrix.shape[1] == len(terms) - intercept:
         placed[:, intercept:] = matrix

@@ -50,6 +50,9 @@ class Constraints:
         Where the constraints came from.
     standardised : bool
         Whether β is in standard deviations of the outcome. See `in_units`.
+    doubt : float, optional
+        For estimated constraints that may well be somewhat false. Unless conflicts are ignored, this multiple of
+        the data's own variance is added to their error, and any sign of conflict widens it more steeply.
     variants : sequence of Variant, optional
         The variant behind each column, by which another cohort's alleles are matched.
     ld : array, (p, p), optional
@@ -68,6 +71,7 @@ class Constraints:
         notes: Sequence[str] = (),
         source: Mapping[str, Any] | None = None,
         standardised: bool = False,
+        doubt: float | None = None,
         variants: Sequence[Variant] | None = None,
         ld: Any = None,
     ) -> None:
@@ -90,6 +94,9 @@ class Constraints:
         self.notes = tuple(notes)
         self.source = dict(source or {})
         self.standardised = standardised
+        if doubt is not None and (covariance is None or not isinstance(doubt, int | float) or not 0 <= doubt < 1e9):
+            raise InputError(f"doubt must be a number from 0 up, on constraints with a covariance, not {doubt!r}.")
+        self.doubt = doubt
         self.variants = None if variants is None else tuple(variants)
         if self.variants is not None and (self.terms is None or len(self.variants) != p):
             raise InputError(f"A has {counted(p, 'column')}. Give a variant and a term's name for each.")

@@ -63,6 +63,8 @@ class _Centred:
             self.gram = moments.gram + np.outer(moments.total * moments.mean, moments.mean)
         self.length = nonzero(np.sqrt(squares))
         # What centring leaves of a constant column is rounding error, which must not be scaled up.
+        constant = np.flatnonzero(self.gram.diagonal() <= (1e-14 * self.length) ** 2)
+        self.gram[constant] = self.gram[:, constant] = 0.0
         self.spread = np.maximum(np.sqrt(self.gram.diagonal()), 1e-8 * self.length)
         self.elimination = self._eliminate(problem)
 

@@ -124,9 +124,10 @@ def load_cohort(
             f"{(trait, *covariates.names)[lacking.argmax()]!r} is missing in {lacking.max():,}. "
             "Choose covariates with --covar-name, or keep more people."
         )
+    extracted, absent = (None, ()) if extract is None else genotypes.extract(extract)
     everyone = Cohort(
         genotypes,
-        None if extract is None else genotypes.extract(extract),
+        extracted,
         pheno,
         trait,
         outcome.values[:, 0],
@@ -136,7 +137,7 @@ def load_cohort(
         precision,
         labels,
         int((~complete).sum()),
-        tuple(dict.fromkeys(outcome.notes + covariates.notes)),
+        tuple(dict.fromkeys(outcome.notes + covariates.notes + absent)),
     )
     return everyone if complete.all() else everyone.take(complete)
 

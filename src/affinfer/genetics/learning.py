@@ -22,7 +22,7 @@ from affinfer.genetics.genome.ld import prune
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, span, trait_residuals
 from affinfer.genetics.genome.scan import scan
 from affinfer.genetics.joint import JointModel
-from affinfer.genetics.transfer import portable
+from affinfer.genetics.transfer import portable, without_private
 from affinfer.model.api import fit_design
 from affinfer.model.choice import EVENTS_FOR_EACH_COEFFICIENT
 from affinfer.model.options import Options
@@ -129,7 +129,7 @@ def _select(
     """
     scanned, notes = filter_variants(cohort.chosen, filters)
     ambiguous = unsettled(scanned.variants)
-    scanned = scanned.select(variants=~ambiguous)
+    scanned, private = without_private(scanned.select(variants=~ambiguous))
     threshold = pruning.p_threshold
     hits = scan(scanned, traits.values, cohort.covariates, p_threshold=threshold, folds=folds, kinship=kinship)
     in_fold = hits.log10_p_without <= np.log10(threshold)
@@ -145,7 +145,7 @@ def _select(
     usable = np.zeros((FOLDS, len(traits.names), len(kept)), dtype=bool)
     hit, fold = np.nonzero(in_fold)
     usable[fold, hits.trait[hit], proxy[hit]] = True
-    steps = list(notes)
+    steps = [*notes, *private]
     if ambiguous.any():
         steps.append(f"Left out {counted(int(ambiguous.sum()), 'A/T or C/G variant')} with a minor frequency over 0.4.")
     steps.append(

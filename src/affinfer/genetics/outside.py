@@ -27,6 +27,7 @@ from affinfer.parallel import spread
 
 _SPENT = 5
 """Choosing on z + W/2 leaves z − 2W to estimate from, which has this many times the variance."""
+_SAFE_MARGIN = 3.0
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,15 @@ def gather_evidence(study: OutsideStudy, cohort: Cohort, filters: Filters | None
     context = neighbourhood(target, cohort.genotypes) if listed else target
     gwas = read_gwas(study.path, context.variants)
     if gwas.odds_ratios and not cohort.binary:
-        raise InputError(
-            f"{study.path} holds odds ratios, but {cohort.trait!r} is not case/control. Give a GWAS of it."
+        notes += (
+            f"The GWAS holds odds ratios, but {cohort.trait!r} is not case/control. Only its z-scores were used, "
+            "which assumes that the two traits' effects are in proportion.",
+        )
+    if study.n is None and not (gwas.n > 1).any():
+        study = replace(study, n=_implied_size(gwas, study, cohort, context))
+        notes += (
+            f"The GWAS states no sample size. Its standard errors imply {study.n:,.0f} people if it measured "
+            f"{cohort.trait} in the same units. Give the true size with --gwas-n.",
         )
     published, match = _aligned(gwas, study, target)
     generator = np.random.default_rng(as_seed(rng))
@@ -100,6 +108,25 @@ def gather_evidence(study: OutsideStudy, cohort: Cohort, filters: Filters | None
     )
 
 
+def _implied_size(gwas: Gwas, study: OutsideStudy, cohort: Cohort, variants: Genotypes) -> float:
+    """A slope's standard error is sd(y) / (sd(x)·√N). Log odds ratios are on another scale."""
+    own = with_frequencies(variants).variants
+    match = match_variants(gwas.variants, own)
+    frequency = gwas.variants.frequency[match.source]
+    frequency = np.where(np.isnan(frequency), own.frequency[match.target], frequency)
+    variances = 2 * frequency * (1 - frequency) * gwas.std_error[match.source] ** 2
+    if gwas.odds_ratios or not (variances > 0).any():
+        raise _no_size(study)
+    size = np.var(residualised(cohort.y, covariate_basis(cohort.covariates))) / np.median(variances[variances > 0])
+    if not 100 < size < 1e8:
+        raise _no_size(study)
+    return float(size)
+
+
+def _no_size(study: OutsideStudy) -> InputError:
+    return InputError(f"{study.path} does not state its sample size. Give it with --gwas-n.")
+
+
 def _aligned(gwas: Gwas, study: OutsideStudy, target: Genotypes) -> tuple[Marginals, Match]:
     """Return the study's result for each of the target's variants and alleles."""
     rows = np.flatnonzero(possible_matches(gwas.variants, target.variants))
@@ -114,7 +141,7 @@ def _aligned(gwas: Gwas, study: OutsideStudy, target: Genotypes) -> tuple[Margin
     size[match.target] = np.nan_to_num(gwas.n[rows], nan=study.n or np.nan)
     frequency[match.target] = gwas.variants.frequency[rows]
     if not (size > 1).any():
-        raise InputError(f"{study.path} does not state its sample size. Give it with --gwas-n.")
+        raise _no_size(study)
     theirs, own = (f * (1 - f) for f in (frequency, target.variants.frequency))
     ratio = np.sqrt(np.divide(theirs, own, out=np.ones(target.m), where=(theirs > 0) & (own > 0)))
     return Marginals.from_z(z, np.where(size > 1, size, np.nan), ratio), match
@@ -149,15 +176,20 @@ def _choose(
         view = target.select(variants=candidates)
         marginals, noise = _independent(published.take(candidates), study.overlap, cohort, view, generator)
         log10_p = (np.log(2) + log_ndtr(-np.abs(marginals.z + noise / 2) / np.sqrt(1.25))) / np.log(10)
-        chosen = clump(view, log10_p, p_threshold=study.p_threshold, r2=study.r2, kb=study.kb)
+        threshold = study.p_threshold
+        if log10_p.min() > np.log10(threshold) and np.abs(published.z[candidates]).max() > needed / np.sqrt(1.25):
+            # The split cost every hit its significance. The strongest on the choosing part are as good a choice.
+            threshold = min(10 ** (log10_p.min() + 1), 1.0)
+        study = replace(study, p_threshold=threshold)
+        chosen = clump(view, log10_p, p_threshold=threshold, r2=study.r2, kb=study.kb)
     if not len(chosen):
         raise InputError(
-            f"No variant of {study.path} in this cohort reaches p < {study.p_threshold:g} on the part of its evidence "
-            "that is kept for choosing. Raise --clump-p, or list variants with --extract."
+            f"No variant of {study.path} in this cohort reaches p < {study.p_threshold:g}. Raise --clump-p, or list "
+            "variants with --extract."
         )
     most = max((cohort.n - 1 - cohort.covariates.shape[1]) // 2, 1)
     note = (
-        f"Clumping the GWAS at p < {study.p_threshold:g}, r² {study.r2:g} and {study.kb:g} kb gave "
+        f"Clumping the GWAS at p < {study.p_threshold:.2g}, r² {study.r2:g} and {study.kb:g} kb gave "
         f"{counted(len(chosen), 'variant')}"
         + (f", of which this cohort's size allows the strongest {most:,}" if len(chosen) > most else "")
         + ". Against the winner's curse, the evidence was split at random into a part that chose them and an "
@@ -165,8 +197,10 @@ def _choose(
     )
     chosen = np.sort(chosen[:most])
     kept = marginals.take(chosen)
-    honest = Marginals.from_z(kept.z - 2 * noise[chosen], kept.size, kept.spread)
-    return candidates[chosen], replace(honest, size=kept.size / _SPENT), note
+    # A variant this far above the threshold would be chosen whatever its noise, so none of it need be spent.
+    cursed = np.abs(kept.z) < needed + _SAFE_MARGIN
+    honest = Marginals.from_z(kept.z - 2 * noise[chosen] * cursed, kept.size, kept.spread)
+    return candidates[chosen], replace(honest, size=np.where(cursed, kept.size / _SPENT, kept.size)), note
 
 
 def _allow_for_choice(marginals: Marginals) -> tuple[Marginals, str]:

@@ -16,7 +16,7 @@ from affinfer.genetics.formats.genetic_covariances import read_genetic_covarianc
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
-from affinfer.genetics.transfer import portable, possible_matches
+from affinfer.genetics.transfer import portable, possible_matches, without_private
 from affinfer.inputs.names import distinct_names
 from affinfer.limits import require_memory
 
@@ -24,7 +24,7 @@ from affinfer.limits import require_memory
 def constrain_from_scores(
     genotypes: Genotypes,
     scores: Sequence[PathLike],
-    genetic_covariance: PathLike,
+    genetic_covariance: PathLike | Sequence[PathLike],
     *,
     filters: Filters | None = None,
 ) -> Constraints:
@@ -37,9 +37,9 @@ def constrain_from_scores(
     scores
         PGS Catalog or OmicsPred files.
     genetic_covariance
-        Each score's covariance with the outcome: a table, an LDSC log, or a folder of logs.
+        Each score's covariance with the outcome: a table, or LDSC logs, or a folder of them.
     filters
-        Which of the scores' variants are kept. The default keeps all that vary.
+        Which of the scores' variants are kept. The default keeps all but the very rarest.
     """
     read = [read_score(path) for path in ([scores] if isinstance(scores, str | Path) else scores)]
     if not read:
@@ -48,15 +48,14 @@ def constrain_from_scores(
     known = ~np.isnan(covariances.covariance)
     failed, read = [*compress(read, ~known)], [*compress(read, known)]
     if not read:
-        raise InputError(
-            f"{genetic_covariance} has no number for any of the scores. Check that the estimates succeeded."
-        )
+        raise InputError("The genetic covariances are missing for all the scores. Check that the estimates succeeded.")
     names = distinct_names([score.name for score in read], "The scores")
     near = np.logical_or.reduce([possible_matches(genotypes.variants, score.variants) for score in read])
     if not near.any():
         raise InputError(f"{genotypes.path} has none of the scores' variants. Check their IDs and genome build.")
     genotypes, notes = filter_variants(genotypes.select(variants=near), filters or Filters(0, 1, 0))
-    genotypes, steps = genotypes.select(variants=~unsettled(genotypes.variants)), list(notes)
+    genotypes, private = without_private(genotypes.select(variants=~unsettled(genotypes.variants)))
+    steps = [*notes, *private]
     if failed:
         steps.append(f"Left out, for want of a genetic covariance: {listing(score.name for score in failed)}.")
     weights = np.zeros((len(read), genotypes.m))

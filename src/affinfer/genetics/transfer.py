@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -15,8 +16,11 @@ from affinfer.genetics.formats.alleles import Match, match_variants
 from affinfer.genetics.formats.filters import Filters, filter_variants, with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.variants import Variants
-from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.genetics.genome.genotype_rows import GenotypeRows
+from affinfer.kernels.linalg import covariance_root, nonzero, row_norms, whitener
+from affinfer.rows import Block
 
+_FEWEST_COPIES = 5
 _MOST_IN_LD = 2000
 _LD_DECIMALS = 7
 _NEGLIGIBLE = 1e-4
@@ -34,9 +38,33 @@ def portable(
         Variant(**row, traits=tuple(compress(traits, own)))
         for row, own in zip(table.iter_rows(named=True), chosen_for.T, strict=True)
     ]
-    # The LD of about as many variants as people would all but reveal their genotypes.
-    shareable = genotypes.m <= min(_MOST_IN_LD, genotypes.n // 2)
+    shareable = genotypes.m <= min(_MOST_IN_LD, genotypes.n // 2) and not _isolates_someone(genotypes)
     return constraints.replace(terms=genotypes.variants.name, variants=variants, ld=_rounded(ld) if shareable else None)
+
+
+def without_private(genotypes: Genotypes) -> tuple[Genotypes, list[str]]:
+    """Leave out the variants so rare that a column of A would describe their few carriers. Say so."""
+    frequency = with_frequencies(genotypes).variants.frequency
+    private = np.round(2 * genotypes.n * np.minimum(frequency, 1 - frequency)) < _FEWEST_COPIES
+    note = (
+        f"Left out {counted(int(private.sum()), 'variant')} with fewer than {_FEWEST_COPIES} copies of the minor "
+        "allele, to keep their carriers private."
+    )
+    return genotypes.select(variants=~private), [note] * bool(private.any())
+
+
+def _isolates_someone(genotypes: Genotypes) -> bool:
+    """If some combination of variants picks out one person, that combination of the LD's rows is their genotypes.
+
+    Two variants that differ in a single person are enough. Such a person has a leverage of 1.
+    """
+    rows = GenotypeRows(genotypes, np.empty((genotypes.n, 0)), np.zeros(genotypes.n))
+    centre, basis = rows.moments.mean[:-1], whitener(covariance_root(rows.moments.gram[:-1, :-1]))
+    return rows.reduce(partial(_largest_leverage, centre, basis), max) > 0.9
+
+
+def _largest_leverage(centre: Vector, basis: Matrix, block: Block) -> float:
+    return float(row_norms((block.X - centre) @ basis.T).max(initial=0)) ** 2
 
 
 def _rounded(ld: Matrix) -> Matrix:

@@ -29,7 +29,7 @@ class Verdict:
     """The constraints contradict each other, and the test is of that."""
 
 
-def judge(gaps: Gaps, variance: Variance, policy: str) -> Verdict:
+def judge(gaps: Gaps, variance: Variance, policy: str, doubt: float | None) -> Verdict:
     """Test the constraints, and then keep, widen or drop them.
 
     Too large a Q says that they describe another population or other units. Too small a gap says that they came
@@ -47,10 +47,13 @@ def judge(gaps: Gaps, variance: Variance, policy: str) -> Verdict:
     too_close = bool(log_f_tail(against_data / test.df, test.df, variance.df)[0] > np.log1p(-_TAIL))
     if policy == "drop" and (too_close or test.p_value < _TAIL):
         return Verdict(test, None, too_close=too_close)
-    if policy == "ignore" or test.statistic <= test.df:
+    if policy == "ignore":
         return Verdict(test, gaps, too_close=too_close)
-    tau = _widening(gaps, target=gaps.statistic * test.df / test.statistic)
-    return Verdict(test, gaps.widened(tau), tau)
+    # False constraints that pass the test do so by a Q that understates their error. Where that is a real
+    # prospect, the excess of Q over q counts twice.
+    excess = max(test.statistic / test.df, 1.0) ** (1 if doubt is None else 2)
+    tau = _widening(gaps, target=gaps.statistic / excess) + (doubt or 0.0)
+    return Verdict(test, gaps.widened(tau) if tau else gaps, tau, too_close)
 
 
 def _widening(gaps: Gaps, target: float) -> float:

@@ -100,11 +100,11 @@ def fit_design(design: Design, constraints: Any, options: Options) -> Fit:
         alone = Fit(layout, problem, options, method, estimator, replace(knowledge, estimated=None))
         if estimated is None:
             return alone
-        updated, verdict = _update(alone, estimated)
+        updated, verdict = _update(alone, estimated, knowledge.doubt)
         return Fit(layout, problem, options, method, updated, knowledge, verdict, alone)
 
 
-def _update(alone: Fit, estimated: System) -> tuple[Estimator, Verdict]:
+def _update(alone: Fit, estimated: System, doubt: float | None) -> tuple[Estimator, Verdict]:
     """Judge estimated constraints against the fit without them, and use what survives."""
     estimator = alone.estimator
     assert estimated.error_root is not None
@@ -117,7 +117,7 @@ def _update(alone: Fit, estimated: System) -> tuple[Estimator, Verdict]:
     gaps = compare(seen, estimated.c, estimator.noise.scale, estimated.error_root)
     # Where the rows leave no residual, the gaps were spent on finding σ.
     spent = not alone.stands_alone
-    verdict = Verdict(None, gaps) if spent else judge(gaps, alone.variance, alone.options.on_conflict)
+    verdict = Verdict(None, gaps) if spent else judge(gaps, alone.variance, alone.options.on_conflict, doubt)
     updated = estimator
     if verdict.gaps is not None:
         error_root = estimated.error_root

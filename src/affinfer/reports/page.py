@@ -81,7 +81,9 @@ def _interval_sheet(table: Table) -> _Sheet:
         columns |= {"estimate alone": alone[1], "std error alone": alone[2]}
         columns |= {"p alone": alone[5]} if table.tested else {}
         sentences.append("“Alone” is from these data without the estimated constraints.")
-    columns |= extra
+    # An estimate's sign means nothing without its allele, which must not scroll out of sight.
+    leading = {"term": columns["term"]} | {name: extra[name] for name in ("effect_allele",) if name in extra}
+    columns = leading | columns | extra
     if n > _MOST_IN_ORDER and table.tested:
         sentences.append("The smallest p-values come first.")
     if n > len(at):

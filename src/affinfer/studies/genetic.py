@@ -37,6 +37,8 @@ class Setting:
     divergence: float = 0.0
     """About the fixation index between the two studies' populations."""
     effect_correlation: float = 1.0
+    bias: float = 1.0
+    """The share of the unselected variants' covariance that reaches the scores' c."""
 
 
 def reference_coverage(run: Run) -> Outcome:
@@ -44,7 +46,8 @@ def reference_coverage(run: Run) -> Outcome:
     sizes = ((2050, 3280, 30), (2050, 3280, 280), (20_000, 1000, 30))
     routes = (("reference", "drop"), ("scores", "drop"), ("scores", "ignore"))
     settings = [Setting(route, *size, on_conflict=policy) for size in sizes for route, policy in routes]
-    return _coverage_table(run, settings, ("route", "on_conflict", "outside", "n", "p"))
+    settings += [Setting("scores", *sizes[0], bias=bias) for bias in (0.0, 0.1, 0.2)]
+    return _coverage_table(run, settings, ("route", "bias", "on_conflict", "outside", "n", "p"))
 
 
 def gwas_coverage(run: Run) -> Outcome:
@@ -65,7 +68,8 @@ def effect_correlation(run: Run) -> Outcome:
     """What happens as the outside study's effects drift from the target's."""
     correlations = (0.0, 0.3, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0)
     settings = [Setting("gwas", 20_000, 1000, 30, effect_correlation=value) for value in correlations]
-    table = _coverage_table(run, settings, ("effect_correlation",)).table
+    smaller = [Setting("gwas", 20 * n, n, p, effect_correlation=0.6) for n, p in ((500, 30), (300, 30), (300, 10))]
+    table = _coverage_table(run, settings + smaller, ("n", "p", "effect_correlation")).table
 
     def draw(figure: "Figure") -> None:
         coverage, error = figure.subplots(1, 2, sharex=True)
@@ -75,7 +79,7 @@ def effect_correlation(run: Run) -> Outcome:
         )
         for ax, level, title, keys in panels:
             for key in keys:
-                ax.plot(correlations, [row[key] for row in table], "o-", label=key.replace("_", " "))
+                ax.plot(correlations, [row[key] for row in table[: len(settings)]], "o-", label=key.replace("_", " "))
             ax.axhline(level, color="grey", linewidth=0.8)
             ax.set(title=title, xlabel="Correlation of the two studies' effects")
             ax.legend()
@@ -159,7 +163,7 @@ class World:
         mix = np.ones(len(X))
         if setting.divergence:  # Drift: the outside population descends unevenly from this one.
             mix = rng.gamma(1 / (2 * setting.divergence * len(X)), size=len(X)) + 0.05 / len(X)
-        genome_wide = (X @ traits).T @ (X @ beta) / len(X) + background
+        genome_wide = (X @ traits).T @ (X @ beta) / len(X) + setting.bias * background
         return cls(setting, X, beta, rho * beta + np.sqrt(1 - rho**2) * other, mix / mix.sum(), traits, genome_wide)
 
     @property

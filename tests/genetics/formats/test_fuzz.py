@@ -80,7 +80,7 @@ def use(path: Path):
         return genotypes.filled(), genotypes.samples.order()
     genotypes = open_genotypes(bfile=prefix, keep=path if name == "keep" else None)
     if name in ("keep", "extract"):
-        return genotypes.extract(path.with_name("extract"))
+        return genotypes.extract(path.with_name("extract"))[0]
     if name in ("pheno", "bare"):
         samples = genotypes.samples
         return read_traits(path, samples), read_covariates(path, samples), read_labels(path, samples, "IID")

@@ -188,7 +188,7 @@ def test_keep(as_genotypes, draw_counts, saved, listed):
 
 def test_extract(as_genotypes, draw_counts, saved):
     genotypes = as_genotypes(draw_counts(9, 5))
-    assert list(genotypes.extract(saved('SNP\r\n"rs3"\n\nrs0, rs4 rs99')).variants.id) == ["rs0", "rs3", "rs4"]
+    assert list(genotypes.extract(saved('SNP\r\n"rs3"\n\nrs0, rs4 rs99'))[0].variants.id) == ["rs0", "rs3", "rs4"]
     with pytest.raises(InputError, match="look like rs0"):
         genotypes.extract(saved("1:1000"))
 

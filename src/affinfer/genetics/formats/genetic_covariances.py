@@ -1,5 +1,6 @@
 """The genetic covariances of scores with an outcome, from a table or from LDSC's logs."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,19 @@ from affinfer.genetics.formats.scores import Score, stem
 
 _HEADINGS = {
     "covariance": ("GENETIC_COVARIANCE", "COVARIANCE", "GENCOV", "GCOV", "COV"),
-    "standard_error": ("STD_ERROR", "STANDARD_ERROR", "SE", "GENCOV_SE", "GCOV_SE", "COVARIANCE_SE", "STDERR"),
+    "standard_error": (
+        "STD_ERROR",
+        "STANDARD_ERROR",
+        "SE",
+        "GENCOV_SE",
+        "GCOV_SE",
+        "COVARIANCE_SE",
+        "STDERR",
+        "COV_SE",
+        "SE_COV",
+        "SE_GCOV",
+        "STD_ERR",
+    ),
     "name": ("SCORE", "PGS_ID", "OMICSPRED_ID", "NAME", "ID", "TRAIT", "PROTEIN"),
 }
 _GENCOV = re.compile(r"Total (Observed|Liability) scale gencov: (\S+) \((\S+)\)")
@@ -37,15 +50,17 @@ class GeneticCovariances:
     """Both traits have variance 1, as in LDSC. Otherwise the units are score × outcome."""
 
 
-def read_genetic_covariances(path: PathLike, scores: Sequence[Score]) -> GeneticCovariances:
+def read_genetic_covariances(given: PathLike | Sequence[PathLike], scores: Sequence[Score]) -> GeneticCovariances:
     """Read a table with the columns score, covariance and perhaps std_error; LDSC logs; or a folder of logs.
 
     A score is found under any of its aliases. In a log, that is the name of its `.sumstats` file.
     """
-    files = sorted(Path(path).glob("*.log")) if Path(path).is_dir() else [Path(path)]
+    paths = [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
+    path = listing(paths)
+    files = [file for own in paths for file in (sorted(own.glob("*.log")) if own.is_dir() else [own])]
     logs = [file for file in files if any(_SUMMARY in line or _GENCOV.search(line) for _, line in text.lines(file))]
-    if not logs and Path(path).is_dir():
-        raise InputError(f"{path} holds no .log file of `ldsc.py --rg`. Give those logs, or a table.")
+    if (not logs and paths[0].is_dir()) or (len(paths) > 1 and any(p.is_file() and p not in logs for p in paths)):
+        raise InputError(f"{path} must be logs of `ldsc.py --rg`, or hold them as .log files. Or give one table.")
     aliases = {alias.casefold() for score in scores for alias in score.aliases}
     entries = defaultdict(list)
     for name, *values in (e for log in logs for e in _from_log(log, aliases)) if logs else _from_table(path):
@@ -88,6 +103,12 @@ def _from_table(path: PathLike) -> Iterator[_Entry]:
         raise InputError(
             f"{path} is neither a log of `ldsc.py --rg` nor a table with the columns score, covariance and "
             "perhaps std_error. A genetic correlation (rg) or LDSC's gcov_int is not the covariance."
+        )
+    errors_named = [at for at, cell in enumerate(cells) if re.search(r"(^|_)(SE|SD|STD|STDERR|ERR|ERROR)(_|$)", cell)]
+    if errors_named and "standard_error" not in columns:
+        raise InputError(
+            f"{path} has a column {cells[errors_named[0]]}. If that is the covariance's standard error, call it "
+            "std_error; if not, remove it."
         )
     frame = layout.read({"name": 0} | columns)
     errors = text.numbers(frame, "standard_error", path) if "standard_error" in frame else [np.nan] * len(frame)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from affinfer.arrays import Indices, Mask, Matrix
-from affinfer.errors import InputError, listing
+from affinfer.errors import InputError, counted, listing
 from affinfer.files import PathLike
 from affinfer.genetics.formats import text
 from affinfer.genetics.formats.bed import open_bed
@@ -59,12 +59,14 @@ class Genotypes:
             view = replace(view, variants=self.variants.take(kept), variant_rows=self.variant_rows[kept])
         return view
 
-    def extract(self, path: PathLike) -> "Genotypes":
-        """Return a view of the variants whose IDs a file lists."""
+    def extract(self, path: PathLike) -> tuple["Genotypes", tuple[str, ...]]:
+        """Return a view of the variants whose IDs a file lists, and a note of those that are not here."""
         wanted: list[str] = []
+        firsts: list[str] = []
         for _, line in text.lines(path):
             # An ID may itself hold a comma or a semicolon.
             wanted += [word.strip("\"',;") for word in {*line.split(), *re.split(r"[\s,;]+", line)}]
+            firsts += [line.strip().strip("\"',;")] if len(line.split()) == 1 else []
         listed = pl.Series(wanted, dtype=pl.String).replace("", None).drop_nulls().implode()
         kept = self.variants.table["id"].is_in(listed) | self.variants.table["name"].is_in(listed)
         if not kept.any():
@@ -72,7 +74,13 @@ class Genotypes:
                 f"{path} lists none of the variants in {self.path}, whose IDs look like "
                 f"{listing(self.variants.take(slice(3)).name)}. List such IDs, one on each line."
             )
-        return self.select(variants=kept.to_numpy())
+        view = self.select(variants=kept.to_numpy())
+        found = {*view.variants.table["id"], *view.variants.name}
+        absent = [
+            word for word in dict.fromkeys(firsts) if word not in found and found.isdisjoint(re.split("[,;]", word))
+        ]
+        note = f"The genotypes lack {counted(len(absent), 'variant')} that --extract lists: {listing(absent)}."
+        return view, (note,) if absent else ()
 
     def read(self, variants: Selection = _EVERY) -> Matrix:
         """Return people × variants, with NaN for a missing call."""
