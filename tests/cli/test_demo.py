@@ -10,7 +10,8 @@ def test_the_demo_covers_the_truth_and_leaves_commands_that_run(affinfer, tmp_pa
     assert len(counts) == 2
     assert all(int(covered) > 0.8 * int(total) > 20 for covered, total in counts)
     first = pd.read_csv(tmp_path / "with-gwas" / "coefficients.csv")
-    assert (first.std_error < 0.6 * first.std_error_alone).all()
+    shares = first.std_error / first.std_error_alone
+    assert shares.median() < 0.5 and shares.max() < 0.65
 
     monkeypatch.chdir(tmp_path)
     affinfer(*shlex.split((tmp_path / "commands.sh").read_text().splitlines()[-1])[1:-1], "again")

@@ -43,13 +43,18 @@ def patchy(rng, X, y):
     return af.Constraints.from_marginal(z, size, X, y)
 
 
+def unadjusted(rng, X, y):
+    others, outcomes = draw(rng, 6000)
+    return af.Constraints.from_marginal(z_scores(others, outcomes + rng.normal(size=6000)), 6000, X, y)
+
+
 def other_effects(rng, X, y):
     return af.Constraints.from_marginal(z_scores(*draw(rng, 3000, beta=-BETA)), 3000, X, y)
 
 
 @pytest.mark.parametrize(
     ("outside", "most_error"),
-    [(usual, 0.4), (overlapping, 0.65), (other_spreads, 0.6), (patchy, 0.9), (other_effects, 1.05)],
+    [(usual, 0.4), (overlapping, 0.65), (other_spreads, 0.6), (patchy, 0.9), (unadjusted, 0.5), (other_effects, 1.05)],
 )
 def test_intervals_cover_and_the_error_falls(outside, most_error, assert_covers):
     rng, covered, errors = np.random.default_rng(0), [], []

@@ -77,3 +77,15 @@ def test_scores_without_errors_are_still_estimated_and_can_be_taken_at_their_wor
     assert not af.fit(X, y, wrong).constraints_used
     exact = af.fit(X, y, af.Constraints(W.T @ ld, [2.0, 2.0]))
     np.testing.assert_allclose(af.fit(X, y, wrong, on_conflict="ignore").coef, exact.coef)
+
+
+@pytest.mark.parametrize("bias", [0.5, 1, 1.5])
+def test_scores_with_biases_too_small_to_detect_still_cover(bias, assert_covers):
+    """Each of the ten is off by `bias` standard errors."""
+    rng, covered = np.random.default_rng(0), []
+    biased = af.Constraints.from_scores(np.eye(30)[:, :10], np.eye(30), np.full(10, bias / np.sqrt(400)))
+    for _ in range(400):
+        found = af.fit(rng.normal(size=(400, 30)), rng.normal(size=400), biased).coefficients(range(30))
+        covered.append((found.conf_low < 0) & (found.conf_high > 0))
+    assert_covers(covered)
+    assert np.mean(covered, axis=0).min() > 0.88

@@ -124,3 +124,22 @@ def test_published_scores_give_the_papers_constraints(cohort, tmp_path):
         for unit in (1, 10)
     ]
     np.testing.assert_allclose(fits[1].fit.coef, 10 * fits[0].fit.coef)
+
+
+@pytest.mark.parametrize("kind", ["common", "singleton", "near twin"])
+def test_the_file_never_holds_one_persons_genotypes(as_genotypes, draw_counts, saved, kind):
+    counts = draw_counts(300, 12)
+    if kind != "common":
+        counts[:, 7] = counts[:, 6] * (kind == "near twin")
+        counts[123, 7] = (counts[123, 7] + 1) % 3
+    score = "rsID effect_allele other_allele effect_weight\n" + "".join(f"rs{j} A G 0.1\n" for j in range(12))
+    built = af.genetics.constrain_from_scores(as_genotypes(counts), saved(score, "s.txt"), saved("score cov\ns 0.1\n"))
+    assert ("rs7" in built.terms, built.ld is not None) == (kind != "singleton", kind != "near twin")
+
+
+def test_a_variant_that_does_not_vary_in_the_target_costs_only_itself(as_genotypes, draw_counts, cohort):
+    counts = draw_counts(cohort.n, 8)
+    counts[:, 5] = 0
+    known = af.Constraints(np.ones((1, 8)), [0], [f"rs{j}" for j in range(8)], covariance=[[1]])
+    result = af.genetics.associate(replace(cohort, genotypes=as_genotypes(counts)), known, relatedness="none")
+    assert np.flatnonzero(np.isnan(result.variant_effects().alone.estimate)).tolist() == [5]

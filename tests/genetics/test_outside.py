@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -61,11 +62,29 @@ def test_every_format_gives_one_answer(cohort, gwas, tmp_path):
     assert np.all(np.abs(found.estimate - expected.estimate) < 0.5 * expected.std_error)
 
 
-def test_a_missing_sample_size_is_asked_for(cohort, gwas, tmp_path):
+def test_a_missing_sample_size_is_implied_or_asked_for(cohort, gwas, tmp_path):
+    implied = associate(cohort, gwas.drop(columns="n"), tmp_path)
+    size = re.search(r"imply ([\d,]+) people", " ".join(implied.summary().notes))[1]
+    assert int(size.replace(",", "")) == pytest.approx(50_000, rel=0.15)
     with pytest.raises(af.InputError, match="--gwas-n"):
-        associate(cohort, gwas.drop(columns="n"), tmp_path)
+        associate(
+            cohort, gwas.assign(z=gwas.beta / gwas.standard_error).drop(columns=["n", "standard_error"]), tmp_path
+        )
     given = associate(cohort, gwas.drop(columns="n"), tmp_path, n=50_000).fit.coef
     np.testing.assert_allclose(given, associate(cohort, gwas, tmp_path).fit.coef)
+
+
+def test_odds_ratios_give_their_z_scores_with_a_note(cohort, gwas, tmp_path):
+    result = associate(cohort, gwas.assign(odds_ratio=np.exp(gwas.beta)).drop(columns="beta"), tmp_path)
+    np.testing.assert_allclose(result.fit.coef, associate(cohort, gwas, tmp_path).fit.coef, atol=1e-9)
+    assert "odds ratios" in " ".join(result.summary().notes)
+
+
+def test_a_barely_significant_gwas_is_used_whatever_the_seed(cohort, gwas, tmp_path):
+    z = gwas.beta / gwas.standard_error
+    gwas.assign(beta=gwas.beta * 5.5 / z.abs().max()).to_csv(tmp_path / "weak", index=False)
+    for seed in range(5):
+        assert len(af.genetics.associate(cohort, gwas=tmp_path / "weak", relatedness="none", rng=seed).variants)
 
 
 def test_a_wrong_allele_is_named_by_its_neighbours(cohort, gwas, tmp_path):
@@ -76,7 +95,7 @@ def test_a_wrong_allele_is_named_by_its_neighbours(cohort, gwas, tmp_path):
     result = associate(listed, gwas[gwas.rsid != effects.terms[0]], tmp_path)
     notes = " ".join(result.summary().notes)
     assert f"sign): {weakest}." in notes
-    assert f"no z-score for 1 term: {effects.terms[0]}." in notes
+    assert f"no usable z-score for 1 term: {effects.terms[0]}." in notes
     assert result.fit.constraints_used
 
 

@@ -12,7 +12,7 @@ def mice(shared):
 
 def test_the_curve_runs_from_no_harm_to_a_large_gain(mice):
     outcome = run_study("shared-effects", 20, cohort=mice)
-    unrelated, shared = outcome.table[0], outcome.table[-1]
+    unrelated, shared = (next(row for row in outcome.table if row["effect_correlation"] == value) for value in (0, 1))
     assert (unrelated["share_used"], unrelated["error_ratio"]) == (0, 1)
     assert shared["error_ratio"] < 0.3
     assert shared["coverage"] > 0.92

@@ -27,7 +27,6 @@ from affinfer.parallel import spread
 
 _SPENT = 5
 """Choosing on z + W/2 leaves z − 2W to estimate from, which has this many times the variance."""
-_SAFE_MARGIN = 3.0
 
 
 @dataclass(frozen=True)
@@ -197,10 +196,8 @@ def _choose(
     )
     chosen = np.sort(chosen[:most])
     kept = marginals.take(chosen)
-    # A variant this far above the threshold would be chosen whatever its noise, so none of it need be spent.
-    cursed = np.abs(kept.z) < needed + _SAFE_MARGIN
-    honest = Marginals.from_z(kept.z - 2 * noise[chosen] * cursed, kept.size, kept.spread)
-    return candidates[chosen], replace(honest, size=np.where(cursed, kept.size / _SPENT, kept.size)), note
+    honest = Marginals.from_z(kept.z - 2 * noise[chosen], kept.size, kept.spread)
+    return candidates[chosen], replace(honest, size=kept.size / _SPENT), note
 
 
 def _allow_for_choice(marginals: Marginals) -> tuple[Marginals, str]:

@@ -69,7 +69,7 @@ def test_harmonised_columns_are_preferred_and_dominant_rows_left_out(saved):
 
 def test_a_log_with_failed_pairs(saved, named):
     log = saved(LOG, "rg.log")
-    for path in (log, log.parent, saved(LOG + LOG, "twice.txt")):
+    for path in (log, log.parent, [log, log], saved(LOG + LOG, "twice.txt")):
         found = read_genetic_covariances(path, named("c", "b", "a"))
         assert_array_equal([found.covariance, found.std_error], [[-0.3, np.nan, 0.02], [0.2, np.nan, 0.01]])
 
