@@ -54,6 +54,14 @@ def _processes(folder: Path) -> Iterator[Result]:
         seconds("-c", STATSMODELS, table),
         goal=1,
     )
+    table = str(_table(folder / "long.csv", 500_000, 20))
+    yield Result(
+        "The same on 500,000 rows of 20 columns",
+        "statsmodels script",
+        seconds("-m", "affinfer", "fit", table, "--formula", FORMULA, "--constraint", CONSTRAINT),
+        seconds("-c", STATSMODELS, table),
+        goal=2,
+    )
     yield Result(
         "`affinfer --help`",
         "importing pandas",

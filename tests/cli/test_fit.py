@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from distributed import LocalCluster
 from statsmodels.stats.multitest import multipletests
 
 import affinfer as af
@@ -111,6 +112,9 @@ def test_a_folder_of_parquet_files_gives_the_same_answer(affinfer, data, table, 
         data[30 * k : 30 * k + 30].to_parquet(tmp_path / f"parts/{k}.parquet")
     flags = ("--formula", "y ~ a + log(w)", "--clusters", "g", "--format", "csv")
     pd.testing.assert_frame_equal(*(rows(affinfer("fit", path, *flags)) for path in (tmp_path / "parts", table)))
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers:
+        remote = affinfer("fit", tmp_path / "parts", *flags, "--scheduler", workers.scheduler_address)
+    pd.testing.assert_frame_equal(rows(remote), rows(affinfer("fit", table, *flags)))
 
 
 def test_a_stray_word_matters_only_in_a_column_that_is_used(affinfer, data, tmp_path):

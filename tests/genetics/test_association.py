@@ -112,3 +112,23 @@ def test_cross_validation_is_that_of_refitting(plants):
         errors += list((test.cohort.y - fit.predict(sm.add_constant(test.variants.filled()))) ** 2)
     assert plain.without_constraints == pytest.approx(np.mean(errors))
     assert found.with_constraints < plain.without_constraints
+
+
+def test_components_and_families_cover_and_constrain_keeps_one_of_each(
+    as_genotypes, draw_counts, saved, monkeypatch, assert_covers
+):
+    """Two populations of sibling trios, with a polygenic trait whose mean differs between them."""
+    monkeypatch.setattr(adjustment, "DENSE_LIMIT", 100)
+    counts = np.vstack([draw_counts(450, 2400, siblings=3, seed=seed) for seed in (1, 2)])
+    rng, genotypes = np.random.default_rng(0), as_genotypes(counts)
+    rows = "".join(f"f{i} p{i} {rng.normal()} {counts[i, 0] + rng.normal()}\n" for i in range(900))
+    cohort = af.genetics.load_cohort(bfile=genotypes.path, pheno=saved("FID IID y protein\n" + rows), trait="y")
+    adjusted = adjustment.choose_adjustment(cohort, "auto", "gaussian").cohort
+    assert np.bincount(adjusted.clusters).tolist() == [3] * 300
+    tested, covered = replace(adjusted, extracted=genotypes.select(variants=np.arange(10))), []
+    for _ in range(100):
+        y = counts[:, 600:] @ rng.normal(0, 0.05, 1800) + (np.arange(900) < 450) + 0.5 * rng.normal(size=900)
+        found = af.genetics.associate(replace(tested, y=y), relatedness="none").variant_effects()
+        covered.append((found.conf_low < 0) & (found.conf_high > 0))
+    assert_covers(covered)
+    assert af.genetics.constrain(cohort, ["protein"], pruning=af.genetics.Pruning(1e-4)).source["n_obs"] == 300
