@@ -12,6 +12,7 @@ from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.inputs.names import distinct_names
 from affinfer.inputs.tables_layout import MISSING, Grid
+from affinfer.parallel import local_map
 
 _GAPS = " \u00a0\u202f\u2009'’"
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -36,13 +37,14 @@ def frame_from_grid(grid: Grid) -> pd.DataFrame:
     _refuse_totals(grid, text, numbers, np.flatnonzero(rows))
 
     columns: dict[int, Any] = {}
+    kept = slice(None) if rows.all() else rows
     for j, name in enumerate(grid.names):
-        values = _words(text[j])[rows] if j in text else numbers[j, rows]
+        values = _words(text[j])[kept] if j in text else numbers[j, kept]
         unnamed = not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name)
         if unnamed and (name or not columns or 2 * present[j].sum() < rows.sum()):
             continue  # The row labels that R and pandas write, a trailing separator, or a note in the margin.
         columns[j] = values if j in text else _whole_if_possible(values, grid.cells.column(j))
-    frame = pd.DataFrame(columns, index=pd.Index(grid.places[rows], name=grid.unit))
+    frame = pd.DataFrame(columns, index=pd.Index(grid.places[rows], name=grid.unit), copy=len(columns) > 50)
     frame.columns = distinct_names([grid.names[j] or f"column_{j + 1}" for j in columns], "The columns")
     return frame
 
@@ -57,10 +59,15 @@ def _values(grid: Grid) -> tuple[Matrix, dict[int, Any]]:
     numbers = np.empty((len(columns), n))
     first = _joined([column[:5] for column in columns])
     plain = pc.match_substring_regex(first, _PLAIN).fill_null(True).to_numpy().reshape(len(columns), -1).all(axis=1)
-    try:
-        numbers[plain] = _floats(_joined([columns[j] for j in np.flatnonzero(plain)]), n)
-    except pa.ArrowInvalid:
-        plain[:] = False
+
+    def convert(group: Indices) -> None:
+        try:
+            numbers[group] = _floats(_joined([columns[j] for j in group]), n)
+        except pa.ArrowInvalid:
+            plain[group] = False
+
+    guessed, step = np.flatnonzero(plain), 2**20 // max(n, 1) + 1
+    list(local_map(convert, [guessed[start : start + step] for start in range(0, len(guessed), step)]))
     # Where 1.234 may mean 1234, the columns that look plain must be heard too.
     rest = np.flatnonzero(~plain)
     if grid.separator == ";" or _has_comma_numbers(_joined([columns[j] for j in rest])):
@@ -79,7 +86,7 @@ def _values(grid: Grid) -> tuple[Matrix, dict[int, Any]]:
 
 def _joined(columns: list[Any]) -> Any:
     chunks = [chunk for column in columns for chunk in column.chunks]
-    if len(chunks) > 100 and sum(chunk.nbytes for chunk in chunks) < 2**30:
+    if len(chunks) > 100 and sum(chunk.nbytes for chunk in chunks) < min(2**14 * len(chunks), 2**30):
         chunks = [pa.concat_arrays(chunks)]  # Arrow pays for each chunk in every later step.
     return pa.chunked_array(chunks, pa.string())
 
