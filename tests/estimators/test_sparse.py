@@ -120,6 +120,72 @@ def test_a_constraint_identifies_duplicates(data, j):
     np.testing.assert_allclose(2 * table(halves), np.tile(table(af.fit(X, y).coefficients([j])), 2), atol=0.005)
 
 
+@pytest.mark.parametrize("variance", [None, 1e-4], ids=["exact", "estimated"])
+@pytest.mark.parametrize("correlation", [1, 0.99, 0.95])
+@pytest.mark.parametrize(("row", "effects"), [([1, -1], [1, 1]), ([1, 0], [0, 2]), ([0, 1], [2, 0])])
+def test_a_true_constraint_moves_an_effect_to_its_twin(data, variance, correlation, row, effects):
+    X, beta = data[0].copy(), np.pad(effects, (0, P - 2))
+    X[:, 1] = correlation * X[:, 0] + np.sqrt(1 - correlation**2) * X[:, 70]
+    y = X @ beta + np.random.default_rng(1).standard_normal(N)
+    known = af.Constraints([np.pad(row, (0, P - 2))], [0], covariance=variance and [[variance]])
+    fit = af.fit(X, y, known)
+    np.testing.assert_allclose(fit.coef[:2], effects, atol=0.3)
+    assert np.var(y - X @ fit.coef) < 1.05 * np.var(y - X @ beta)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_dummies_that_sum_to_zero_keep_their_fit(family):
+    rng = np.random.default_rng(2)
+    X = np.hstack([np.eye(3)[rng.integers(0, 3, 300)], rng.standard_normal((300, 400))])
+    y = X[:, :3] @ [2, -1, -1] + rng.logistic(size=300)
+    y = y if family == "gaussian" else y > 0
+    fit, free = (af.fit(X, y, known, family=family) for known in ("x0 + x1 + x2 = 0", None))
+    np.testing.assert_allclose(fit.coef[:3], [2, -1, -1], atol=0.5)
+    np.testing.assert_allclose(fit.intercept + X @ fit.coef, free.intercept + X @ free.coef, atol=0.3)
+
+
+@pytest.mark.parametrize(("method", "family"), [("sparse", "gaussian"), ("hits", "gaussian"), ("sparse", "binomial")])
+@pytest.mark.parametrize("n_repeated", [N // 2, N])
+def test_a_repeated_row_is_a_weight_of_two(data, method, family, n_repeated):
+    X, y = data[0], data[1] if family == "gaussian" else data[1] > 0
+    rows = np.append(np.arange(N), np.arange(n_repeated))
+    repeated = af.fit(X[rows], y[rows], method=method, family=family)
+    weighted = af.fit(X, y, weights=np.bincount(rows), method=method, family=family)
+    np.testing.assert_allclose(repeated.coef, weighted.coef, atol=1e-6)
+    np.testing.assert_allclose(table(repeated.coefficients()), table(weighted.coefficients()), atol=1e-6)
+
+
+def test_binary_outcomes_that_agree_by_chance_are_not_copies():
+    rng = np.random.default_rng(3)
+    X = rng.integers(0, 2, (400, 4))
+    fit = af.fit(X, X[:, 0] + rng.logistic(size=400) > 0, family="binomial", method="sparse")
+    assert not fit.estimator.notes and len(fit.estimator.residuals) == 400
+
+
+@both_methods
+@pytest.mark.parametrize("n_distinct", [20, 50])
+def test_replicated_rows_leave_every_term_identified(method, n_distinct):
+    rng = np.random.default_rng(4)
+    X = np.tile(rng.standard_normal((n_distinct, 500)), (4, 1))
+    fit = af.fit(X, X[:, :3] @ [2, -1.5, 1] + rng.standard_normal(len(X)), method=method)
+    assert np.isfinite(fit.coefficients().std_error).all()
+
+
+def test_a_dense_loading_covers_whichever_copy_has_the_effect(data):
+    X, y = data
+    fit, eta = af.fit(np.column_stack([X, X[:, 0]]), y), dense_loading(np.random.default_rng(5), P + 1)
+    eta[[0, P]] = 2, -2
+    result, rest = fit.linear(eta), eta[[5, 10]] @ [-2, 1.5]
+    assert result.conf_low[0] < rest - 4 and rest + 4 < result.conf_high[0] < rest + 25
+    assert np.isnan(fit.linear(eta, sparsity=5).estimate[0])
+
+
+def test_a_dense_constraint_that_treats_copies_alike_does_not_identify_them(data):
+    X = np.column_stack([data[0], data[0][:, [0, 50]]])
+    fit = af.fit(X, data[1], af.Constraints(np.ones((1, P + 2)), [1.5]))
+    assert np.isnan(fit.linear(np.eye(P + 2)[[0, 50, P, P + 1]]).estimate).all()
+
+
 def test_a_sum_of_two_other_columns_is_not_identified(data):
     X, y = data
     estimates = af.fit(np.column_stack([X, X[:, 40] + X[:, 90]]), y).coefficients().estimate[1:]

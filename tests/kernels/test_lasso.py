@@ -52,7 +52,7 @@ def test_working_sets_solve_the_whole_primal_program(with_gram):
     columns, Z = unit_columns(3, 60, 150, 0.5)
     b = np.vstack([np.eye(150)[[0, 70]], np.random.default_rng(0).standard_normal((2, 150)) / 8])
     tight = np.abs(b) > 0.3
-    w, status = shortest(
+    w, status, _ = shortest(
         columns, programs(b, 60, 0.25, tight), None if with_gram is None else Table(columns, with_gram)
     )
     assert np.all(status == SOLVED)
@@ -63,11 +63,11 @@ def test_working_sets_solve_the_whole_primal_program(with_gram):
 def test_slack_that_follows_the_length_of_w_reaches_its_fixed_point():
     columns, Z = unit_columns(4, 60, 150, 0.95)
     b = np.eye(150)[[40]]
-    (w,), _ = shortest(columns, programs(b, 60, 0.5, b > 0, cosine=0.3))
+    (w,), *_ = shortest(columns, programs(b, 60, 0.5, b > 0, cosine=0.3))
     slack = 0.3 * np.hypot(0.5, np.linalg.norm(w))
     np.testing.assert_allclose(w, primal(Z, b[0], slack * (b[0] == 0)), atol=1e-4)
 
-    (refitted,), _ = shortest(columns, programs(b, 60, 0.5, b > 0, cosine=0.3, refit=True))
+    (refitted,), *_ = shortest(columns, programs(b, 60, 0.5, b > 0, cosine=0.3, refit=True))
     reached = (np.abs(Z @ w - b[0]) > slack * (1 - 1e-6)) | (b[0] > 0)
     np.testing.assert_allclose(refitted, np.linalg.pinv(Z[reached]) @ b[0, reached], atol=1e-8)
 
@@ -75,7 +75,7 @@ def test_slack_that_follows_the_length_of_w_reaches_its_fixed_point():
 def test_too_little_slack_is_raised_and_reported():
     columns, Z = unit_columns(5, 12, 60, 0.0)
     b = np.eye(60)[[0]]
-    (w,), status = shortest(columns, programs(b, 12, 0.01))
+    (w,), status, _ = shortest(columns, programs(b, 12, 0.01))
     slack = np.abs(Z @ w - b[0]).max()
     assert status[0] == RAISED and primal(Z, b[0], slack / 1.25) is None
     np.testing.assert_allclose(w, primal(Z, b[0], slack), atol=1e-3)

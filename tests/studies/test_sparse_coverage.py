@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -7,8 +8,14 @@ from bed_reader import open_bed
 
 import affinfer as af
 from affinfer.studies import run_study, sparse_trial
-from affinfer.studies.sparse_coverage import constraint_trial, coverage_trial, explained_variances, quadratic_trial
-from affinfer.studies.sparse_designs import CONTROL_ARM, DESIGNS, SparseDesign, dense_loading, effects
+from affinfer.studies.sparse_coverage import (
+    constraint_trial,
+    coverage_trial,
+    explained_variances,
+    quadratic_trial,
+    score,
+)
+from affinfer.studies.sparse_designs import CONTROL_ARM, DESIGNS, SparseDesign, autoregressive, dense_loading, effects
 
 # What a scaled lasso with reweighting and two rules for the slack achieves: non-zero coefficients, dense loading.
 LENGTHS = {
@@ -61,7 +68,15 @@ def test_real_genotypes(shared):
     X = open_bed(shared / "mice" / "mice.bed").read(index=np.s_[:, :9000:18], dtype="float64")
     X = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
     draws = simulate(coverage_trial, SparseDesign.on(X, effects([0.4, -0.4] * 4, 60), 300), 100)
-    assert_all_cover({name: draws[name] for name in ("signal coverage", "neighbour coverage")}, 0.925)
+    assert_all_cover(draws, 0.925)
+
+
+def test_dense_loadings_on_neighbouring_genotypes(shared):
+    X = open_bed(shared / "mice" / "mice.bed").read(index=np.s_[:, :500], dtype="float64")
+    X = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
+    draws = simulate(coverage_trial, SparseDesign.on(X, effects([0.6, -0.6, 0.3, -0.3, 0.5], 100), 200), 100)
+    assert np.isnan(draws["dense length"]).mean() < 0.1
+    assert_all_cover({"coverage": np.nan_to_num(draws["dense coverage"])}, 0.925)
 
 
 def test_clusters_and_weights():
@@ -88,6 +103,44 @@ def test_quadratic_functionals():
     design = DESIGNS["slides"]
     setting = design, explained_variances(design, np.random.default_rng(0))
     assert_all_cover(simulate(quadratic_trial, setting, 100), 0.92)
+
+
+BORDERLINE = {
+    "independent": SparseDesign(effects([0.3] * 10), partial(autoregressive, correlation=0)),
+    "100 rows": SparseDesign(effects([1, -1, 0.5]) + effects([0, 0.5, 0.7], 50), n=100),
+}
+
+
+@pytest.mark.parametrize("name", BORDERLINE)
+def test_joint_questions_about_effects_near_the_threshold(name):
+    def trial(design, rng):
+        beta, other = design.beta, design.beta / 2 + effects([0, 0.5], 60)
+        first, second = af.fit(*design.draw(rng)), af.fit(*replace(design, beta=other).draw(rng))
+        true = [af.Constraints(np.eye(500)[:q], beta[:q]) for q in (10, 50)]
+        return {
+            **score("whole", first.quadratic(matrix="identity"), beta @ beta),
+            **score("group", first.quadratic(range(5), "identity"), beta[:5] @ beta[:5]),
+            **score("inner", af.inner_product(first, second), beta @ other),
+            "10 coverage": first.test(true[0]).p_value > 0.05,
+            "50 coverage": first.test(true[1]).p_value > 0.05,
+            "compatibility coverage": af.fit(*design.draw(rng), true[0]).compatibility.p_value > 0.05,
+        }
+
+    draws = simulate(trial, BORDERLINE[name], 150)
+    assert_all_cover(draws, 0.93)
+    assert draws["whole length"].mean() < 1.6 * BORDERLINE[name].beta @ BORDERLINE[name].beta
+
+
+def test_more_true_dense_constraints_than_rows_are_kept():
+    design = SparseDesign(effects([0.35] * 6, p=300), n=80)
+
+    def trial(_, rng):
+        A = rng.standard_normal((140, 300))
+        known = af.Constraints(A, A @ design.beta + rng.normal(0, 0.03, 140), covariance=0.03**2 * np.eye(140))
+        fit = af.fit(*design.draw(rng), known)
+        return {"coverage": fit.constraints_used and fit.compatibility.p_value > 0.05}
+
+    assert_all_cover(simulate(trial, None, 40), 0.95)
 
 
 def test_a_quadratic_under_dense_constraints():
@@ -121,11 +174,11 @@ def test_the_interval_score_is_below_every_peers(shared):
     at = peers.seed, peers.target.map(names.index)
     np.testing.assert_allclose(peers.truth, (loadings @ DESIGNS["slides"].beta)[at[1]], atol=1e-6)
 
-    def score(low, high):
+    def interval_score(low, high):
         return high - low + 40 * (np.maximum(low - peers.truth, 0) + np.maximum(peers.truth - high, 0))
 
-    ours = score(np.array([r.conf_low for r in results])[at], np.array([r.conf_high for r in results])[at])
-    margins = (score(peers.lower, peers.upper) - ours).groupby([peers.tool, peers.target == "dense"]).mean()
+    ours = interval_score(np.array([r.conf_low for r in results])[at], np.array([r.conf_high for r in results])[at])
+    margins = (interval_score(peers.lower, peers.upper) - ours).groupby([peers.tool, peers.target == "dense"]).mean()
     assert len(margins) == 5 and margins.min() > 0
 
 

@@ -139,6 +139,10 @@ class Estimator(ABC):
         """Return this estimator, told that Aθ = c + error_root·ζ, if it has a better way than the linear update."""
         return None
 
+    def focused(self, loadings: Loadings) -> "Estimator":
+        """Return the estimator for a joint question about these loadings, in which their biases would add up."""
+        return self
+
     def coef_error(self, noise: Vector) -> Vector:
         """Return the error that this value of ε makes in `coef`, so that outside knowledge can correct it."""
         return np.zeros_like(self.coef)

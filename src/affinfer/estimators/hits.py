@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from affinfer.arrays import Indices, Vector
+from affinfer.arrays import Indices, Mask, Vector
 from affinfer.estimators.base import Estimator, Problem
 from affinfer.estimators.penalised.debiased import Debiased, Plan, fit_with, own_columns, prepare, refitted_noise
 from affinfer.estimators.penalised.loadings import Parts
+from affinfer.estimators.penalised.repeats import distinct
 from affinfer.estimators.penalised.selection import Lasso, quantile_level
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso_duals import Programs
@@ -28,21 +29,22 @@ class Hits(Debiased):
         slopes[lasso.members] = lasso.coef * given.scaling[lasso.members]
         return given, given.regress(y - (given.overlap @ slopes) @ given.basis) + given.theta(slopes), lasso.residual
 
-    def plan(self, parts: Parts) -> Plan:
+    def plan(self, parts: Parts, lenient: Mask) -> Plan:
         p, norms = parts.linear.shape[1], row_norms(parts.linear)
         own, own_linear, length = own_columns(self.columns, parts.linear, parts.linear)
-        slack = min(np.sqrt(np.log(max(p, 2)) / len(self.residuals)), 0.5) * norms
+        n = len(self.residuals) - self.columns.replicates
+        slack = min(np.sqrt(np.log(max(p, 2)) / n), 0.5) * norms
         tight = np.zeros(parts.linear.shape, dtype=bool)
         return Plan(Programs(parts.linear, tight, own, own_linear, nonzero(norms) / length, slack))
 
 
 def _unconstrained(problem: Problem) -> Hits:
-    data = problem.rows.whole()
-    given, y, mean = prepare(data, problem)
+    rows = distinct(problem)
+    given, y, mean = prepare(rows, problem)
     columns, coef, residuals = Hits.pilot(given, y)
     coef[0] += mean
-    noise = replace(refitted_noise(columns, residuals, data), df=np.inf)
-    return Hits(columns, coef, residuals, noise)
+    noise = replace(refitted_noise(columns, residuals, rows.data.clusters), df=np.inf)
+    return Hits(columns, coef, residuals, noise, rows.notes)
 
 
 def fit(problem: Problem) -> Estimator:

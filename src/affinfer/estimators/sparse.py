@@ -4,15 +4,16 @@ The bias of wᵀy is Σⱼ βⱼ(xⱼᵀw − ηⱼ). One rule keeps it small fo
 that matters to the outcome, to the loading, or to the search for w itself.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import ndtri
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
-from affinfer.estimators.base import Estimator, Problem
+from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
+from affinfer.estimators.base import Estimator, Noise, Problem
 from affinfer.estimators.penalised.debiased import Debiased, Plan, fit_with, own_columns, prepare, refitted_noise
-from affinfer.estimators.penalised.loadings import Parts
+from affinfer.estimators.penalised.loadings import Parts, involved
+from affinfer.estimators.penalised.repeats import distinct
 from affinfer.estimators.penalised.selection import (
     borderline,
     detection_threshold,
@@ -23,7 +24,7 @@ from affinfer.estimators.penalised.selection import (
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.jit import compiled
 from affinfer.kernels.lasso_duals import Programs
-from affinfer.kernels.linalg import row_norms
+from affinfer.kernels.linalg import nonzero, row_norms
 
 # An entry is large if its share of the loading's square is this many times 1/n, the cost of holding its column.
 _LARGE = 1.5
@@ -75,6 +76,9 @@ class Sparse(Debiased):
 
     near: Vector = field(kw_only=True)
     """(p,): how narrowly each column was selected."""
+    clusters: Indices | None = field(kw_only=True)
+    caution: float = field(default=1.0, kw_only=True)
+    """A multiple of the usual allowance for undetected effects."""
 
     @staticmethod
     def pilot(given: Columns, y: Vector, clusters: Indices | None = None) -> tuple[Columns, Vector, Vector]:
@@ -84,8 +88,8 @@ class Sparse(Debiased):
             residuals[:] = 0.0
         return columns, columns.regress(y), residuals
 
-    def plan(self, parts: Parts) -> Plan:
-        (k, p), n = parts.linear.shape, self.columns.room
+    def plan(self, parts: Parts, lenient: Mask) -> Plan:
+        (k, p), n = parts.linear.shape, self.columns.span
         tight, more = _large_entries(parts.entries, parts.size, n)
         own, own_linear = np.zeros((k, len(self.residuals))), np.zeros(k)
         small = np.where(tight[more], 0.0, parts.entries[more])
@@ -93,26 +97,63 @@ class Sparse(Debiased):
         seen = np.abs(own @ self.residuals) > _DIRECTION_SEEN * self.noise.scale
         share = np.where(seen, 0.0, _DIRECTION_SLACK)
         cosine = _cosine(n, p)
-        programs = Programs(parts.linear, tight, own, own_linear, share, parts.size, cosine, refit=True)
+        programs = Programs(
+            parts.linear, tight, own, own_linear, share, parts.size, cosine, refit=True, lenient=lenient
+        )
         # Effects just under the threshold are about as common as those just over it. Allow for them, and for
         # one more, on the small entries, which may be all slack.
         allowance = np.zeros(k)
         undetected = (1 + search_df(self.columns, self.near) / 3) * (detection_threshold(p) * self.noise.scale) ** 2
-        allowance[more] = undetected / max(p, n) * row_norms(small) ** 2
+        allowance[more] = self.caution * undetected / max(p, n) * row_norms(small) ** 2
+        drift = parts.drift
+        if drift.size and lenient.any():
+            allowance[lenient] += self._ambiguity(drift[lenient])
+            drift = np.where(lenient[:, None] & (self.columns.spread[self.columns.collinear] > 0), 0.0, drift)
         # Among many loadings, a few are seen by chance.
-        return Plan(programs, allowance, (_ALONG,) if seen.sum() > 0.05 * more.sum() else ())
+        return Plan(programs, allowance, (_ALONG,) if seen.sum() > 0.05 * more.sum() else (), drift)
+
+    def _ambiguity(self, drift: Matrix) -> Vector:
+        """Return the sum over held columns of the squared bias, were each one's effect on the worst of its copies."""
+        columns, variances = self.columns, np.zeros(len(drift))
+        if not len(columns.held):
+            return variances
+        spread, others = columns.spread[columns.held], columns.collinear
+        made_of = spread[:, None] * (columns.inverse @ columns.overlap[:, others]) / nonzero(columns.spread[others])
+        shares, original = np.abs(made_of).max(axis=0), np.abs(made_of).argmax(axis=0)
+        effects = np.hypot(self.coef[columns.centred + columns.held], self.noise.scale * row_norms(columns.inverse))
+        bias = drift * (effects * spread)[original] / nonzero(shares)
+        for column in np.unique(original):
+            variances += np.max(bias[:, original == column] ** 2, axis=1)
+        return variances
+
+    def focused(self, loadings: Loadings) -> "Sparse":
+        """Refit with the loadings' columns held: a quarter of the room, or up to half for as many loadings."""
+        span = self.columns.span
+        at = involved(self.columns, loadings, int(np.clip(len(loadings), span // 4, span // 2)))
+        columns, near = self.columns.holding(at), self.near.copy()
+        near[at] = 0.0
+        # So many loadings measure the undetected effects precisely, and must allow for more than their average.
+        caution = float(np.clip(1.5 * len(loadings) / span, 1, 2))
+        coef, residuals = self.coef + columns.regress(self.residuals), columns.residual(self.residuals)
+        noise = self.noise_of(columns, residuals, self.clusters, near)
+        return replace(self, columns=columns, coef=coef, residuals=residuals, noise=noise, near=near, caution=caution)
+
+    @staticmethod
+    def noise_of(columns: Columns, residuals: Vector, clusters: Indices | None, near: Vector) -> Noise:
+        return refitted_noise(columns, residuals, clusters, search_df(columns, near))
 
 
 def _unconstrained(problem: Problem) -> Sparse:
-    data = problem.rows.whole()
-    given, y, mean = prepare(data, problem)
-    columns, coef, residuals = Sparse.pilot(given, y, data.clusters)
+    rows = distinct(problem)
+    given, y, mean = prepare(rows, problem)
+    clusters = rows.data.clusters
+    columns, coef, residuals = Sparse.pilot(given, y, clusters)
     coef[0] += mean
     sigma = float(np.linalg.norm(residuals) / np.sqrt(columns.room))
     near = borderline(columns, coef[problem.intercept :], sigma, len(given.held))
-    noise = refitted_noise(columns, residuals, data, search_df(columns, near))
+    noise = Sparse.noise_of(columns, residuals, clusters, near)
     warnings = sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered)
-    return Sparse(columns, coef, residuals, noise, warnings, near=near)
+    return Sparse(columns, coef, residuals, noise, rows.notes + warnings, near=near, clusters=clusters)
 
 
 def fit(problem: Problem) -> Estimator:

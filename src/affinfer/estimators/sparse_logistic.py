@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from affinfer.arrays import Indices, Loadings, Matrix, Vector
+from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.errors import InputError, SolverError
-from affinfer.estimators.base import Estimates, Estimator, Problem
+from affinfer.estimators.base import Estimates, Estimator, Noise, Problem
 from affinfer.estimators.penalised.debiased import fit_with, prepare, refitted_noise
 from affinfer.estimators.penalised.informed import allowances
+from affinfer.estimators.penalised.repeats import distinct
 from affinfer.estimators.penalised.selection import (
     borderline,
     design_effect,
@@ -81,7 +82,8 @@ def _linearised(given: Columns, pilot: _Pilot, data: Block) -> tuple[Columns, Ve
     """Return the columns and the residuals of the weighted linear regression that stands in for the pilot."""
     mean = expit(pilot.log_odds)
     variance = np.maximum(mean * expit(-pilot.log_odds), _LEAST_VARIANCE)
-    columns = Columns.of(data.X, given.root**2 * variance, given.centred).holding(np.append(given.held, pilot.chosen))
+    columns = Columns.of(data.X, given.root**2 * variance, given.centred, given.replicates)
+    columns = columns.holding(np.append(given.held, pilot.chosen))
     # What the held columns could still explain is the bias that Firth's prior has removed.
     return columns, columns.residual(columns.root * (data.y - mean) / variance)
 
@@ -116,26 +118,31 @@ def _search(given: Columns, data: Block) -> _Pilot:
 class SparseLogistic(Sparse):
     """The linear method, with an allowance for the shrinkage that undetected effects cause."""
 
-    def estimate(self, loadings: Loadings) -> Estimates:
+    def debias(self, loadings: Loadings, lenient: Mask) -> Estimates:
         # Omitted log odds of variance v shrink the rest by about 0.17·v. Allow for two effects at the threshold.
         variance = 2 * detection_threshold(len(self.columns.length)) ** 2 / np.sum(self.columns.root**2)
-        estimates = super().estimate(loadings)
+        estimates = super().debias(loadings, lenient)
         shrinkage = (min(0.17 * variance, 0.12) * estimates.value) ** 2
         return replace(estimates, allowance=shrinkage + allowances(estimates))
 
+    @staticmethod
+    def noise_of(columns: Columns, residuals: Vector, clusters: Indices | None, near: Vector) -> Noise:
+        return replace(refitted_noise(columns, residuals, clusters), scale=1.0, df=np.inf)
+
 
 def _unconstrained(problem: Problem) -> SparseLogistic:
-    data = problem.rows.whole()
+    rows = distinct(problem)
+    data = rows.data
     if data.y.min() == data.y.max():
         raise InputError(f"The outcome is {data.y[0]:g} in every row. A logistic fit needs both 0 and 1.")
-    given = prepare(data, problem)[0]
+    given = prepare(rows, problem)[0]
     pilot = _search(given, data)
     columns, residuals = _linearised(given, pilot, data)
-    noise = replace(refitted_noise(columns, residuals, data), scale=1.0, df=np.inf)
     coef = columns.regress(columns.root * pilot.log_odds)
     near = borderline(columns, coef[problem.intercept :], 1.0, len(given.held))
+    noise = SparseLogistic.noise_of(columns, residuals, data.clusters, near)
     warnings = sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered)
-    return SparseLogistic(columns, coef, residuals, noise, warnings, near=near)
+    return SparseLogistic(columns, coef, residuals, noise, rows.notes + warnings, near=near, clusters=data.clusters)
 
 
 def fit(problem: Problem) -> Estimator:

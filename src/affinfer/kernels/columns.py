@@ -68,9 +68,11 @@ class Columns:
     """(s, n): orthonormal rows that span the held columns."""
     overlap: Matrix
     """(s, p): the basis times the unscaled columns. Its held columns are an upper triangle."""
+    replicates: int = 0
+    """The number of rows of X that repeat an earlier one."""
 
     @classmethod
-    def of(cls, X: Matrix, weights: Vector | None, centred: bool) -> "Columns":
+    def of(cls, X: Matrix, weights: Vector | None, centred: bool, replicates: int = 0) -> "Columns":
         n, p = X.shape
         weights = np.ones(n) if weights is None else np.array(weights, dtype=float)
         total = weights.sum()
@@ -85,12 +87,17 @@ class Columns:
         if np.any(np.abs(mean) * np.sqrt(total) > 1e3 * spread):  # Centring after a product would lose digits.
             X, shift = X - origin, first / total
         nothing = np.empty(0, dtype=np.intp), np.empty((0, n)), np.empty((0, p))
-        return cls(X, shift, mean, np.sqrt(weights), centred, spread, spread, *nothing)
+        return cls(X, shift, mean, np.sqrt(weights), centred, spread, spread, *nothing, replicates)
 
     @property
     def room(self) -> int:
-        """The dimension of the space in which the columns lie."""
+        """The dimension of the space in which the residuals lie."""
         return len(self.root) - self.centred - len(self.held)
+
+    @property
+    def span(self) -> int:
+        """That of the space in which the columns lie, to which replicated rows add nothing."""
+        return max(self.room - self.replicates, 1)
 
     @cached_property
     def scaling(self) -> Vector:

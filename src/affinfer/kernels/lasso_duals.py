@@ -43,6 +43,8 @@ class Programs:
     cosine: float = 0.0
     refit: bool = False
     """Whether to solve once more, with no slack on the shared columns whose bounds were reached."""
+    lenient: Mask | None = None
+    """(k,): the programs whose b may be changed, where collinear columns make it impossible to meet."""
 
 
 class Table:
@@ -64,13 +66,21 @@ class Table:
 
 @compiled
 def _solve(
-    gram: Matrix, b: Vector, share: Vector, u: Vector, slack: float, size: float, cosine: float, room: int
+    gram: Matrix,
+    b: Vector,
+    share: Vector,
+    u: Vector,
+    slack: float,
+    size: float,
+    cosine: float,
+    span: int,
+    lenient: bool,
 ) -> tuple[int, float]:
     """Solve one program on its working set, starting from `u` and `slack`. Return the status and the slack."""
     m = len(b)
     extra, penalty = np.empty(m), np.empty(m)
     low, high, least = 0.0, np.inf, 0.0
-    for _ in range(200 + m):
+    for _ in range(200 + 50 * m):
         for j in range(m):
             penalty[j] = slack * share[j]
         status = minimise(gram, b, penalty, u, extra)
@@ -79,19 +89,25 @@ def _solve(
             if np.abs(u).max() < 1e4 * np.abs(b).max():
                 break
             for j in range(m):
-                extra[j] = u[j]
+                extra[j], u[j] = u[j], 0.0
         if status != SOLVED:
-            gain, cost, support, last = 0.0, 0.0, 0, 0
+            gain, cost, square, support, last = 0.0, 0.0, 0.0, 0, 0
             for j in range(m):
-                u[j] = 0.0
                 if extra[j] != 0:
                     gain, cost = gain + b[j] * extra[j], cost + share[j] * abs(extra[j])
-                    support, last = support + 1, j
+                    square, support, last = square + extra[j] ** 2, support + 1, j
+            natural = 2 * support <= span  # So few columns are collinear by nature, not for want of rows.
             if cost == 0:  # Tight columns that are collinear cannot all be met: give the last the usual slack.
                 share[last] = 1.0
-            elif 2 * support <= room:  # So few columns are collinear by nature, not for want of rows.
+            if natural and lenient:
+                for j in range(m):
+                    b[j] -= gain / square * extra[j]
+                low, high = least, np.inf
+                continue
+            u[:] = 0.0
+            if cost > 0 and natural:
                 return UNBOUNDED, slack
-            else:
+            if cost > 0:
                 low = least = slack = max(gain / cost, slack) * 1.000001 if cosine else slack * 1.25
             continue
         if not cosine:
@@ -155,13 +171,13 @@ def _solve_each(
     known: Matrix,
     rows: Indices,
     pending: Indices,
-    programs: tuple[Matrix, Matrix, Vector, Vector, float, bool],
+    programs: tuple[Matrix, Matrix, Vector, Vector, Mask, float, bool],
     sets: tuple[Indices, Indices, Matrix, Matrix],
     results: tuple[Matrix, Matrix, Vector, Indices],
-    room: int,
+    span: int,
 ) -> None:
     """Solve the pending programs on their working sets, whose columns are these `rows` of `table`."""
-    linear, own_column, own_linear, size, cosine, refit = programs
+    linear, own_column, own_linear, size, lenient, cosine, refit = programs
     members, counts, shares, coef = sets
     fitted, refitted, slack, status = results
     for i in pending:
@@ -170,7 +186,11 @@ def _solve_each(
         for j in range(m):
             b[j] = linear[i, members[i, j]] if j else own_linear[i]
         gram = _gram(table, known, rows[i, :m], own_column[i])
-        outcome, slack[i] = _solve(gram, b, share, u, slack[i], size[i], cosine, room)
+        outcome, slack[i] = _solve(gram, b, share, u, slack[i], size[i], cosine, span, lenient[i])
+        if lenient[i]:
+            own_linear[i] = b[0]
+            for j in range(1, m):
+                linear[i, members[i, j]] = b[j]
         if outcome != SOLVED or cosine:
             status[i] = outcome
         _combine(table, rows[i], own_column[i], u, fitted[i])
@@ -223,8 +243,11 @@ def _grow(
     return violated
 
 
-def shortest(columns: Columns, programs: Programs, table: Table | None = None) -> tuple[Matrix, Indices]:
-    """Return w (k × n) and the status of each program. `UNBOUNDED` means that collinear columns defeat it."""
+def shortest(columns: Columns, programs: Programs, table: Table | None = None) -> tuple[Matrix, Indices, Vector]:
+    """Return w (k × n), the status of each program, and the largest change that was made to its b.
+
+    `UNBOUNDED` means that collinear columns defeat a program.
+    """
     k, n = programs.own_column.shape
     owner, tight = np.divmod(np.flatnonzero(programs.tight), programs.tight.shape[1])
     counts = 1 + np.bincount(owner, minlength=k)
@@ -238,7 +261,9 @@ def shortest(columns: Columns, programs: Programs, table: Table | None = None) -
     if programs.cosine:
         squares = programs.own_linear**2 + np.bincount(owner, programs.linear[owner, tight] ** 2, k)
         slack = programs.cosine * np.sqrt(programs.size**2 + squares)
-    given = (programs.linear, programs.own_column, programs.own_linear, programs.size)
+    lenient = np.zeros(k, dtype=bool) if programs.lenient is None else programs.lenient
+    linear = programs.linear.copy() if lenient.any() else programs.linear
+    given = (linear, programs.own_column, programs.own_linear.copy(), programs.size, lenient)
     pending = np.arange(k)
     while len(pending):
         if table is None:
@@ -254,7 +279,7 @@ def shortest(columns: Columns, programs: Programs, table: Table | None = None) -
             (*given, programs.cosine, programs.refit),
             (members, counts, shares, coef),
             (fitted, refitted, slack, status),
-            columns.room,
+            columns.span,
         )
         if np.any(status == STALLED):
             raise SolverError("The search for a debiasing direction stalled on nearly collinear columns.")
@@ -271,5 +296,7 @@ def shortest(columns: Columns, programs: Programs, table: Table | None = None) -
             products = columns.products(relative).astype(np.float32)
         else:
             products = relative.astype(np.float32) @ table.single.T
-        pending = pending[_grow(products, programs.linear, slack, pending, members, counts)]
-    return refitted, status
+        pending = pending[_grow(products, linear, slack, pending, members, counts)]
+    conceded = np.zeros(k)
+    conceded[lenient] = np.abs(linear[lenient] - programs.linear[lenient]).max(axis=1, initial=0.0)
+    return refitted, status, conceded

@@ -106,7 +106,8 @@ def fit_design(design: Design, constraints: Any, options: Options) -> Fit:
 
 def _update(alone: Fit, estimated: System, doubt: float | None) -> tuple[Estimator, Verdict]:
     """Judge estimated constraints against the fit without them, and use what survives."""
-    estimator = alone.estimator
+    referee = alone.focused(estimated.A)
+    estimator = referee.estimator
     assert estimated.error_root is not None
     seen = estimator.estimate(estimated.A)
     if not (estimator.noise.joint and has_covariance(estimator.noise, seen)):
@@ -116,16 +117,21 @@ def _update(alone: Fit, estimated: System, doubt: float | None) -> tuple[Estimat
         )
     gaps = compare(seen, estimated.c, estimator.noise.scale, estimated.error_root)
     # Where the rows leave no residual, the gaps were spent on finding σ.
-    spent = not alone.stands_alone
-    verdict = Verdict(None, gaps) if spent else judge(gaps, alone.variance, alone.options.on_conflict, doubt)
-    updated = estimator
+    spent, policy = not alone.stands_alone, alone.options.on_conflict
+    verdict = Verdict(None, gaps) if spent else judge(gaps, referee.variance, policy, doubt)
+    if verdict.too_close and seen.allowance is not None:  # An allowance that was not needed also makes gaps small.
+        noise_only = compare(replace(seen, allowance=None), estimated.c, estimator.noise.scale, estimated.error_root)
+        if not judge(noise_only, referee.variance, "ignore", doubt).too_close:
+            kept = judge(gaps, referee.variance, "widen" if policy == "drop" else policy, doubt)
+            verdict = replace(kept, too_close=False)
+    updated = alone.estimator
     if verdict.gaps is not None:
         error_root = estimated.error_root
         if verdict.widening:
             error_root = np.hstack(
                 [error_root, np.sqrt(verdict.widening) * classical_root(seen, estimator.noise.scale)]
             )
-        updated = estimator.informed(estimated.A, estimated.c, error_root) or Updated(estimator, verdict.gaps)
+        updated = updated.informed(estimated.A, estimated.c, error_root) or Updated(updated, verdict.gaps)
     return updated, verdict
 
 

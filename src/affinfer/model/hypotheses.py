@@ -26,6 +26,7 @@ def hypothesis_test(fit: "Fit", hypothesis: Any) -> Test:
         raise InputError("There is nothing to test: the hypothesis is empty, or the fit's constraints impose it.")
     system = stack(systems)
     loadings, lost = fit.layout.restrict(system.A)
+    fit = fit.focused(loadings)
     seen = fit.estimator.estimate(loadings)
     unknown = np.flatnonzero(lost | ~identified(seen))
     if len(unknown):

@@ -50,7 +50,11 @@ class _Metric:
         fitted = self.rows @ points
         terms = np.einsum("ia,ab,ib->i", fitted, mixing, fitted)
         scores = terms - self.shares * terms.sum()
-        return float(np.sum((scores if self.clusters is None else np.bincount(self.clusters, scores)) ** 2))
+        squares = (scores if self.clusters is None else np.bincount(self.clusters, scores)) ** 2
+        if not squares.any():
+            return 0.0
+        # A few rows dominate this sum. Widen it as Student's t would at 95%, for Satterthwaite's degrees of freedom.
+        return float(squares.sum() * (1 + 1.2 * len(squares) * np.var(squares / squares.sum())))
 
 
 def quadratic_form(
@@ -63,19 +67,21 @@ def quadratic_form(
     K = np.array(mixing, dtype=float)
     names, groups = _groups(fits, group)
     M = _metric(fits, groups, names, matrix)
-    points = np.column_stack([_point(fit, at) for fit, at in zip(fits, groups, strict=True)])
+    sides = [_Side.of(fit, at) for fit, at in zip(fits, groups, strict=True)]
+    points = np.column_stack([side.point for side in sides])
     gradients = 2 * (M @ points) @ K
     estimate, variance = -np.sum(points * gradients) / 2, M.sampling_variance(points, K)
     notes: tuple[str, ...] = ()
-    for fit, at, gradient in zip(fits, groups, gradients.T, strict=True):
+    for side, gradient in zip(sides, gradients.T, strict=True):
+        fit, at = side.fit, side.at
         loading = np.zeros((1, len(fit.terms)))
         loading[0, at] = np.where(fit.layout.aside[at], 0.0, gradient)
         linear = fit.marginals(loading)
         estimate += linear.value[0]
         variance += linear.std_error[0] ** 2
         notes += linear.notes
-    df = min(fit.variance.df for fit in fits)
-    remainder = _remainder(fits, groups, points, K, M, df)
+    df = min(side.fit.variance.df for side in sides)
+    remainder = _remainder(sides, K, M, df)
     result = Inference.of(
         [name], np.array([estimate - remainder.mean]), np.sqrt([variance + remainder.variance]), df, level, alternative
     )
@@ -88,13 +94,26 @@ def quadratic_form(
     return replace(result, alone=quadratic_form(own, mixing, name, group, matrix, level, alternative))
 
 
-def _point(fit: "Fit", at: Indices) -> Vector:
-    """Return b. `_remainder` needs it sparse or else unbiased, which ridge's shrunken `coef` is not."""
-    coef = np.append(fit.intercept, fit.coef)[at + 1 - fit.layout.design.intercept]
-    if fit.assumes_sparsity:
-        return coef
-    unbiased = fit.marginals(at).value
-    return np.where(np.isnan(unbiased), coef, unbiased)
+@dataclass(frozen=True)
+class _Side:
+    """One fit's part in a form."""
+
+    fit: "Fit"
+    at: Indices
+    point: Vector
+    """b. `_remainder` needs it sparse or else unbiased, which ridge's shrunken `coef` is not."""
+    sparse: bool
+
+    @classmethod
+    def of(cls, fit: "Fit", at: Indices) -> "_Side":
+        """A sparse fit holds a small group whole, and then needs no sparsity within it."""
+        sparse = fit.assumes_sparsity
+        if sparse and len(at) <= (fit.unconstrained or fit).df_resid // 4:
+            held = fit.focused(fit.layout.restrict(at[~fit.layout.aside[at]])[0])
+            fit, sparse = held, held is fit
+        coef = fit.layout.expand(fit.estimator.coef)[at]
+        unbiased = coef if sparse else fit.marginals(at).value
+        return cls(fit, at, np.where(np.isnan(unbiased), coef, unbiased), sparse)
 
 
 @dataclass(frozen=True)
@@ -107,26 +126,26 @@ class _Remainder:
     """Satterthwaite's degrees of freedom for that sum, where it is the whole of the estimate's null law."""
 
 
-def _remainder(
-    fits: Sequence["Fit"], groups: Sequence[Indices], points: Matrix, K: Matrix, M: _Metric, df: float
-) -> _Remainder:
-    roots, floor = [], 0.0
-    for fit, at, point, square in zip(fits, groups, points.T, K.diagonal(), strict=True):
-        sparse = fit.assumes_sparsity
-        estimated = np.flatnonzero(_selected(fit)[at] if sparse else ~fit.layout.aside[at])
+def _remainder(sides: Sequence[_Side], K: Matrix, M: _Metric, df: float) -> _Remainder:
+    roots = []
+    for side in sides:
+        fit, at = side.fit, side.at
+        estimated = np.flatnonzero(_selected(fit)[at] if side.sparse else ~fit.layout.aside[at])
         estimates = fit.estimator.estimate(fit.layout.restrict(at[estimated])[0])
         own = compress(fit.variance.root(estimates).T).T
         roots.append(np.zeros((len(at), own.shape[1])))
         roots[-1][estimated] = own
-        if sparse:
-            floor += _undetected(fit, at, M, point, square)
+    missed, doubt = np.array([_undetected(side, M) if side.sparse else (0.0, 0.0) for side in sides]).T
+    floor = float(doubt @ np.abs(K) @ doubt)
     products = [M @ root for root in roots]
-    form = np.block([[K[a, b] * (roots[a].T @ products[b]) for b in range(len(fits))] for a in range(len(fits))])
+    form = np.block([[K[a, b] * (roots[a].T @ products[b]) for b in range(len(K))] for a in range(len(K))])
     mean, squares = float(np.trace(form)), float(np.sum(form**2))
     # The gradient's own noise already supplies the variance of many small terms. A few large ones are skewed,
     # and need four times theirs; the fourth powers pick those out.
     variance = 8 * float(np.sqrt(np.sum((form @ form) ** 2))) + 2 * mean**2 / df + floor
-    return _Remainder(mean, variance, mean**2 / squares if squares and not floor else None)
+    return _Remainder(
+        mean - float(K.diagonal() @ missed), variance, mean**2 / squares if squares and not floor else None
+    )
 
 
 def _selected(fit: "Fit") -> Mask:
@@ -135,21 +154,23 @@ def _selected(fit: "Fit") -> Mask:
     return np.asarray(fit.layout.expand(free.estimator.coef) != 0)
 
 
-def _undetected(fit: "Fit", at: Indices, M: _Metric, point: Vector, square: float) -> float:
-    """Return a variance for the part of the form that comes from effects too weak to be selected.
-
-    `square` is this fit's own entry of K, which is zero in an inner product.
-    """
+def _undetected(side: _Side, M: _Metric) -> tuple[float, float]:
+    """Return βᵀMβ over the effects that were too weak to be selected: what is expected, and the doubt about it."""
+    from affinfer.estimators.penalised.selection import detection_threshold
     from affinfer.estimators.sparse import Sparse
 
+    fit, at, free = side.fit, side.at, side.fit.unconstrained or side.fit
     spread, diagonal = _sample_metric([fit], [at]).diagonal(len(at)), M.diagonal(len(at))
     units = np.median((diagonal / nonzero(spread))[spread > 0]) if spread.any() else 0.0
-    # Effects that were barely selected suggest about as many that were barely missed.
-    free, barely = (fit.unconstrained or fit).estimator, np.zeros(len(at))
-    if isinstance(free, Sparse):
-        barely = fit.layout.expand(np.append([0.0] * fit.problem.intercept, free.near))[at]
-    # Cai and Guo's σ⁴/n, in the units of M, serves where none was selected.
-    return float((units * _noise_variance(fit)) ** 2 / fit.n_obs + (square * barely @ (diagonal * point**2)) ** 2)
+    # Effects that were barely selected suggest others that were barely missed.
+    barely = 0.0
+    if isinstance(free.estimator, Sparse):
+        near = fit.layout.expand(np.append([0.0] * fit.problem.intercept, free.estimator.near))[at]
+        barely = float(near @ (diagonal * side.point**2))
+    # Even without that sign, allow for one effect at the threshold, and up to two more in a large or active group.
+    one = units * _noise_variance(fit) * detection_threshold(fit.problem.rows.p, free.df_resid) ** 2 / free.df_resid
+    count = min(1 + len(at) / fit.problem.rows.p + int(_selected(fit)[at].sum()), 3)
+    return barely / 2, float(np.hypot(count * one, barely / 2))
 
 
 def _noise_variance(fit: "Fit") -> float:

@@ -174,6 +174,7 @@ class Fit:
         free, exact = self.unconstrained, self.problem.exact
         if free is None or exact is None:
             return None
+        free = free.focused(exact.A)
         seen = free.estimator.estimate(exact.A)
         if not (free.estimator.noise.joint and has_covariance(free.estimator.noise, seen)):
             return None
@@ -201,6 +202,13 @@ class Fit:
         if estimator is None:
             return None
         return Fit(self.layout, replace(self.problem, exact=None), self.options, self.method, estimator, Knowledge())
+
+    def focused(self, loadings: Loadings) -> "Fit":
+        """Return the fit that answers a joint question about these loadings of θ."""
+        estimator = self.estimator.focused(loadings)
+        if estimator is self.estimator:
+            return self
+        return Fit(self.layout, self.problem, self.options, self.method, estimator, self.knowledge, self.verdict)
 
     def marginals(self, loadings: Loadings) -> Marginals:
         """Return an estimate and a standard error for each loading over all the terms."""

@@ -19,6 +19,7 @@ from affinfer.estimators.base import Estimates
 from affinfer.estimators.penalised.debiased import Debiased
 from affinfer.estimators.penalised.informed import Informed
 from affinfer.estimators.penalised.loadings import split
+from affinfer.estimators.penalised.repeats import distinct
 from affinfer.estimators.penalised.selection import detection_threshold
 from affinfer.inference.intervals import Inference, bounds, tail_area
 from affinfer.inference.marginal import identified, unidentified_note
@@ -94,7 +95,7 @@ def bounded(
 
 def _widened(fit: "Fit", base: Debiased, given: Columns, eta: Matrix, errors: Matrix) -> list[_Form]:
     """Return the debiased and the plug-in form, each widened by its largest slack times its ℓ₁ error."""
-    parts, debiased = split(given, eta), base.estimate(eta)
+    parts, debiased = split(given, eta), base.debias(eta, np.zeros(len(eta), dtype=bool))
     plug_in = Estimates(eta @ base.coef, parts.weights)
     forms = []
     for estimates, (mean, sd) in zip((debiased, plug_in), errors, strict=True):
@@ -157,14 +158,14 @@ class _HeldOut:
     def of(cls, fit: "Fit", base: Debiased) -> "_HeldOut | None":
         """Return `None` unless the rows are independent draws of a linear model with a known, regular covariance."""
         problem = fit.problem
-        enough = problem.rows.n >= 30 + 2 * len(problem.unpenalised)
+        enough = len(base.residuals) >= 30 + 2 * len(problem.unpenalised)
         if problem.design_cov is None or fit.family != "gaussian" or problem.rows.clustered or not enough:
             return None
         try:
             factor = cho_factor(problem.design_cov)
         except LinAlgError:
             return None
-        data, centred = problem.rows.whole(), problem.intercept
+        data, centred = distinct(problem).data, problem.intercept
         mean, level = centred * data.X.mean(axis=0), centred * float(data.y.mean())
         X, y = data.X - mean, data.y - level
         parts = np.array_split(np.random.default_rng(problem.seed).permutation(len(y)), 2 * _FOLDS)

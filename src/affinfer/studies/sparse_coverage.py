@@ -104,7 +104,7 @@ def explained_variances(design: SparseDesign, rng: Generator) -> Vector:
 
 
 def quadratics(run: Run) -> Outcome:
-    names = list(DESIGNS)[:6]
+    names = [*list(DESIGNS)[:7], "100 rows"]
     settings = [(DESIGNS[name], explained_variances(DESIGNS[name], run.rng())) for name in names]
     table: list[Row] = [
         {"design": name, **{measure: float(values.mean()) for measure, values in draws.items()}}

@@ -7,11 +7,12 @@ from itertools import chain
 
 import numpy as np
 
-from affinfer.arrays import Indices, Loadings, Matrix, Vector
+from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.estimators.base import Estimates, Estimator, Influence, Noise, Problem
 from affinfer.estimators.penalised.informed import Informed
-from affinfer.estimators.penalised.loadings import Parts, dense, split
+from affinfer.estimators.penalised.loadings import Parts, dense, split, widespread
+from affinfer.estimators.penalised.repeats import Distinct
 from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.lasso import UNBOUNDED
 from affinfer.kernels.lasso_duals import RAISED, Programs, Table, shortest
@@ -19,7 +20,9 @@ from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map, threads_for
 from affinfer.progress import track
-from affinfer.rows import Block
+
+# The effect, in standard errors, that is allowed for on the unselected collinear column where w misses most.
+_HIDDEN = 1.0
 
 
 def fit_with(method: Callable[[Problem], "Debiased"], problem: Problem) -> Estimator:
@@ -29,9 +32,10 @@ def fit_with(method: Callable[[Problem], "Debiased"], problem: Problem) -> Estim
         return estimator if exact is None else estimator.informed(exact.A, exact.c, np.empty((len(exact.c), 0)))
 
 
-def prepare(data: Block, problem: Problem) -> tuple[Columns, Vector, float]:
+def prepare(rows: Distinct, problem: Problem) -> tuple[Columns, Vector, float]:
     """Return the columns with the unpenalised ones held, the weighted and centred outcome, and its mean."""
-    columns = Columns.of(data.X, data.weights, problem.intercept).holding(problem.unpenalised)
+    data = rows.data
+    columns = Columns.of(data.X, data.weights, problem.intercept, rows.replicates).holding(problem.unpenalised)
     if columns.room < 2:
         raise InputError(
             f"{counted(len(data.y), 'row')} leave nothing to estimate the noise from, after the intercept and "
@@ -49,6 +53,8 @@ class Plan:
     allowance: Vector | float = 0.0
     """A variance for the bias that will remain."""
     notes: tuple[str, ...] = ()
+    drift: Matrix | None = None
+    """What is left of the loadings' drift, if the allowance covers some."""
 
 
 @dataclass(eq=False, repr=False)
@@ -70,10 +76,14 @@ class Debiased(Estimator):
         """Fit a weighted outcome. Return the columns with any more held, θ̂ and the residuals."""
 
     @abstractmethod
-    def plan(self, parts: Parts) -> Plan:
+    def plan(self, parts: Parts, lenient: Mask) -> Plan:
         """Pose the search for the part of w that is orthogonal to the held columns."""
 
     def estimate(self, loadings: Loadings) -> Estimates:
+        return self.debias(loadings, widespread(self.columns, loadings))
+
+    def debias(self, loadings: Loadings, lenient: Mask) -> Estimates:
+        """Estimate the loadings. For `lenient` ones, a method may assume that collinear effects do not cancel."""
         k, (n, p) = len(loadings), self.columns.X.shape
         require_memory(8 * k * n, f"Debiasing {counted(k, 'term')} on {n:,} rows", "Ask for fewer at a time.")
         value, allowance = np.empty((2, k))
@@ -84,12 +94,14 @@ class Debiased(Estimator):
         def solve(batch: slice) -> tuple[str, ...]:
             eta = dense(loadings[batch], len(self.coef))
             parts = split(self.columns, eta)
-            plan = self.plan(parts)
-            rest, status = shortest(self.columns, plan.programs, table)
-            weights[batch], allowance[batch] = parts.weights + rest, plan.allowance
+            plan = self.plan(parts, lenient[batch])
+            rest, status, conceded = shortest(self.columns, plan.programs, table)
+            weights[batch] = parts.weights + rest
+            allowance[batch] = plan.allowance + (_HIDDEN * self.noise.scale * conceded) ** 2
             value[batch] = eta @ self.coef + weights[batch] @ self.residuals
             # Collinearity that only the solver met has no coordinates of its own, so it shares a last one.
-            drift[batch, :-1], drift[batch, -1] = parts.drift, status == UNBOUNDED
+            drift[batch, :-1] = parts.drift if plan.drift is None else plan.drift
+            drift[batch, -1] = status == UNBOUNDED
             return (*plan.notes, _RAISED) if np.any(status == RAISED) else plan.notes
 
         work = batches(k, int(np.clip(2**22 // max(p, 1), 16, 128)))
@@ -106,7 +118,10 @@ class Debiased(Estimator):
         return self.columns.room
 
     def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> Estimator:
-        return Informed(self, self.columns, A, c, error_root)
+        return Informed(self, A, c, error_root)
+
+    def focused(self, loadings: Loadings) -> "Debiased":
+        return self
 
 
 def own_columns(columns: Columns, directions: Matrix, linear: Matrix) -> tuple[Matrix, Vector, Vector]:
@@ -118,13 +133,13 @@ def own_columns(columns: Columns, directions: Matrix, linear: Matrix) -> tuple[M
     return combined / length[:, None], np.einsum("ij,ij->i", directions, linear) / length, length
 
 
-def refitted_noise(columns: Columns, residuals: Vector, data: Block, search_df: float = 0.0) -> Noise:
+def refitted_noise(columns: Columns, residuals: Vector, clusters: Indices | None, search_df: float = 0.0) -> Noise:
     """Describe the noise behind residuals from the held columns, which it took `search_df` more to find."""
     weights, room = columns.root**2, columns.room
     leverage = row_norms(columns.basis.T) ** 2 + columns.centred * weights / weights.sum()
     leverage += (1 - leverage) * search_df / room
     scale = float(np.linalg.norm(residuals) / np.sqrt(room - search_df))
-    return Noise(scale, room, len(weights) - room, Influence(residuals, leverage, data.clusters))
+    return Noise(scale, room, len(weights) - room, Influence(residuals, leverage, clusters))
 
 
 _RAISED = "There are too few rows to debias every estimate as closely as usual, so more bias may remain in some."

@@ -7,42 +7,30 @@ Subtracting debiased estimates of Aθ instead, as one would under least squares,
 between their weights. That shrinks an undetected coefficient by about q/n, while claiming a smaller variance.
 """
 
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.estimators.base import Estimates, Estimator
-from affinfer.estimators.penalised.loadings import dense, split
-from affinfer.kernels.columns import Columns, batches
+from affinfer.estimators.penalised.loadings import Errors, dense, involved, widespread
+from affinfer.estimators.penalised.point import correction
+from affinfer.kernels.columns import batches
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
+
+if TYPE_CHECKING:
+    from affinfer.estimators.penalised.debiased import Debiased
 
 
 def allowances(estimates: Estimates) -> Vector:
     return np.zeros(len(estimates.value)) if estimates.allowance is None else estimates.allowance
 
 
-@dataclass(frozen=True)
-class _Errors:
-    """A linear stand-in for a method's errors: least squares on the held columns, and independent elsewhere."""
-
-    columns: Columns
-    others: float
-    """The error of any other coefficient, as a multiple of its standard error in a regression on it alone."""
-
-    def of(self, eta: Matrix) -> tuple[Matrix, Matrix]:
-        """Return a root of the covariance of these loadings for unit noise, and their drift."""
-        columns, parts = self.columns, split(self.columns, eta)
-        rest = parts.slopes * (self.others / nonzero(columns.spread))
-        rest[:, columns.held] = 0.0
-        return np.hstack([parts.weights, rest]), parts.drift
-
-
 class _Gain:
     """The γ for each loading that removes its drift, and then the most of its stand-in variance."""
 
-    def __init__(self, errors: _Errors, A: Matrix, relative_error: Matrix) -> None:
+    def __init__(self, errors: Errors, A: Matrix, relative_error: Matrix) -> None:
         self.errors = errors
         root, drift = errors.of(A)
         self.root = np.hstack([root, relative_error])
@@ -65,40 +53,26 @@ class _Gain:
 class Informed(Estimator):
     """`base`, told that Aθ = c + error_root·ζ for a standard normal ζ. Exact rows of the root are zero."""
 
-    def __init__(self, base: Estimator, columns: Columns, A: Matrix, c: Vector, error_root: Matrix) -> None:
+    def __init__(self, base: "Debiased", A: Matrix, c: Vector, error_root: Matrix) -> None:
+        columns = base.columns
         self.base, self.columns, self.A, self.c, self.error_root = base, columns, A, c, error_root
         self.noise, self.notes = base.noise, base.notes
         # After a perfect fit, constraints with any error are worthless, but must not be infinitely so.
-        tiny = 1e-8 * np.max(row_norms(error_root) / nonzero(row_norms(_Errors(columns, 1.0).of(A)[0])))
+        tiny = 1e-8 * np.max(row_norms(error_root) / nonzero(row_norms(Errors(columns, 1.0).of(A)[0])))
         relative_error = error_root / (max(base.noise.scale, tiny) or 1.0)
-        self.gain = _Gain(_Errors(columns.holding(self._involved()), 1.0), A, relative_error)
-        self.coef = self._point(relative_error)
+        self.gain = _Gain(Errors(columns.holding(self._involved()), 1.0), A, relative_error)
+        self.coef = base.coef + correction(columns, base.residuals, A, c - A @ base.coef, relative_error)
 
     def _involved(self) -> Indices:
         """Return the columns on which the constraints bear most, then those that debiasing them would hold."""
-        columns, most = self.columns, self.columns.room // 4
-        rows = split(columns, self.A).slopes / nonzero(columns.spread)
-        if not rows.any():
-            return np.empty(0, dtype=np.intp)
-        rows = whitener(rows) @ rows
-        leverage = row_norms(rows.T) ** 2
-        least = 1e-12 if np.sum(leverage > 1e-12) <= most else 2 * leverage.mean()
-        # Rounding first keeps ties in one order whatever the units.
-        heavy = np.argsort(-leverage.astype(np.float32), kind="stable")[: min(most, np.sum(leverage > least))]
+        columns, most = self.columns, self.columns.span // 4
+        heavy = involved(columns, self.A, most)
+        if not len(heavy):
+            return heavy
         weights = self.base.estimate(heavy + columns.centred).weights
         reach = np.abs(columns.unscaled_products(weights))
         met = (reach <= 1e-9 * row_norms(weights)[:, None] * columns.spread).any(axis=0)
         return np.append(heavy, np.setdiff1d(np.flatnonzero(met & (columns.length > 0)), heavy)[:most])
-
-    def _point(self, relative_error: Matrix) -> Vector:
-        """Move the pilot onto the constraints: mostly on its support, since the other coefficients are small."""
-        columns = self.columns
-        errors = _Errors(columns, 0.5 * np.sqrt(min(columns.room / max(len(columns.spread), 1), 1)))
-        root = errors.of(self.A)[0]
-        T = whitener(np.hstack([root, relative_error]))
-        noise, rest = np.split((T @ (self.c - self.A @ self.base.coef)) @ T @ root, [len(columns.root)])
-        slopes = rest * (errors.others / nonzero(columns.spread))
-        return self.base.coef + columns.regress(noise) + columns.theta(slopes)
 
     def estimate(self, loadings: Loadings) -> Estimates:
         """Return, for each loading, the reduced estimate if it is the more precise, and else the plain one."""
@@ -111,7 +85,8 @@ class Informed(Estimator):
             moved = np.flatnonzero(gain.any(axis=1))
             if not len(moved):
                 continue
-            other, error = self.base.estimate(reduced[moved]), gain[moved] @ self.error_root
+            other = self.base.debias(reduced[moved], widespread(self.columns, loadings[part])[moved])
+            error = gain[moved] @ self.error_root
             better = self._variances(other) + row_norms(error) ** 2 < plain[part][moved]
             better |= ~reduced[moved].any(axis=1) & ~error.any(axis=1)
             rows = part.start + moved[better]
@@ -150,7 +125,11 @@ class Informed(Estimator):
 
     def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> Estimator:
         errors = block_diag(self.error_root, error_root)
-        return Informed(self.base, self.columns, np.vstack([self.A, A]), np.append(self.c, c), errors)
+        return Informed(self.base, np.vstack([self.A, A]), np.append(self.c, c), errors)
+
+    def focused(self, loadings: Loadings) -> Estimator:
+        base = self.base.focused(loadings)
+        return self if base is self.base else Informed(base, self.A, self.c, self.error_root)
 
     def unconstrained(self) -> Estimator:
         return self.base

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from affinfer.arrays import Loadings, Matrix, Vector
+from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.kernels.columns import Columns
-from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.kernels.linalg import nonzero, row_norms, whitener
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,26 @@ def dense(loadings: Loadings, n_terms: int) -> Matrix:
     return matrix
 
 
+def widespread(columns: Columns, loadings: Loadings) -> Mask:
+    """Mark the loadings with too many entries to hold, which must trust sparsity even on collinear columns."""
+    if loadings.ndim == 1:
+        return np.zeros(len(loadings), dtype=bool)
+    return np.asarray(np.count_nonzero(loadings, axis=1) > max(len(columns.root) / 4, 4))
+
+
+def involved(columns: Columns, loadings: Loadings, most: int) -> Indices:
+    """Return the columns on which these loadings bear: all of them, or the heaviest where there are too many."""
+    rows = split(columns, dense(loadings, len(columns.spread) + columns.centred)).slopes / nonzero(columns.spread)
+    touched = np.flatnonzero(rows.any(axis=0))
+    if not len(touched):
+        return touched
+    leverage = np.zeros(rows.shape[1])
+    leverage[touched] = row_norms((whitener(rows[:, touched]) @ rows[:, touched]).T) ** 2
+    least = 1e-12 if np.sum(leverage > 1e-12) <= most else 2 * leverage.mean()
+    # Rounding first keeps ties in one order whatever the units.
+    return np.argsort(-leverage.astype(np.float32), kind="stable")[: min(most, np.sum(leverage > least))]
+
+
 def split(columns: Columns, eta: Matrix) -> Parts:
     weights = np.zeros((len(eta), len(columns.root)))
     if columns.centred:  # The intercept is the mean outcome, less the slopes times the mean row.
@@ -56,3 +76,19 @@ def split(columns: Columns, eta: Matrix) -> Parts:
     drift /= nonzero(columns.spread[columns.collinear])
     drift[np.abs(drift) <= 1e-5 * size[:, None]] = 0.0
     return Parts(weights, size, eta, entries, linear, drift)
+
+
+@dataclass(frozen=True)
+class Errors:
+    """A linear stand-in for a method's errors: least squares on the held columns, and independent elsewhere."""
+
+    columns: Columns
+    others: float
+    """The error of any other coefficient, as a multiple of its standard error in a regression on it alone."""
+
+    def of(self, eta: Matrix) -> tuple[Matrix, Matrix]:
+        """Return a root of the covariance of these loadings for unit noise, and their drift."""
+        columns, parts = self.columns, split(self.columns, eta)
+        rest = parts.slopes * (self.others / nonzero(columns.spread))
+        rest[:, columns.held] = 0.0
+        return np.hstack([parts.weights, rest]), parts.drift

@@ -1,0 +1,44 @@
+"""Rows that repeat one another, which a search for columns would mistake for independent evidence."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from affinfer.errors import counted
+from affinfer.estimators.base import Problem
+from affinfer.estimators.dense import first_copies
+from affinfer.rows import Block
+
+_PROBED_COLUMNS = 16
+# Rows of fewer kinds than this are the cells of a small table, not copies.
+_FEWEST = 10
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """The rows, with copies merged into weights."""
+
+    data: Block
+    replicates: int = 0
+    """How many of them still repeat an earlier row of X, with noise of their own."""
+    notes: tuple[str, ...] = ()
+
+
+def distinct(problem: Problem) -> Distinct:
+    """Merge the rows that agree in both X and y, unless y is discrete and so they may agree by chance."""
+    data = problem.rows.whole()
+    n, p = data.X.shape
+    probed = data.X[:, :: p // _PROBED_COLUMNS + 1]
+    if len(np.unique(np.einsum("ij,j->i", probed, np.cos(np.arange(probed.shape[1]))))) == n:
+        return Distinct(data)
+    patterns = np.array(first_copies(data.X))
+    n_patterns = len(np.unique(patterns))
+    kept, copy_of = np.unique(np.column_stack([patterns, data.y]), axis=0, return_index=True, return_inverse=True)[1:]
+    by_chance = len(kept) > n_patterns and len(np.unique(data.y)) < len(kept)
+    if by_chance or not _FEWEST + len(problem.unpenalised) <= len(kept) < n:
+        return Distinct(data, n - n_patterns)
+    weights = np.bincount(copy_of.ravel(), data.weights).astype(float)
+    if problem.family == "gaussian":  # Keep σ that of one row.
+        weights *= len(kept) / n
+    note = f"Exact copies of other rows bring no new evidence, and count as weights: {counted(n - len(kept), 'row')}."
+    return Distinct(replace(data.take(kept), weights=weights), len(kept) - n_patterns, (note,))
