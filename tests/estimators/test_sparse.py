@@ -186,6 +186,14 @@ def test_a_dense_constraint_that_treats_copies_alike_does_not_identify_them(data
     assert np.isnan(fit.linear(np.eye(P + 2)[[0, 50, P, P + 1]]).estimate).all()
 
 
+def test_a_dense_loading_counts_what_constraints_say_of_a_constant_column(data):
+    X, eta = np.column_stack([data[0], np.ones((N, 2))]), dense_loading(np.random.default_rng(6), P + 2)
+    eta[P:] = 0.1
+    A = np.vstack([np.eye(P + 2)[P], np.ones(P + 2)])
+    result = af.fit(X, data[1], af.Constraints(A, [100, 101.5])).linear(eta)
+    assert abs(result.estimate[0] - 10 - eta[[0, 5, 10]] @ [2, -2, 1.5]) < 3 * result.std_error[0] < 3
+
+
 def test_a_sum_of_two_other_columns_is_not_identified(data):
     X, y = data
     estimates = af.fit(np.column_stack([X, X[:, 40] + X[:, 90]]), y).coefficients().estimate[1:]

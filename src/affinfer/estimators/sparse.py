@@ -107,8 +107,11 @@ class Sparse(Debiased):
         allowance[more] = self.caution * undetected / max(p, n) * row_norms(small) ** 2
         drift = parts.drift
         if drift.size and lenient.any():
-            allowance[lenient] += self._ambiguity(drift[lenient])
-            drift = np.where(lenient[:, None] & (self.columns.spread[self.columns.collinear] > 0), 0.0, drift)
+            # A constant column has no effect to bound, so only a small entry on it is trusted to sparsity.
+            varies = self.columns.spread[self.columns.collinear] > 0
+            allowance[lenient] += self._ambiguity(drift[lenient] * varies)
+            trusted = varies | (np.abs(drift) <= np.sqrt(2 / n) * row_norms(parts.slopes)[:, None])
+            drift = np.where(lenient[:, None] & trusted, 0.0, drift)
         # Among many loadings, a few are seen by chance.
         return Plan(programs, allowance, (_ALONG,) if seen.sum() > 0.05 * more.sum() else (), drift)
 

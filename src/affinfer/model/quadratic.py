@@ -135,7 +135,7 @@ def _remainder(sides: Sequence[_Side], K: Matrix, M: _Metric, df: float) -> _Rem
         own = compress(fit.variance.root(estimates).T).T
         roots.append(np.zeros((len(at), own.shape[1])))
         roots[-1][estimated] = own
-    missed, doubt = np.array([_undetected(side, M) if side.sparse else (0.0, 0.0) for side in sides]).T
+    missed, doubt = np.array([_undetected(side, M) for side in sides]).T
     floor = float(doubt @ np.abs(K) @ doubt)
     products = [M @ root for root in roots]
     form = np.block([[K[a, b] * (roots[a].T @ products[b]) for b in range(len(K))] for a in range(len(K))])
@@ -143,9 +143,8 @@ def _remainder(sides: Sequence[_Side], K: Matrix, M: _Metric, df: float) -> _Rem
     # The gradient's own noise already supplies the variance of many small terms. A few large ones are skewed,
     # and need four times theirs; the fourth powers pick those out.
     variance = 8 * float(np.sqrt(np.sum((form @ form) ** 2))) + 2 * mean**2 / df + floor
-    return _Remainder(
-        mean - float(K.diagonal() @ missed), variance, mean**2 / squares if squares and not floor else None
-    )
+    classical = squares and not any(side.sparse for side in sides)
+    return _Remainder(mean - float(K.diagonal() @ missed), variance, mean**2 / squares if classical else None)
 
 
 def _selected(fit: "Fit") -> Mask:
@@ -156,19 +155,24 @@ def _selected(fit: "Fit") -> Mask:
 
 def _undetected(side: _Side, M: _Metric) -> tuple[float, float]:
     """Return βᵀMβ over the effects that were too weak to be selected: what is expected, and the doubt about it."""
+    if not side.fit.assumes_sparsity:
+        return 0.0, 0.0
     from affinfer.estimators.penalised.selection import detection_threshold
     from affinfer.estimators.sparse import Sparse
 
-    fit, at, free = side.fit, side.at, side.fit.unconstrained or side.fit
+    fit, at, free = side.fit, side.at, (side.fit.unconstrained or side.fit).estimator
     spread, diagonal = _sample_metric([fit], [at]).diagonal(len(at)), M.diagonal(len(at))
     units = np.median((diagonal / nonzero(spread))[spread > 0]) if spread.any() else 0.0
+    room = (free if side.sparse else fit).df_resid
+    one = float(units * _noise_variance(fit) * detection_threshold(fit.problem.rows.p, room) ** 2 / room)
+    if not side.sparse:  # None is missed within a held group, but those outside it still leave some bias.
+        return 0.0, 1.5 * one
     # Effects that were barely selected suggest others that were barely missed.
     barely = 0.0
-    if isinstance(free.estimator, Sparse):
-        near = fit.layout.expand(np.append([0.0] * fit.problem.intercept, free.estimator.near))[at]
+    if isinstance(free, Sparse):
+        near = fit.layout.expand(np.append([0.0] * fit.problem.intercept, free.near))[at]
         barely = float(near @ (diagonal * side.point**2))
     # Even without that sign, allow for one effect at the threshold, and up to two more in a large or active group.
-    one = units * _noise_variance(fit) * detection_threshold(fit.problem.rows.p, free.df_resid) ** 2 / free.df_resid
     count = min(1 + len(at) / fit.problem.rows.p + int(_selected(fit)[at].sum()), 3)
     return barely / 2, float(np.hypot(count * one, barely / 2))
 

@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.estimators.base import Estimates, Estimator
-from affinfer.estimators.penalised.loadings import Errors, dense, involved, widespread
+from affinfer.estimators.penalised.loadings import Errors, dense, involved, split, widespread
 from affinfer.estimators.penalised.point import correction
 from affinfer.kernels.columns import batches
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
@@ -80,7 +80,11 @@ class Informed(Estimator):
         value, weights, drift, notes = alone.value, alone.weights, alone.drift, alone.notes
         allowance = allowances(alone)
         outside, plain = np.zeros((len(value), self.error_root.shape[1])), self._variances(alone)
+        others = self.columns.collinear
+        hidden = self.coef[self.columns.centred + others] * nonzero(self.columns.spread[others])
         for part in batches(len(value), max(2**22 // len(self.coef), 64)):
+            if loadings.ndim == 2 and hidden.any():  # The rows cannot see what constraints put on collinear columns.
+                value[part] += split(self.columns, dense(loadings[part], len(self.coef))).drift @ hidden
             gain, reduced = self.reduce(dense(loadings[part], len(self.coef)))
             moved = np.flatnonzero(gain.any(axis=1))
             if not len(moved):
