@@ -190,6 +190,8 @@ def test_auto_takes_the_method_that_assumes_least():
     assert wide.fit(constraints=af.Constraints(np.eye(44)[-8:], np.zeros(8))).method == "least-squares"
     assert wide.fit(np.c_[wide.X[:, :36], wide.X[:, :6]]).method == "least-squares"
     assert wide.fit(wide.X[np.r_[:38, :2]]).method == "sparse"
+    wider = Case("auto", "gaussian", 40, 100)
+    assert wider.fit(np.tile(wider.X, (3, 1)), np.tile(wider.y, 3)).method == "sparse"
     with pytest.raises(af.InputError, match="no residual degrees of freedom"):
         af.fit(wide.X, wide.y, method="least-squares")
 

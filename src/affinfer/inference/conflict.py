@@ -29,11 +29,12 @@ class Verdict:
     """The constraints contradict each other, and the test is of that."""
 
 
-def judge(gaps: Gaps, variance: Variance, policy: str, doubt: float | None) -> Verdict:
+def judge(gaps: Gaps, noise_only: Gaps, variance: Variance, policy: str, doubt: float | None) -> Verdict:
     """Test the constraints, and then keep, widen or drop them.
 
     Too large a Q says that they describe another population or other units. Too small a gap says that they came
-    from these very rows; that is judged against K alone, since a cautious Ω rightly makes Q small.
+    from these very rows; that is judged on the data's noise alone, since a cautious Ω rightly makes Q small, as does
+    an allowance for bias. `noise_only` is the gaps without such an allowance.
     """
     if gaps.internal is not None and len(gaps.internal) and policy == "drop":
         Q, q = float(gaps.internal @ gaps.internal), len(gaps.internal)
@@ -43,8 +44,7 @@ def judge(gaps: Gaps, variance: Variance, policy: str, doubt: float | None) -> V
     test = compatibility_test(gaps, variance, estimated=True)
     if test is None:
         return Verdict(test, gaps)
-    against_data = np.sum(gaps.testable.value**2 / gaps.data_share) * test.statistic / (gaps.statistic or 1.0)
-    too_close = bool(log_f_tail(against_data / test.df, test.df, variance.df)[0] > np.log1p(-_TAIL))
+    too_close = _too_close(noise_only, variance)
     if policy == "drop" and (too_close or test.p_value < _TAIL):
         return Verdict(test, None, too_close=too_close)
     if policy == "ignore":
@@ -54,6 +54,14 @@ def judge(gaps: Gaps, variance: Variance, policy: str, doubt: float | None) -> V
     excess = max(test.statistic / test.df, 1.0) ** (1 if doubt is None else 2)
     tau = _widening(gaps, target=gaps.statistic / excess) + (doubt or 0.0)
     return Verdict(test, gaps.widened(tau) if tau else gaps, tau, too_close)
+
+
+def _too_close(gaps: Gaps, variance: Variance) -> bool:
+    test = compatibility_test(gaps, variance, estimated=True)
+    if test is None:
+        return False
+    against_data = np.sum(gaps.testable.value**2 / gaps.data_share) * test.statistic / (gaps.statistic or 1.0)
+    return bool(log_f_tail(against_data / test.df, test.df, variance.df)[0] > np.log1p(-_TAIL))
 
 
 def _widening(gaps: Gaps, target: float) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,15 +116,13 @@ def _update(alone: Fit, estimated: System, doubt: float | None) -> tuple[Estimat
             f"Estimated constraints are weighed against the covariance of the estimates, which this {alone.method} "
             "fit cannot give. Give exact constraints, or use another method."
         )
-    gaps = compare(seen, estimated.c, estimator.noise.scale, estimated.error_root)
-    # Where the rows leave no residual, the gaps were spent on finding σ.
-    spent, policy = not alone.stands_alone, alone.options.on_conflict
-    verdict = Verdict(None, gaps) if spent else judge(gaps, referee.variance, policy, doubt)
-    if verdict.too_close and seen.allowance is not None:  # An allowance that was not needed also makes gaps small.
-        noise_only = compare(replace(seen, allowance=None), estimated.c, estimator.noise.scale, estimated.error_root)
-        if not judge(noise_only, referee.variance, "ignore", doubt).too_close:
-            kept = judge(gaps, referee.variance, "widen" if policy == "drop" else policy, doubt)
-            verdict = replace(kept, too_close=False)
+    against = partial(compare, c=estimated.c, scale=estimator.noise.scale, error_root=estimated.error_root)
+    gaps = against(seen)
+    if alone.stands_alone:
+        noise_only = gaps if seen.allowance is None else against(replace(seen, allowance=None))
+        verdict = judge(gaps, noise_only, referee.variance, alone.options.on_conflict, doubt)
+    else:  # The gaps were spent on finding σ.
+        verdict = Verdict(None, gaps)
     updated = alone.estimator
     if verdict.gaps is not None:
         error_root = estimated.error_root

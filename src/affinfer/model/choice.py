@@ -9,6 +9,7 @@ from affinfer.arrays import Vector
 from affinfer.constraints.system import System
 from affinfer.errors import InputError, counted
 from affinfer.estimators.base import Estimator, Linear, Problem
+from affinfer.estimators.dense import first_copies
 from affinfer.estimators.update import compare
 from affinfer.inputs.design import Design
 from affinfer.model.options import Options
@@ -19,6 +20,9 @@ EVENTS_FOR_EACH_COEFFICIENT = 10
 
 _SURPLUS_TRIED = 1.25
 """Repeated columns can leave residuals with somewhat more terms than rows. Beyond this, nobody looks."""
+_DUMMY_TRAPS = 10
+"""So many unidentified directions are put down to the terms' coding, and not to a want of rows."""
+_MOST_REPEATS = 20
 
 
 def choose_and_fit(
@@ -37,9 +41,7 @@ def choose_and_fit(
         n_unknown = problem.n_terms if name == "projected" else n_free - len(estimated or ())
         if n_unknown < _SURPLUS_TRIED * problem.rows.n:
             estimator = _with_noise_level(options.lookup(classical, design).fit(problem), problem, estimated)
-            if estimator is not None and (
-                name != "auto" or n_unknown < problem.rows.n or _mostly_identified(estimator)
-            ):
+            if estimator is not None and (name != "auto" or not _too_few_rows(estimator, problem, n_unknown)):
                 return classical, estimator
         if name != "auto" or problem.rows.n < 5:
             raise InputError(
@@ -51,10 +53,16 @@ def choose_and_fit(
     return name, options.lookup(name, design).fit(problem)
 
 
-def _mostly_identified(estimator: Linear) -> bool:
-    """Repeated rows also leave residuals, but identify nothing."""
+def _too_few_rows(estimator: Linear, problem: Problem, n_unknown: int) -> bool:
+    """Repeated rows leave residuals too, but most coefficients stay unidentified for want of different rows."""
     drift = estimator.coefficients.drift
-    return drift is None or bool(drift.any(axis=1).mean() < 0.5)
+    if drift is None or drift.any(axis=1).mean() < 0.5:
+        return False
+    if n_unknown >= problem.rows.n:
+        return True
+    if drift.shape[1] <= _DUMMY_TRAPS or problem.rows.n > _MOST_REPEATS * problem.n_terms:
+        return False
+    return len(set(first_copies(problem.rows.whole().X))) < n_unknown - _DUMMY_TRAPS
 
 
 def _with_noise_level(estimator: Estimator, problem: Problem, estimated: System | None) -> Linear | None:
