@@ -44,15 +44,6 @@ traits = read_traits(sys.argv[1] + ".pheno", genotypes.samples).values
 covariates = read_covariates(sys.argv[1] + ".covar", genotypes.samples).values
 print(scan(genotypes, traits, covariates, p_threshold=5e-8, folds=np.arange(genotypes.n) % 5).variant)
 """
-READ_GWAS = """
-import sys, numpy as np
-from affinfer.genetics.formats.alleles import match_variants
-from affinfer.genetics.formats.gwas import read_gwas
-from affinfer.genetics.formats.variants import Variants
-import polars as pl
-target = Variants.from_frame(pl.read_parquet(sys.argv[2]))
-print(match_variants(read_gwas(sys.argv[1], target).variants, target).note)
-"""
 
 
 def write_cohort(prefix: Path, n: int, m: int, n_traits: int = 1, missing: float = 0.0) -> None:
@@ -73,7 +64,7 @@ def write_cohort(prefix: Path, n: int, m: int, n_traits: int = 1, missing: float
 
 
 def write_gwas(path: Path, target: Path, n_rows: int) -> None:
-    """Write a GWAS-SSF file, and a table of one in a hundred of its variants."""
+    """Write a GWAS-SSF file, and a cohort of 2,000 with one in a hundred of its variants. A hundred are hits."""
     rng, kept = np.random.default_rng(0), []
     with gzip.open(path, "wb", compresslevel=1) as file:
         for start in range(0, n_rows, 500_000):
@@ -82,7 +73,7 @@ def write_gwas(path: Path, target: Path, n_rows: int) -> None:
             frame = frame.with_columns(
                 effect_allele=pl.lit("A"),
                 other_allele=pl.lit("G"),
-                beta=rng.normal(0, 0.01, len(row)).round(6),
+                beta=(rng.normal(0, 0.005, len(row)) + 0.1 * (row % (n_rows // 100) == 0)).round(6),
                 standard_error=rng.uniform(0.005, 0.02, len(row)).round(6),
                 effect_allele_frequency=rng.random(len(row)).round(4),
                 p_value=rng.random(len(row)).round(6),
@@ -90,8 +81,10 @@ def write_gwas(path: Path, target: Path, n_rows: int) -> None:
                 n=rng.integers(90_000, 100_000, len(row)),
             )
             file.write(frame.write_csv(separator="\t", include_header=not start).encode())
-            kept.append(frame.gather_every(100).rename({"rsid": "id", "base_pair_location": "position"}))
-    pl.concat(kept).write_parquet(target)
+            kept.append(frame.gather_every(100))
+    write_cohort(target, 2000, n_rows // 100)
+    bim = pl.concat(kept).select("chromosome", "rsid", pl.lit(0), "base_pair_location", "effect_allele", "other_allele")
+    bim.write_csv(target.with_suffix(".bim"), separator="\t", include_header=False)
 
 
 def process(*command: object) -> tuple[float, str]:
@@ -123,11 +116,14 @@ def cross_products(folder: Path, n: int = 65_536, p: int = 2048) -> Iterator[Res
         yield Result(work, "float64 BLAS", best_time(rows.variant_gram, 3), peer_seconds, goal)
 
 
+def associate_command(prefix: Path) -> list[object]:
+    command = [sys.executable, "-m", "affinfer", "associate", "--bfile", prefix, "--format", "csv"]
+    return [*command, "--pheno", f"{prefix}.pheno", "--pheno-name", "trait0"]
+
+
 def associate(folder: Path, n: int = 200_000, p: int = 2000) -> Iterator[Result]:
     write_cohort(prefix := folder / "wide", n, p)
-    command = [Path(sys.executable).with_name("affinfer"), "associate", "--bfile", prefix, "--format", "csv"]
-    command += ["--pheno", f"{prefix}.pheno", "--pheno-name", "trait0"]
-    seconds, memory = min(process(*command) for _ in range(2))  # The first run may have to compile.
+    seconds, memory = min(process(*associate_command(prefix)) for _ in range(2))  # The first run may have to compile.
     peer_seconds, peer_memory = process(sys.executable, "-c", NORMAL_EQUATIONS, prefix)
     work = f"`associate` from .bed, n={n:,}, p={p:,}, whole process"
     yield Result(work, "bed-reader and NumPy", seconds, peer_seconds, 3, f"{memory} against {peer_memory}")
@@ -147,11 +143,11 @@ def scan(folder: Path, n: int = 20_000, m: int = 100_000, n_traits: int = 100) -
 
 
 def gwas(folder: Path, n_rows: int = 10_000_000) -> Iterator[Result]:
-    write_gwas(path := folder / "gwas.tsv.gz", target := folder / "target.parquet", n_rows)
-    seconds, memory = process(sys.executable, "-c", READ_GWAS, path, target)
+    write_gwas(path := folder / "gwas.tsv.gz", target := folder / "target", n_rows)
+    seconds, memory = min(process(*associate_command(target), "--gwas", path) for _ in range(2))
     peer = "import sys, pandas; pandas.read_csv(sys.argv[1], sep='\\t')"
     peer_seconds, peer_memory = process(sys.executable, "-c", peer, path)
-    work = f"Read and match a gzipped GWAS of {n_rows:,} rows, whole process"
+    work = f"`associate --gwas` with {n_rows:,} gzipped rows, 2,000 people, {n_rows // 100:,} variants, whole process"
     yield Result(work, "pandas.read_csv", seconds, peer_seconds, 2, f"{memory} against {peer_memory}")
 
 

@@ -114,7 +114,7 @@ def threads(folder: Path) -> Iterator[Result]:
         seconds = []
         for count in (2, 1):
             with threadpool_limits(count):
-                seconds.append(best_time(work, 2, warm_up=False))
+                seconds.append(best_time(work, 1 if "study" in name else 5, warm_up=False))
         yield Result(f"Two threads: {name}", "one thread", *seconds, 1.7)
 
 

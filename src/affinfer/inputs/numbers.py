@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from affinfer.arrays import Matrix, Seed, Vector
 from affinfer.errors import InputError
 from affinfer.inputs.names import column_names, entry_names, positions
+from affinfer.parallel import local_map
 
 LARGEST = 1e140
 """Beyond this, sums of squares overflow."""
@@ -43,14 +44,19 @@ def as_floats(value: Any, what: str) -> Matrix:
 def check_finite(array: Matrix, what: str, names: Sequence[str] | None = None) -> None:
     """Refuse a NaN, an infinity or a number too large to square, and say where it is."""
     flat = array.ravel(order="K")
-    with np.errstate(all="ignore"):
-        if float(flat @ flat) < LARGEST**2:
-            return
+    parts = [flat[start : start + 2**21] for start in range(0, len(flat), 2**21)]
+    if sum(local_map(_sum_of_squares, parts)) < LARGEST**2:
+        return
     places = np.argwhere(~(np.abs(array) < np.float64(LARGEST)))
     if len(places):
         row, *column = places[0]
         place = f"row {row}" + "".join(f", column {repr(names[j]) if names else j}" for j in column)
         raise InputError(f"{what} holds {array[tuple(places[0])]} at {place} (counting from 0). Remove or correct it.")
+
+
+def _sum_of_squares(values: Vector) -> float:
+    """This avoids BLAS, whose threads would go on spinning and take a core from the fit that follows."""
+    return float(np.einsum("i,i->", values, values))
 
 
 def as_vector(value: Any, what: str, length: int | None = None, *, finite: bool = True) -> Vector:

@@ -102,10 +102,11 @@ def centred_gram(counts: Counts, mean: Vector, incomplete: Indices, n: int) -> M
     gram, indicator = np.empty((m, m)), np.zeros(m, np.intp)
     for place in range(len(incomplete)):
         indicator[incomplete[place]] = m + place
-    for j in range(m):
-        for k in range(j + 1):
-            d, e = indicator[j], indicator[k]
-            product = counts[j, k] - mean[j] * mean[k] * (n - (counts[d, e] if d and e else 0))
-            product += (mean[j] * counts[d, k] if d else 0) + (mean[k] * counts[e, j] if e else 0)
-            gram[j, k] = gram[k, j] = product
+    for start in range(0, m, 16):  # A narrow strip keeps the mirrored writes in cache.
+        for k in range(min(start + 16, m)):
+            for j in range(max(start, k), min(start + 16, m)):
+                d, e = indicator[j], indicator[k]
+                product = counts[j, k] - mean[j] * mean[k] * (n - (counts[d, e] if d and e else 0))
+                product += (mean[j] * counts[d, k] if d else 0) + (mean[k] * counts[e, j] if e else 0)
+                gram[j, k] = gram[k, j] = product
     return gram

@@ -25,7 +25,7 @@ class Moments:
             return cls(0.0, np.zeros(p + 1), np.zeros((p + 1, p + 1)))
         w = np.ones(n) if weights is None else weights
         total = float(w.sum())
-        mean = np.append(w @ X, w @ y) / total
+        mean = np.append(np.dot(w, X), w @ y) / total  # Unlike @, dot frees the GIL for a short result.
         centred = centred_columns(X, y, weights, mean)
         return cls(total, mean, centred.T @ centred)
 

@@ -13,7 +13,7 @@ from affinfer.genetics.genome.mixed import fit_mixed_models, whitener
 from affinfer.genetics.genome.residuals import covariate_basis, span
 from affinfer.genetics.genome.scan_block import BlockScan, Hits
 from affinfer.kernels.association import centre_calls
-from affinfer.parallel import spread
+from affinfer.parallel import spread, threads_for
 
 __all__ = ["Hits", "scan"]
 
@@ -53,7 +53,8 @@ def scan(
         task = partial(_scan_chromosome, genotypes, traits, covariates, folds, p_threshold, kinship, shares)
         return Hits.joined(spread(task, list(genotypes.variants.by_chromosome().items()), "Scanning"))
     people = np.argsort(folds, kind="stable")
-    shared = BlockScan(traits[people], covariate_basis(covariates[people]), np.bincount(folds), p_threshold)
+    with threads_for(flops=traits.size * covariates.shape[1]):
+        shared = BlockScan(traits[people], covariate_basis(covariates[people]), np.bincount(folds), p_threshold)
     blocks = genotypes.blocks() or [slice(0, 0)]
     return Hits.joined(spread(partial(_scan_block, genotypes.select(people), shared), blocks, "Scanning"))
 
