@@ -44,7 +44,7 @@ def as_floats(value: Any, what: str) -> Matrix:
 def check_finite(array: Matrix, what: str, names: Sequence[str] | None = None) -> None:
     """Refuse a NaN, an infinity or a number too large to square, and say where it is."""
     flat = array.ravel(order="K")
-    parts = [flat[start : start + 2**21] for start in range(0, len(flat), 2**21)]
+    parts = [flat[start : start + 2**23] for start in range(0, len(flat), 2**23)]
     if sum(local_map(_sum_of_squares, parts)) < LARGEST**2:
         return
     places = np.argwhere(~(np.abs(array) < np.float64(LARGEST)))
