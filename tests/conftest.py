@@ -37,3 +37,13 @@ def assert_covers():
         assert covered.mean() >= level - 3 * np.sqrt(level * (1 - level) / len(covered))
 
     return check
+
+
+@pytest.fixture
+def scheduler():
+    """The address of a cluster of two worker processes on loopback. Every port is its own."""
+    from distributed import LocalCluster
+
+    ports = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **ports) as workers:
+        yield workers.scheduler_address

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from distributed import LocalCluster
 from statsmodels.stats.multitest import multipletests
 
 import affinfer as af
@@ -106,14 +105,13 @@ def test_a_known_covariance_is_read_with_its_labels(affinfer, data, table, tmp_p
         np.testing.assert_allclose(rows(affinfer("fit", table, *MODEL, *flags)).estimate, expected.estimate)
 
 
-def test_a_folder_of_parquet_files_gives_the_same_answer(affinfer, data, table, tmp_path):
+def test_a_folder_of_parquet_files_gives_the_same_answer(affinfer, data, table, tmp_path, scheduler):
     (tmp_path / "parts").mkdir()
     for k in range(3):
         data[30 * k : 30 * k + 30].to_parquet(tmp_path / f"parts/{k}.parquet")
     flags = ("--formula", "y ~ a + log(w)", "--clusters", "g", "--format", "csv")
     pd.testing.assert_frame_equal(*(rows(affinfer("fit", path, *flags)) for path in (tmp_path / "parts", table)))
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers:
-        remote = affinfer("fit", tmp_path / "parts", *flags, "--scheduler", workers.scheduler_address)
+    remote = affinfer("fit", tmp_path / "parts", *flags, "--scheduler", scheduler)
     pd.testing.assert_frame_equal(rows(remote), rows(affinfer("fit", table, *flags)))
 
 
