@@ -158,10 +158,8 @@ def test_constrain_never_replaces_its_genotypes(affinfer, plants, tmp_path):
     assert "would replace" in affinfer("constrain", *flags, "--out", tmp_path / "own.bim", status=2).err
 
 
-def test_a_cluster_learns_the_same_constraints(affinfer, plants, tmp_path):
+def test_a_cluster_learns_the_same_constraints(affinfer, plants, tmp_path, scheduler):
     flags = ("constrain", *plants, "--pheno-name", "MT4", "--auxiliary", "MSO4,MT3")
     affinfer(*flags, "--out", tmp_path / "here.json")
-    settings = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with pytest.importorskip("distributed").LocalCluster(**settings) as workers:
-        affinfer(*flags, "--out", tmp_path / "there.json", "--scheduler", workers.scheduler_address)
+    affinfer(*flags, "--out", tmp_path / "there.json", "--scheduler", scheduler)
     assert (tmp_path / "there.json").read_bytes() == (tmp_path / "here.json").read_bytes()

@@ -9,7 +9,6 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import LocalCluster
 from numpy.testing import assert_allclose
 
 import affinfer as af
@@ -56,7 +55,7 @@ def test_bad_chunks_are_refused(table):
         af.fit("y ~ center(a)", dd.from_pandas(table, npartitions=2))
 
 
-def test_a_cluster_of_processes_survives_the_death_of_a_worker(table, tmp_path):
+def test_a_cluster_of_processes_survives_the_death_of_a_worker(table, tmp_path, scheduler):
     def die_once(value, mark):
         time.sleep(0.02)
         try:
@@ -69,8 +68,7 @@ def test_a_cluster_of_processes_survives_the_death_of_a_worker(table, tmp_path):
     X = da.from_array(rows[["a", "b"]].to_numpy(), (60, 2)).map_blocks(
         die_once, tmp_path / "fit", meta=np.empty((0, 0))
     )
-    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**settings) as workers, cluster(workers.scheduler_address):
+    with cluster(scheduler):
         ours = af.fit(X, rows.y.to_numpy(), vcov="HC1")
         squares = spread(lambda j: die_once(j * j, tmp_path / "spread"), range(12), "Squares")
     assert (tmp_path / "fit").exists() and (tmp_path / "spread").exists()

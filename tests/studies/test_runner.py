@@ -21,16 +21,12 @@ def test_each_replication_has_its_own_stream():
     assert len(np.unique([many % 1, draws(100, seed=1) % 1])) == 400
 
 
-def test_workers_and_clusters_give_the_same_table():
-    from distributed import LocalCluster
+def test_workers_and_clusters_give_the_same_table(scheduler):
 
     alone = run_study("estimated", 3).csv()
     with threadpool_limits(2):
         assert run_study("estimated", 3).csv() == alone
-    with (
-        LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers,
-        cluster(workers.scheduler_address),
-    ):
+    with cluster(scheduler):
         assert run_study("estimated", 3).csv() == alone
 
 
