@@ -148,7 +148,7 @@ def marginal_constraints(
         notes.append(
             f"The outside study has no usable z-score for {counted(len(lacking), 'term')}: {listing(lacking)}."
         )
-    if wrong := [terms[j] for j in np.union1d(given[odd], np.flatnonzero(contradicted))]:
+    if wrong := [terms[j] for j in np.union1d(given[odd], np.flatnonzero(contradicted)).tolist()]:
         notes.append(
             "Left out of the constraints, because the outside z-score contradicts those of its neighbours or these "
             f"data (often a wrong allele or sign): {listing(wrong, 50)}."

@@ -173,7 +173,8 @@ def _residuals(model: JointModel, traits: Matrix, family: str) -> tuple[Matrix, 
     filled = np.zeros(traits.shape)
     for people, group in patterns(traits):
         basis = covariate_basis(model.cohort.covariates[people])
-        filled[np.ix_(people, group)] = trait_residuals(traits[np.ix_(people, group)], basis)
+        cells = np.ix_(np.flatnonzero(people), group)
+        filled[cells] = trait_residuals(traits[cells], basis)
     block, p = model.design.rows.whole(), model.variants.m
     X, filled, y, basis = block.X[:, :p], model.whiten(filled), block.y, covariate_basis(block.X[:, p:])
     if family == "binomial":

@@ -42,4 +42,6 @@ def largest_statistics(root: Matrix, std_errors: Vector, df: float, two_sided: b
         if own.max() > 1e-6:
             draws += own * rng.standard_normal(draws.shape)
         largest = np.maximum(largest, (np.abs(draws) if two_sided else draws).max(axis=0))
-    return np.sort(largest / (np.sqrt(rng.chisquare(df, _DRAWS) / df) if np.isfinite(df) else 1.0))
+    if np.isfinite(df):
+        largest /= np.sqrt(rng.chisquare(df, _DRAWS) / df)
+    return np.sort(largest)

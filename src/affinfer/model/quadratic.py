@@ -228,6 +228,6 @@ def _sample_metric(fits: Sequence["Fit"], groups: Sequence[Indices]) -> _Metric:
         rows.append(block.X - weights[-1] @ block.X / len(block.y) if design.intercept else block.X)
         codes = np.arange(len(block.y)) if block.clusters is None else np.unique(block.clusters, return_inverse=True)[1]
         clusters.append(codes + n_clusters)
-        n_clusters += codes.max() + 1
+        n_clusters += int(codes.max()) + 1
     shares = np.concatenate(weights) / sum(map(len, weights))
     return _Metric(None, np.vstack(rows) * np.sqrt(shares)[:, None], shares, np.concatenate(clusters))

@@ -142,7 +142,8 @@ def _gain(result: "Association", effects: "Inference", validation: "Validation |
     if validation is None:
         text += "There are too few people to cross-validate."
     else:
-        rows["Five-fold cross-validated squared error"] = [validation.with_constraints, validation.without_constraints]
+        errors = np.array([validation.with_constraints, validation.without_constraints])
+        rows["Five-fold cross-validated squared error"] = errors
         text += (
             "The error is that of predicting held-out people from their variants and covariates. Most of it is noise "
             f"that no estimate removes; the difference has a standard error of {format_number(validation.std_error)}."

@@ -79,7 +79,7 @@ class _Dense:
     ) -> list[float]:
         PQ, PKQ, dot = P.T @ Q, P.T @ KQ, np.vdot
         return [
-            (a & b).sum() - dot(P[b], P[b]) - dot(Q[a], Q[a]) + dot(PQ, PQ),
+            float((a & b).sum()) - dot(P[b], P[b]) - dot(Q[a], Q[a]) + dot(PQ, PQ),
             self.K.diagonal()[a & b].sum() - dot(KP[b], P[b]) - dot(KQ[a], Q[a]) + dot(PQ, PKQ),
             squares[b].sum() - dot(KP[b], KP[b]) - dot(KQ[a], KQ[a]) + dot(PKQ, PKQ),
         ]

@@ -73,8 +73,9 @@ class BlockScan:
         require_memory(size, f"A scan of {traits.shape[1]:,} traits", "Scan fewer traits at once.")
         for people, group in groups:
             own = span(basis[people] * (np.abs(basis[people]).max(axis=0, initial=0) > 1e-12))
-            residuals = np.ascontiguousarray(trait_residuals(traits[np.ix_(people, group)], own))
-            self.columns[np.ix_(people, group)] = residuals
+            cells = np.ix_(np.flatnonzero(people), group)
+            residuals = np.ascontiguousarray(trait_residuals(traits[cells], own))
+            self.columns[cells] = residuals
             sizes = np.array([np.count_nonzero(people[fold]) for fold in self.folds])
             parts = [slice(*ends) for ends in pairwise([0, *np.cumsum(sizes)])]
             pattern = _Pattern(

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -122,7 +123,9 @@ def families(genotypes: Genotypes) -> Indices:
     return labels
 
 
-def _relatives(planes: Bits, homozygous: Vector, m: int, lowest: float, start: int) -> tuple[Indices, Indices, Vector]:
+def _relatives(
+    planes: Bits, homozygous: NDArray[np.float32], m: int, lowest: float, start: int
+) -> tuple[Indices, Indices, Vector]:
     """Return the pairs of one of 256 people and an earlier relative, with φ = ½ − ‖x − y‖²/(2·heterozygotes)."""
     own, found = planes[start : start + 256], []
     for other in range(0, start + len(own), 1024):
