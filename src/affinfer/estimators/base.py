@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from affinfer.arrays import Indices, Loadings, Matrix, Vector
+from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.kernels.linalg import exact_product
 from affinfer.rows import Block, Rows
 
@@ -66,6 +66,12 @@ class Estimates:
     """(k,): a further variance for each estimate alone, such as one for remaining bias. It may be infinite."""
     notes: tuple[str, ...] = ()
     """Sentences that a reader of these estimates must see."""
+
+    @property
+    def identified(self) -> Mask:
+        if self.drift is None:
+            return np.ones(len(self.value), dtype=bool)
+        return ~np.asarray(self.drift.any(axis=1))
 
     @property
     def bounded(self) -> bool:

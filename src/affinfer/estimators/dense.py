@@ -66,11 +66,3 @@ def with_intercept(slopes: Estimates, centre: Vector, level: float, level_weight
     if drift is not None:
         drift = np.vstack([exact_product(-centre[None], drift, 1e-8), drift])
     return Estimates(np.append(level - centre @ slopes.value, slopes.value), weights, drift=drift)
-
-
-def first_copies(rows: Matrix) -> list[int]:
-    """Return, for each row, the position of the first that is identical to it."""
-    seen: dict[float, int] = {}
-    probes = np.einsum("ij,j->i", rows, np.cos(np.arange(rows.shape[1])))
-    firsts = [seen.setdefault(probe, i) for i, probe in enumerate(probes.tolist())]
-    return [first if first == i or np.array_equal(rows[first], rows[i]) else i for i, first in enumerate(firsts)]

@@ -11,9 +11,9 @@ from scipy.special import factorial
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.estimators.base import Estimates, Noise, Problem
-from affinfer.estimators.dense import DenseFit, first_copies, with_intercept
+from affinfer.estimators.dense import DenseFit, with_intercept
 from affinfer.kernels.inverse import inverse_series, sweep
-from affinfer.kernels.linalg import row_norms, whitener
+from affinfer.kernels.linalg import first_copies, row_norms, whitener
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
 from affinfer.rows import Block

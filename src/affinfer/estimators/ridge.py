@@ -13,10 +13,10 @@ import scipy.linalg
 from affinfer.arrays import Matrix, Vector
 from affinfer.errors import counted
 from affinfer.estimators.base import Equations, Estimates, Noise, Problem
-from affinfer.estimators.dense import DenseFit, first_copies
+from affinfer.estimators.dense import DenseFit
 from affinfer.estimators.update import compare
 from affinfer.estimators.whitened import FEWEST_ROWS, Whitened, noise_level, whiten
-from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.kernels.linalg import first_copies, nonzero, row_norms
 from affinfer.rows import ArrayRows, Block
 
 _PENALTIES = np.logspace(-12, 4, 161)

@@ -44,7 +44,8 @@ def judge(gaps: Gaps, noise_only: Gaps, variance: Variance, policy: str, doubt: 
     test = compatibility_test(gaps, variance, estimated=True)
     if test is None:
         return Verdict(test, gaps)
-    too_close = _too_close(noise_only, variance)
+    bare = test if noise_only is gaps else compatibility_test(noise_only, variance, estimated=True)
+    too_close = bare is not None and _too_close(noise_only, bare, variance)
     if policy == "drop" and (too_close or test.p_value < _TAIL):
         return Verdict(test, None, too_close=too_close)
     if policy == "ignore":
@@ -56,10 +57,7 @@ def judge(gaps: Gaps, noise_only: Gaps, variance: Variance, policy: str, doubt: 
     return Verdict(test, gaps.widened(tau) if tau else gaps, tau, too_close)
 
 
-def _too_close(gaps: Gaps, variance: Variance) -> bool:
-    test = compatibility_test(gaps, variance, estimated=True)
-    if test is None:
-        return False
+def _too_close(gaps: Gaps, test: Test, variance: Variance) -> bool:
     against_data = np.sum(gaps.testable.value**2 / gaps.data_share) * test.statistic / (gaps.statistic or 1.0)
     return bool(log_f_tail(against_data / test.df, test.df, variance.df)[0] > np.log1p(-_TAIL))
 

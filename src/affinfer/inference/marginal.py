@@ -7,7 +7,7 @@ import numpy as np
 
 from affinfer.arrays import Loadings, Mask, Vector
 from affinfer.errors import listing
-from affinfer.estimators.base import Estimates, Estimator
+from affinfer.estimators.base import Estimator
 from affinfer.inference.intervals import Inference
 from affinfer.inference.variance import Variance
 from affinfer.kernels.linalg import nonzero
@@ -46,12 +46,6 @@ def unidentified_note(names: Sequence[str], value: Vector) -> tuple[str, ...]:
     return (f"Not identified, and so NaN: {listing(lost, 12)}.",) if lost else ()
 
 
-def identified(estimates: Estimates) -> Mask:
-    if estimates.drift is None:
-        return np.ones(len(estimates.value), dtype=bool)
-    return ~np.asarray(estimates.drift.any(axis=1))
-
-
 def marginals(estimator: Estimator, variance: Variance, loadings: Loadings, lost: Mask) -> Marginals:
     """Estimate each loading of θ that is not `lost`."""
     value, std_error = np.full((2, len(loadings)), np.nan)
@@ -61,7 +55,7 @@ def marginals(estimator: Estimator, variance: Variance, loadings: Loadings, lost
     for start in track(starts, "Intervals", len(starts)) if len(starts) > 2 else starts:
         batch = wanted[start : start + _BATCH]
         estimates = estimator.estimate(loadings[batch])
-        known = identified(estimates)
+        known = estimates.identified
         value[batch[known]] = estimates.value[known]
         std_error[batch[known]] = variance.std_errors(estimates)[known]
         notes |= dict.fromkeys(estimates.notes)

@@ -8,7 +8,7 @@ import numpy as np
 from affinfer.arrays import Loadings, Mask
 from affinfer.estimators.base import Estimator
 from affinfer.inference.intervals import Inference, bounds, tail_area
-from affinfer.inference.marginal import Marginals, identified
+from affinfer.inference.marginal import Marginals
 from affinfer.inference.multiplicity import adjusted, largest_statistics
 from affinfer.inference.variance import Variance
 from affinfer.kernels.tails import t_quantile
@@ -32,7 +32,7 @@ def simultaneous_inference(
     width = estimator.estimate(loadings[:1]).weights.shape[1]
     require_memory(32 * width * len(loadings), f"The joint error of {len(loadings):,} estimates", "Ask for fewer.")
     estimates = estimator.estimate(loadings)
-    known = identified(estimates) & ~lost
+    known = estimates.identified & ~lost
     value, error = (np.where(known, part, np.nan) for part in (estimates.value, variance.std_errors(estimates)))
     raw = Marginals(value, error, variance.df, estimates.notes).inference(names, level, alternative)
     random = np.flatnonzero(error > 0)

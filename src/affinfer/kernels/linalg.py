@@ -18,6 +18,14 @@ def nonzero(scale: Vector) -> Vector:
     return np.where(scale > 0, scale, 1.0)
 
 
+def first_copies(rows: Matrix) -> list[int]:
+    """Return, for each row, the position of the first that is identical to it."""
+    seen: dict[float, int] = {}
+    probes = np.einsum("ij,j->i", rows, np.cos(np.arange(rows.shape[1])))
+    firsts = [seen.setdefault(probe, i) for i, probe in enumerate(probes.tolist())]
+    return [first if first == i or np.array_equal(rows[first], rows[i]) else i for i, first in enumerate(firsts)]
+
+
 def exact_product(left: Matrix, right: Matrix, tolerance: float = 1e-12) -> Matrix:
     """Return left·right, with exact zeros in the rows that cancel down to rounding error."""
     product = left @ right

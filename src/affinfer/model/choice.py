@@ -8,10 +8,10 @@ import numpy as np
 from affinfer.arrays import Vector
 from affinfer.constraints.system import System
 from affinfer.errors import InputError, counted
-from affinfer.estimators.base import Estimator, Linear, Problem
-from affinfer.estimators.dense import first_copies
+from affinfer.estimators.base import Estimates, Estimator, Linear, Problem
 from affinfer.estimators.update import compare
 from affinfer.inputs.design import Design
+from affinfer.kernels.linalg import first_copies
 from affinfer.model.options import Options
 from affinfer.rows import Block
 
@@ -53,10 +53,14 @@ def choose_and_fit(
     return name, options.lookup(name, design).fit(problem)
 
 
+def _mostly_identified(coefficients: Estimates) -> bool:
+    return bool(coefficients.identified.mean() > 0.5)
+
+
 def _too_few_rows(estimator: Linear, problem: Problem, n_unknown: int) -> bool:
     """Repeated rows leave residuals too, but most coefficients stay unidentified for want of different rows."""
     drift = estimator.coefficients.drift
-    if drift is None or drift.any(axis=1).mean() < 0.5:
+    if drift is None or _mostly_identified(estimator.coefficients):
         return False
     if n_unknown >= problem.rows.n:
         return True
@@ -75,8 +79,7 @@ def _with_noise_level(estimator: Estimator, problem: Problem, estimated: System 
     moments = problem.rows.moments
     guess = float(np.sqrt(moments.gram[-1, -1] / problem.rows.n))
     gaps = compare(estimator.estimate(estimated.A), estimated.c, guess, estimated.error_root)
-    drift = gaps.pin(estimator.coefficients).drift
-    if not len(gaps.data_share) or (drift is not None and drift.any(axis=1).mean() >= 0.5):
+    if not len(gaps.data_share) or not _mostly_identified(gaps.pin(estimator.coefficients)):
         return None
     ratios = np.geomspace(1e-12, 1e2, 6000)[:, None]  # σ² / guess², to be chosen by maximum likelihood.
     variances = 1 + gaps.data_share * (ratios - 1)

@@ -10,7 +10,6 @@ from affinfer.constraints.system import System, gather, stack
 from affinfer.errors import InputError, counted, listing
 from affinfer.estimators.update import compare, has_covariance
 from affinfer.inference.joint import Test, wald_test
-from affinfer.inference.marginal import identified
 
 if TYPE_CHECKING:
     from affinfer.model.result import Fit
@@ -28,7 +27,7 @@ def hypothesis_test(fit: "Fit", hypothesis: Any) -> Test:
     loadings, lost = fit.layout.restrict(system.A)
     fit = fit.focused(loadings)
     seen = fit.estimator.estimate(loadings)
-    unknown = np.flatnonzero(lost | ~identified(seen))
+    unknown = np.flatnonzero(lost | ~seen.identified)
     if len(unknown):
         raise InputError(f"The data cannot identify {listing(system.take(unknown).labels)}. Leave that out.")
     if fit.estimator.noise.scale == 0:

@@ -22,7 +22,7 @@ from affinfer.estimators.penalised.loadings import split
 from affinfer.estimators.penalised.repeats import distinct
 from affinfer.estimators.penalised.selection import detection_threshold
 from affinfer.inference.intervals import Inference, bounds, tail_area
-from affinfer.inference.marginal import identified, unidentified_note
+from affinfer.inference.marginal import unidentified_note
 from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.tails import t_quantile
@@ -101,7 +101,7 @@ def _widened(fit: "Fit", base: Debiased, given: Columns, eta: Matrix, errors: Ma
     for estimates, (mean, sd) in zip((debiased, plug_in), errors, strict=True):
         slack = np.abs(parts.linear - given.products(estimates.weights - parts.weights)).max(axis=1, initial=0.0)
         std_error = np.hypot(fit.variance.std_errors(estimates), slack * sd)
-        forms.append(_Form(np.where(identified(debiased), estimates.value, np.nan), std_error, slack * mean))
+        forms.append(_Form(np.where(debiased.identified, estimates.value, np.nan), std_error, slack * mean))
     return forms
 
 

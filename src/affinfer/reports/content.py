@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from affinfer import __version__
+from affinfer.errors import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from affinfer.arrays import Mask
     from affinfer.display.summary import Summary
     from affinfer.inference.intervals import Inference
     from affinfer.model.result import Fit
@@ -40,6 +42,15 @@ class Table:
     @cached_property
     def holm(self) -> "Inference":
         return self.inference.adjust("holm")
+
+    def significance(self, among: "Mask", noun: str) -> str:
+        """Count the significant terms among these, in a sentence that the caller ends."""
+        alpha = 1 - self.inference.level
+        before, after = ((source.p_value[among] < alpha).sum() for source in (self.inference, self.holm))
+        return (
+            f"Significant at the {100 * alpha:.4g}% level: {before:,} of {counted(int(among.sum()), noun)}, "
+            f"and {after:,} after Holm’s correction"
+        )
 
 
 @dataclass(frozen=True)

@@ -75,9 +75,7 @@ def association_report(result: "Association", level: float, *, validate: bool) -
 
 def _headline(table: Table) -> str:
     holm, alpha = table.holm, 1 - table.inference.level
-    before, after = (np.count_nonzero(source.p_value < alpha) for source in (table.inference, holm))
-    text = f"Significant at the {100 * alpha:.4g}% level: {before:,} of {counted(len(holm), 'variant')}"
-    text += f", and {after:,} after Holm’s correction"
+    text = table.significance(np.ones(len(holm), dtype=bool), "variant")
     if holm.alone is None:
         return f"{text}."
     return f"{text} ({np.count_nonzero(holm.alone.p_value < alpha):,} on this cohort’s data alone)."

@@ -10,7 +10,6 @@ from jinja2 import Environment, StrictUndefined
 
 from affinfer.display.plots import png
 from affinfer.display.text import printable
-from affinfer.errors import counted
 from affinfer.reports.content import Columns, Report, Table
 from affinfer.reports.terminal import as_text, rounded, strongest
 
@@ -58,15 +57,9 @@ def report_html(report: Report, picture: bytes) -> str:
 
 
 def _headline(table: Table) -> str:
-    inference, alpha = table.inference, 1 - table.inference.level
+    inference = table.inference
     tested = ~np.isnan(inference.log10_p) & np.array([term != "Intercept" for term in inference.terms], dtype=bool)
-    if not tested.any():
-        return ""
-    before, after = (np.sum(source.p_value[tested] < alpha) for source in (inference, table.holm))
-    return (
-        f"Significant at the {100 * alpha:.4g}% level: {before:,} of {counted(tested.sum(), 'term')}, "
-        f"and {after:,} after Holm’s correction for multiple tests."
-    )
+    return f"{table.significance(tested, 'term')} for multiple tests." if tested.any() else ""
 
 
 def _interval_sheet(table: Table) -> _Sheet:

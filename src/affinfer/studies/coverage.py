@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import toeplitz
 from scipy.special import expit
 
 from affinfer.arrays import Matrix
@@ -13,6 +12,7 @@ from affinfer.inference.variance import KINDS
 from affinfer.model.api import fit
 from affinfer.studies.figures import coverage_bars, where
 from affinfer.studies.runner import Measures, Outcome, Row, Run, covers, summarised
+from affinfer.studies.sparse_designs import autoregressive_covariance
 
 _NOISES = ("equal", "unequal", "clustered")
 _VARIANCES = {
@@ -74,7 +74,7 @@ class _Dense:
 
     @property
     def cov(self) -> Matrix:
-        return np.asarray(toeplitz(_CORRELATION ** np.arange(self.p)))
+        return autoregressive_covariance(self.p, _CORRELATION)
 
 
 def _dense_trial(setting: _Dense, rng: np.random.Generator) -> Measures:

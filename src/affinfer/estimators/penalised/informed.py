@@ -112,8 +112,7 @@ class Informed(Estimator):
     def _variances(self, estimates: Estimates) -> Vector:
         """Return classical variances, which are infinite for what is not identified."""
         variances = (self.noise.scale * row_norms(estimates.weights)) ** 2
-        if estimates.drift is not None:
-            variances[estimates.drift.any(axis=1)] = np.inf
+        variances[~estimates.identified] = np.inf
         return variances + allowances(estimates)
 
     def reduce(self, eta: Matrix) -> tuple[Matrix, Matrix]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from affinfer.errors import counted
 from affinfer.estimators.base import Problem
-from affinfer.estimators.dense import first_copies
+from affinfer.kernels.linalg import first_copies
 from affinfer.rows import Block
 
 _PROBED_COLUMNS = 16
