@@ -74,3 +74,10 @@ def test_a_cluster_of_processes_survives_the_death_of_a_worker(table, tmp_path, 
     assert (tmp_path / "fit").exists() and (tmp_path / "spread").exists()
     assert_same(ours, af.fit(rows[["a", "b"]].to_numpy(), rows.y.to_numpy(), vcov="HC1"))
     assert squares == [j * j for j in range(12)]
+
+
+def test_text_labels_that_differ_by_a_point_and_a_zero_are_different_clusters(table):
+    labelled = table.assign(site=[f"v{site // 2}" + ".0" * (site % 2) for site in table.site])
+    assert_same(
+        *(af.fit("y ~ a", rows, clusters="site") for rows in (dd.from_pandas(labelled, npartitions=3), labelled))
+    )

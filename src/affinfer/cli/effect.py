@@ -15,7 +15,7 @@ from affinfer.errors import InputError
 def effect(
     source: TableFlags,
     *,
-    treatment: Annotated[str, Option(metavar="COLUMN", help="The arm: 1 for treated and 0 for control.")],
+    treatment: Annotated[str, Option(metavar="COLUMN", help="The arm: 1 and 0, or words such as drug and placebo.")],
     arms: Annotated[
         tuple[str, str] | None,
         Option(metavar="TREATED CONTROL", help="The two arms to compare, if not 1 and 0. Others are left out."),

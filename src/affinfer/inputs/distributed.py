@@ -16,7 +16,7 @@ from affinfer.inputs import frames
 from affinfer.inputs.build import Request, checked_block, default_names, weightless_note, with_weight
 from affinfer.inputs.design import Design
 from affinfer.inputs.formula import STATEFUL
-from affinfer.inputs.names import distinct_names
+from affinfer.inputs.names import distinct_names, spelled
 from affinfer.inputs.tabular import Recipe, Roles
 from affinfer.kernels.moments import Moments
 from affinfer.parallel import one_blas_thread
@@ -128,7 +128,7 @@ def _array_piece(start: int, X: Any, y: Any, weights: Any, clusters: Any) -> _Pi
 def _hashed(labels: Any) -> Indices:
     """Give each cluster the same number on every worker, without any one of them seeing all the labels."""
     codes, distinct = pd.factorize(labels)
-    names = np.array([str(label).removesuffix(".0") for label in distinct], dtype=object)
+    names = np.array(list(map(spelled, distinct)), dtype=object)
     hashed: Indices = pd.util.hash_array(names).view(np.int64)[codes]
     return hashed
 

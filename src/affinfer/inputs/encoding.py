@@ -12,7 +12,7 @@ from affinfer.arrays import Matrix
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
 from affinfer.inputs.formula import ONE, Term
-from affinfer.inputs.names import positions
+from affinfer.inputs.names import positions, spelled
 from affinfer.limits import require_memory
 
 
@@ -94,7 +94,7 @@ class Encoder:
     def _categories(self, frame: Any, name: str) -> Any:
         levels, values = self.levels[name], frame[name]
         met, distinct = pd.factorize(values)
-        codes = _spelled(levels).get_indexer(_spelled(distinct))[met]
+        codes = pd.Index(list(map(spelled, levels))).get_indexer(list(map(spelled, distinct)))[met]
         if (codes < 0).any():
             row = int(np.argmin(codes))
             raise InputError(
@@ -130,11 +130,6 @@ class Encoder:
         if complete.any():
             X[complete] = self.encode(frame[complete])
         return X
-
-
-def _spelled(levels: Any) -> Any:
-    """One missing value turns a column of whole numbers into floats, which are still the same categories."""
-    return pd.Index([str(level).removesuffix(".0") if isinstance(level, float) else str(level) for level in levels])
 
 
 def _numbers(column: Any, categories: bool) -> Any:

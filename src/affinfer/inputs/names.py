@@ -29,6 +29,11 @@ def series_names(value: Any) -> tuple[str, ...] | None:
     return entry_names(value) if getattr(value, "ndim", 0) == 1 else None
 
 
+def spelled(label: object) -> str:
+    """One missing value turns a column of whole numbers into floats, which are still the same labels."""
+    return str(label).removesuffix(".0") if isinstance(label, float | np.floating) else str(label)
+
+
 def row_names(index: Any) -> list[str]:
     """Name rows by a pandas index: `7`, or `line 7` where the index has a name."""
     return [f"{index.name} {label}" if index.name else str(label) for label in index]

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from affinfer.errors import InputError, import_extra, listing, suggestion
 from affinfer.files import PathLike
+from affinfer.inputs.names import spelled
 from affinfer.inputs.tables_layout import Grid, grid_from_records, grid_from_text
 from affinfer.inputs.tables_values import frame_from_grid
 from affinfer.limits import require_memory
@@ -161,5 +162,5 @@ def _sheet(content: bytes, name: str | None) -> Grid:
             "If it is a zip archive, unpack it; otherwise save it again, without a password."
         ) from error
     # A float's `str` reads back as the same float.
-    cells = ([str(cell).removesuffix(".0") if type(cell) is float else str(cell) for cell in r] for r in rows)
+    cells = (list(map(spelled, row)) for row in rows)
     return grid_from_records(enumerate(cells, 1), "row")
