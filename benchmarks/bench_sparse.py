@@ -23,25 +23,25 @@ def _data(n, p):
     return X, y, dense_loading(rng, p)
 
 
-def _every_coefficient() -> Iterator[Result]:
+def _every_coefficient(n, p) -> Iterator[Result]:
     from econml.sklearn_extensions.linear_model import DebiasedLasso
     from hidimstat import DesparsifiedLasso
 
-    X, y, _ = _data(200, 500)  # hidimstat's memory grows as p³: never give it many more columns.
-    ours, work = best_time(lambda: af.fit(X, y).coefficients()), "Every interval, n = 200, p = 500"
+    X, y, _ = _data(n, p)  # hidimstat's memory grows as p³: never give it many more columns.
+    ours, work = best_time(lambda: af.fit(X, y).coefficients()), f"Every interval, n = {n}, p = {p}"
     with warnings.catch_warnings(action="ignore"):
         yield Result(work, "hidimstat", ours, best_time(lambda: DesparsifiedLasso().fit_importance(X, y), 2, False), 30)
         yield Result(work, "EconML", ours, best_time(lambda: DebiasedLasso().fit(X, y), 1, False), 500)
 
 
 def _against_gram() -> Iterator[Result]:
-    X, y, _ = _data(500, 2000)
-
     def work():
         return af.fit(X, y).coefficients()
 
-    name = "Every interval, n = 500, p = 2,000"
-    yield Result(name, "XᵀX", best_time(work), best_time(lambda: X.T @ X), 1 / 8)
+    for n, p in ((500, 2000), (440, 2300)):
+        X, y, _ = _data(n, p)
+        product = best_time(lambda X=X: X.T @ X)
+        yield Result(f"Every interval, n = {n}, p = {p:,}", "XᵀX", best_time(work), product, 1 / 8)
     X, y, _ = _data(500, 5000)
     seconds = []
     for threads in (2, 1):
@@ -80,5 +80,7 @@ def _treatment_effects() -> Iterator[Result]:
 
 
 def run() -> Iterator[Result]:
-    for part in (_against_gram, _one_loading, _treatment_effects, _every_coefficient):
+    for part in (_against_gram, _one_loading, _treatment_effects):
         yield from part()
+    for n, p in ((200, 500), (230, 430)):
+        yield from _every_coefficient(n, p)
