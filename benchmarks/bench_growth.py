@@ -21,7 +21,7 @@ import affinfer as af
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
 from affinfer.genetics.genome.heritability import moment_estimates
 from affinfer.genetics.genome.kinship import Kinship
-from affinfer.genetics.genome.ld import prune
+from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.scan import scan
 from affinfer.genetics.genome.structure import families, principal_components
 from affinfer.reports.content import Report, Table, fit_record

@@ -39,6 +39,17 @@ def assert_covers():
     return check
 
 
+@pytest.fixture(scope="session")
+def assert_rate():
+    """Check that events happen at a rate, from both sides, to within 3.3 binomial standard errors."""
+
+    def check(events, rate):
+        events = np.asarray(events)
+        assert abs(events.mean() - rate) <= 3.3 * np.sqrt(rate * (1 - rate) / events.size), events.mean()
+
+    return check
+
+
 @pytest.fixture
 def scheduler():
     """The address of a cluster of two worker processes on loopback. Every port is its own."""

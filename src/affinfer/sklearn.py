@@ -54,7 +54,7 @@ class ConstrainedRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         degree: int | None = None,
         spectrum: tuple[float, float] | None = None,
         unpenalised: Any = None,
-        on_conflict: str = "drop",
+        on_conflict: str = "auto",
         random_state: Any = 0,
     ) -> None:
         self.constraints = constraints

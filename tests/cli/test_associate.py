@@ -1,5 +1,6 @@
 import io
 import json
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 from affinfer.genetics import open_genotypes
 from affinfer.genetics.formats.bed import write_bed
 from affinfer.genetics.formats.variants import Variants
+from affinfer.studies.genetic_example import two_ancestries
 
 
 def table(result):
@@ -61,14 +63,22 @@ def test_the_mice_from_end_to_end_whatever_the_alleles_and_rows(affinfer, shared
         assert list(turned.effect_allele) == list(plain.other_allele)
         np.testing.assert_allclose(turned.estimate, -plain.estimate, rtol=1e-5)
         np.testing.assert_allclose(turned.std_error, plain.std_error, rtol=1e-5)
-    assert (plain.std_error < plain.std_error_alone).all()
+    assert (plain.std_error == plain.std_error_alone).all()
+    assert (plain.std_error_pooled < plain.std_error).all()
 
     affinfer("associate", "--bfile", tmp_path / "target", *hdl, *source, "--out", tmp_path / "out")
     page, record = (
         (tmp_path / "out" / "report.html").read_text("utf-8"),
         json.loads((tmp_path / "out" / "fit.json").read_bytes()),
     )
-    for words in ("total_cholesterol", "heritability", "cross-validated", "Allele matching", "agree with these data"):
+    for words in (
+        "total_cholesterol",
+        "heritability",
+        "cross-validated",
+        "Allele matching",
+        "agree with these data",
+        "covariates alone",
+    ):
         assert words in page
     assert record["constraints_used"]
     assert record["allele_matching"]["same"] == len(plain)
@@ -136,7 +146,11 @@ def test_clusters_and_weights_are_columns(affinfer, shared, hdl, tmp_path):
         ("associate --pheno-name MT44", "Did you mean 'MT4'"),
         ("associate --pheno-name MT4 --gwas-overlap 5", "without --gwas"),
         ("associate --pheno-name MT4 --clump-p 0.1", "--clump-p has no meaning"),
-        ("associate --pheno-name MT4 --gwas a --constraints b", "not both"),
+        ("associate --pheno-name MT4 --ld-panel a", "without --gwas"),
+        ("associate --pheno-name MT4 --gwas a --ld-panel a --ld-panel b", "one for each"),
+        ("associate --pheno-name MT4 --gwas a --gwas-n 5 --gwas-n 6", "once for each"),
+        ("associate --pheno-name MT4 --gwas a --ld-panel absent", "absent.bed"),
+        ("associate --pheno-name MT4 --gwas a --method sparse", "Leave out --method"),
         ("associate --pheno-name MT4 --constraints absent.json", "absent.json"),
         ("associate --pheno-name MT4 --family binomial", "case/control"),
         ("associate --pheno-name MT4 --covar-name MT3", "--covar"),
@@ -163,3 +177,43 @@ def test_a_cluster_learns_the_same_constraints(affinfer, plants, tmp_path, sched
     affinfer(*flags, "--out", tmp_path / "here.json")
     affinfer(*flags, "--out", tmp_path / "there.json", "--scheduler", scheduler)
     assert (tmp_path / "there.json").read_bytes() == (tmp_path / "here.json").read_bytes()
+
+
+def test_the_report_with_a_gwas_keeps_names_as_text(affinfer, tmp_path):
+    rng, name = np.random.default_rng(0), "$\\x$ <b>&.tsv"
+    own, theirs = two_ancestries(rng, blocks=60)
+    own.write_cohort(tmp_path / "own", 600, rng)
+    theirs.write_gwas(tmp_path / name, 50_000, rng)
+    own.write_gwas(tmp_path / "second.tsv", 50_000, rng)
+    flags = ("--bfile", tmp_path / "own", "--pheno", tmp_path / "own.pheno.tsv", "--pheno-name", "glucose")
+    studies = ("--gwas", tmp_path / name, "--gwas", tmp_path / "second.tsv", "--gwas-overlap", 0)
+    printed = affinfer("associate", *flags, *studies, "--out", tmp_path / "out").out
+    assert max(map(len, printed.splitlines())) <= 80
+    figures = {f"{stem}.{kind}" for stem in ("coefficients", "transfer", "transfer_2") for kind in ("png", "svg")}
+    files = {"coefficients.csv", "fit.json", "report.html", "weights.txt"}
+    assert {path.name for path in (tmp_path / "out").iterdir()} == figures | files
+    assert name in "".join(ElementTree.parse(tmp_path / "out" / "transfer.svg").getroot().itertext())
+    page = (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert "<b>" not in page
+    assert page.index("Which loci transfer") < page.index("strongest loci") < page.index("What was fitted")
+    found, record = (
+        pd.read_csv(tmp_path / "out" / "coefficients.csv"),
+        json.loads((tmp_path / "out" / "fit.json").read_bytes()),
+    )
+    assert {"locus", "frequency", "n_called", "frequency_gwas", "p_difference_2", "std_error_pooled"} <= set(found)
+    agree = found.estimate * found.estimate_gwas > 0
+    assert record["gwas"][0]["same_sign"] == agree.sum()
+    assert record["gwas"][0]["replicated"] == (agree & (found.statistic.abs() > 1.964)).sum()
+
+
+def test_a_cluster_fits_the_same_gwas(affinfer, tmp_path, scheduler):
+    rng = np.random.default_rng(1)
+    own, theirs = two_ancestries(rng, blocks=60)
+    own.write_cohort(tmp_path / "own", 400, rng)
+    theirs.write_gwas(tmp_path / "gwas.tsv", 50_000, rng)
+    flags = ("--bfile", tmp_path / "own", "--pheno", tmp_path / "own.pheno.tsv", "--pheno-name", "glucose")
+    here, there = (
+        table(affinfer("associate", *flags, "--gwas", tmp_path / "gwas.tsv", "--format", "csv", *more))
+        for more in ((), ("--scheduler", scheduler))
+    )
+    pd.testing.assert_frame_equal(here, there, rtol=1e-6)

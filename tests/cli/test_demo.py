@@ -6,12 +6,10 @@ import pandas as pd
 
 def test_the_demo_covers_the_truth_and_leaves_commands_that_run(affinfer, tmp_path, monkeypatch):
     printed = affinfer("demo", "--out", tmp_path).out
-    counts = re.findall(r"(\d+) of (\d+) true effects", printed)
-    assert len(counts) == 2
-    assert all(int(covered) > 0.8 * int(total) > 20 for covered, total in counts)
+    covered, total = map(int, re.search(r"(\d+) of (\d+) true effects", printed).groups())
+    assert covered > 0.88 * total > 50
     first = pd.read_csv(tmp_path / "with-gwas" / "coefficients.csv")
-    shares = first.std_error / first.std_error_alone
-    assert shares.median() < 0.5 and shares.max() < 0.65
+    assert 0.7 < ((first.conf_high - first.conf_low) / (3.92 * first.std_error_alone)).mean() < 0.85
 
     monkeypatch.chdir(tmp_path)
     affinfer(*shlex.split((tmp_path / "commands.sh").read_text().splitlines()[-1])[1:-1], "again")

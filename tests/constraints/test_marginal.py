@@ -106,7 +106,6 @@ def test_units_change_nothing_and_twins_stay_unidentified():
 @pytest.mark.parametrize(
     ("n", "changes", "message"),
     [
-        (20, {}, "two rows for each column"),
         (50, {"z": np.ones(3)}, "12 are needed"),
         (50, {"z": np.full(P, np.inf)}, "inf"),
         (50, {"z": np.full(P, np.nan)}, "usable z-score"),

@@ -30,7 +30,7 @@ def test_intervals_cover_in_a_target_with_other_correlations(assert_covers):
         fit = af.fit(target, target @ beta + rng.normal(size=100), af.Constraints.from_reference(X, traits, y))
         found = fit.coefficients([0, 1, 2])
         covered.append((found.conf_low < beta[:3]) & (beta[:3] < found.conf_high))
-        lengths.append(found.std_error / found.alone.std_error)
+        lengths.append(found.pooled.std_error / found.alone.std_error)
     assert_covers(covered)
     assert np.mean(lengths) < 0.7
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import affinfer as af
-from affinfer.constraints.system import gather
 from affinfer.constraints.text import Reader
+from affinfer.evidence.knowledge import gather
 
 TERMS = ["a", "b", "c"]
 

@@ -54,9 +54,9 @@ def test_widening_brings_q_down_to_its_degrees_of_freedom():
     X, y, known, _ = study(shift=0.6)
     fit = af.fit(X, y, known, intercept=False, on_conflict="widen")
     K = fit.sigma**2 * known.A @ np.linalg.solve(X.T @ X, known.A.T)
-    wider = af.Constraints(known.A, known.c, covariance=known.covariance + fit.verdict.widening * K)
+    wider = af.Constraints(known.A, known.c, covariance=known.covariance + fit.verdicts[0].widening * K)
     again = af.fit(X, y, wider, intercept=False, on_conflict="ignore")
-    assert fit.verdict.widening > 0
+    assert fit.verdicts[0].widening > 0
     assert again.compatibility.statistic == pytest.approx(3)
     assert_allclose(fit.coefficients().conf_high, again.coefficients().conf_high)
 
@@ -114,9 +114,11 @@ def test_coverage_with_clusters_and_many_constraints(assert_covers):
 
 def test_constraints_that_contradict_each_other_are_not_averaged():
     X, y, _, beta = study()
-    low, high = (af.Constraints([[1]], [beta[0] + gap], ["x0"], covariance=[[0.01]]) for gap in (-5, 5))
-    for given in ([low, high], [low, f"x0 = {beta[0]}"]):
+    # The data cannot tell which of these two is wrong.
+    own = af.fit(X, y).coef[0]
+    low, high = (af.Constraints([[1]], [own + gap], ["x0"], covariance=[[1e-5]]) for gap in (-0.05, 0.05))
+    for given in ([low, high], [low, f"x0 = {beta[0] + 1}"]):
         fit = af.fit(X, y, given)
-        assert not fit.constraints_used and "contradict each other" in str(fit)
+        assert not fit.constraints_used and "contradict each other" in " ".join(str(fit).split())
     with pytest.raises(af.InputError, match="in conflict"):
         af.fit(X, y, [af.Constraints([[1]], [0.5], ["x0"], covariance=0), "x0 = 3"])

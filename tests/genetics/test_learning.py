@@ -9,13 +9,13 @@ import affinfer as af
 from affinfer.constraints.value import Variant
 from affinfer.genetics import learning
 from affinfer.genetics.auxiliary import Auxiliary
-from affinfer.genetics.transfer import transfer
-from affinfer.studies.genetic_example import PROTEINS, Population
+from affinfer.genetics.portable import transfer
+from affinfer.studies.genetic_example import PROTEINS, two_ancestries
 
 
 @pytest.fixture(scope="module")
 def population():
-    return Population.make(np.random.default_rng(0))
+    return two_ancestries(np.random.default_rng(0), blocks=60)[1]
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def test_choosing_variants_near_the_threshold_leaks_no_noise(cohort, monkeypatch
 
 def test_traits_are_chosen_by_heritability_then_correlation(cohort, population, tmp_path):
     rng, X = np.random.default_rng(3), cohort.genotypes.filled()
-    own, other = (g / g.std() for g in (X @ population.effects, X @ rng.normal(size=X.shape[1])))
+    own, other = (g / g.std() for g in (X @ population.effects.ravel(), X @ rng.normal(size=X.shape[1])))
     genetic = {"opposed": -2 * own, "unrelated": 2 * other, "half": 1.5 * (own + other), "faint": 0.3 * own}
     table = {"IID": cohort.genotypes.samples.individual} | {
         k: g + rng.normal(size=cohort.n) for k, g in genetic.items()
@@ -62,9 +62,9 @@ def test_traits_are_chosen_by_heritability_then_correlation(cohort, population, 
 
 def test_a_case_control_outcome_gives_constraints_on_log_odds(cohort, population):
     rng, X, squares = np.random.default_rng(4), cohort.genotypes.filled(), []
-    few = replace(cohort, extracted=cohort.genotypes.select(variants=population.effects != 0), binary=True)
+    few = replace(cohort, extracted=cohort.genotypes.select(variants=population.effects.ravel() != 0), binary=True)
     for _ in range(10):
-        cases = 1.0 * (rng.random(cohort.n) < expit((X - X.mean(axis=0)) @ (2 * population.effects)))
+        cases = 1.0 * (rng.random(cohort.n) < expit((X - X.mean(axis=0)) @ (2 * population.effects.ravel())))
         learned = af.genetics.constrain(
             replace(few, y=cases), PROTEINS, relatedness="none", pruning=af.genetics.Pruning(0.01)
         )

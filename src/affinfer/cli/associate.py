@@ -1,26 +1,53 @@
-"""`affinfer associate`: the joint effects of variants in a target cohort."""
+"""`affinfer associate`: the effects of variants in a target cohort."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, refuse_unused
 from affinfer.cli.groups import Invocation
 from affinfer.cli.options import ModelFlags, OutputFlags, Scheduler
+from affinfer.errors import InputError
+
+if TYPE_CHECKING:
+    from affinfer.genetics.outside.gwas import OutsideStudy
 
 
 @dataclass(frozen=True)
 class GwasFlags:
-    gwas: Annotated[Path | None, Option(metavar="FILE", help="Another study's summary statistics.")] = None
-    gwas_overlap: Annotated[int, Option(metavar="M", help="How many of these people are in that study.")] = 0
-    gwas_n: Annotated[float | None, Option(metavar="N", help="Its sample size, where the file has none.")] = None
+    """Each of the others is given once for all the GWAS files, or once for each."""
+
+    gwas: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Another study's summary statistics. Repeatable.")
+    ] = None
+    ld_panel: Annotated[
+        list[Path] | None,
+        Option(metavar="PREFIX", help="Genotypes of people like that study's, in any format. The default is yours."),
+    ] = None
+    gwas_overlap: Annotated[
+        list[int] | None, Option(metavar="M", help="How many of these people are in it. The default is an estimate.")
+    ] = None
+    gwas_n: Annotated[list[float] | None, Option(metavar="N", help="Its sample size, where the file has none.")] = None
+
+    def studies(self, clumping: "ClumpFlags") -> "list[OutsideStudy]":
+        from affinfer.genetics import OutsideStudy
+
+        paths, thresholds = self.gwas or [], (clumping.clump_p, clumping.clump_r2, clumping.clump_kb)
+
+        def for_each(flag: str, values: list[Any] | None) -> list[Any]:
+            if values and len(values) not in (1, len(paths)):
+                raise InputError(f"Give {flag} once for all the --gwas files, or once for each.")
+            return ((values or [None]) * len(paths))[: len(paths)]
+
+        each = zip(paths, for_each("--gwas-overlap", self.gwas_overlap), for_each("--gwas-n", self.gwas_n), strict=True)
+        return [OutsideStudy(path, overlap, n, *thresholds) for path, overlap, n in each]
 
 
 @dataclass(frozen=True)
 class ClumpFlags:
-    clump_p: Annotated[float, Option(metavar="P", help="Without --extract: choose variants that reach this.")] = 5e-8
+    clump_p: Annotated[float, Option(metavar="P", help="Without --extract: report the signals that reach this.")] = 5e-8
     clump_r2: Annotated[float, Option(metavar="R2", help="Each stands for those this correlated with it,")] = 0.5
     clump_kb: Annotated[float, Option(metavar="KB", help="within this distance.")] = 1000
 
@@ -34,8 +61,13 @@ def associate(
     genotypes: GenotypeFlags,
     samples: SampleFlags,
     *,
-    constraints: Annotated[Path | None, Option(metavar="FILE.json", help="From `affinfer constrain`.")] = None,
     outside: GwasFlags,
+    score: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A published score for this trait or a related one. Repeatable.")
+    ] = None,
+    constraints: Annotated[
+        list[Path] | None, Option(metavar="FILE.json", help="From `affinfer constrain`. Repeatable.")
+    ] = None,
     clumping: ClumpFlags,
     quality: FilterFlags,
     model: GeneticModelFlags,
@@ -43,25 +75,27 @@ def associate(
     scheduler: Scheduler = None,
     invocation: Invocation,
 ) -> None:
-    """Estimate variants' joint effects on a trait, helped by constraints or a published GWAS."""
+    """Estimate variants' effects on a trait, sharpened by a published GWAS, scores or constraints."""
     from affinfer import genetics
     from affinfer.parallel import cluster
     from affinfer.reports.genetics import association_report
 
-    study, clumps = None, outside.gwas is not None and genotypes.extract is None
-    if not clumps:
+    if not outside.gwas or genotypes.extract is not None:
         refuse_unused(clumping, "unless --gwas is given without --extract")
-    if outside.gwas is None:
+    if not outside.gwas:
         refuse_unused(outside, "without --gwas")
-    else:
-        thresholds = clumping.clump_p, clumping.clump_r2, clumping.clump_kb
-        study = genetics.OutsideStudy(outside.gwas, outside.gwas_overlap, outside.gwas_n, *thresholds)
-    keywords = model.keywords() | {"family": model.family}
+    studies, keywords = outside.studies(clumping), model.keywords() | {"family": model.family}
     with cluster(scheduler):
         cohort = samples.load(genotypes, keywords.pop("weights", None), keywords.pop("clusters", None))
-        filters = quality.filters(scanning=clumps)
         result = genetics.associate(
-            cohort, constraints, gwas=study, relatedness=samples.relatedness, filters=filters, **keywords
+            cohort,
+            constraints,
+            gwas=studies,
+            ld_panel=outside.ld_panel,
+            score=score,
+            relatedness=samples.relatedness,
+            filters=quality.filters(scanning=bool(studies or score) and genotypes.extract is None),
+            **keywords,
         )
         report = association_report(result, output.level, validate=output.out is not None)
     output.deliver(report, invocation)

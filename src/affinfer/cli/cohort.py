@@ -62,9 +62,7 @@ class SampleFlags:
 
 @dataclass(frozen=True)
 class FilterFlags:
-    maf: Annotated[
-        float | None, Option(metavar="F", help="The least minor allele frequency; 0.01 in a scan or in clumping.")
-    ] = None
+    maf: Annotated[float | None, Option(metavar="F", help="The least minor allele frequency; 0.01 in a scan.")] = None
     geno: Annotated[float | None, Option(metavar="F", help="The largest share of missing calls; 0.1 there.")] = None
     info: Annotated[float | None, Option(metavar="F", help="The least imputation quality; 0.3 there.")] = None
 

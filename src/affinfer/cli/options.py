@@ -24,6 +24,7 @@ _METHODS = (
     "polynomial",
     "moments",
 )
+_POLICIES = ("auto", "protect", "drop", "widen", "ignore")
 _VARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "jackknife")
 
 
@@ -78,8 +79,8 @@ class ModelFlags:
     ] = None
     on_conflict: Annotated[
         str,
-        choice("--on-conflict", ("drop", "widen", "ignore"), "If the data contradict estimated constraints"),
-    ] = "drop"
+        choice("--on-conflict", _POLICIES, "How far estimated constraints and other studies are trusted"),
+    ] = "auto"
     rng: Annotated[int, Option("--rng", "--seed", metavar="SEED", help="The seed of any random step.")] = 0
 
     def keywords(self) -> dict[str, Any]:

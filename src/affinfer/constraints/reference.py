@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.value import FROM_REFERENCE, Constraints
 from affinfer.errors import InputError, listing
 from affinfer.inputs.names import column_names
 from affinfer.inputs.numbers import as_floats, as_seed, as_vector, check_finite
@@ -52,7 +52,7 @@ def from_reference(X: ArrayLike, auxiliary: ArrayLike, y: ArrayLike, *, rng: See
     folds[np.argsort(outcome, kind="stable")] = deal_folds(len(outcome), rng)
     scores = cross_fit(covariates, traits, folds)
     learned = score_constraints(covariates, traits, outcome, scores, labels, n_adjusted=1)
-    source = {"method": "reference cohort", "n_obs": len(outcome), "n_dropped": int((~complete).sum())}
+    source = {"method": FROM_REFERENCE, "n_obs": len(outcome), "n_dropped": int((~complete).sum())}
     return learned.replace(terms=terms, source=source)
 
 

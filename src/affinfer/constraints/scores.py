@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.value import FROM_SCORES, Constraints
 from affinfer.errors import InputError
 from affinfer.inputs.names import column_names, entry_names
 from affinfer.inputs.numbers import as_covariance, as_floats, as_matrix, as_named_vector
@@ -13,8 +13,6 @@ _UNSELECTED = (
     "A genome-wide genetic covariance also counts variants outside the model, so these constraints are "
     "approximate at best."
 )
-_DOUBT = 1.0
-"""A bias too small for the data to detect is about as large as their own error."""
 
 
 def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any = None) -> Constraints:
@@ -36,7 +34,6 @@ def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any = None)
         covariance=np.diag(errors**2),
         labels=labels,
         family="gaussian",
-        doubt=_DOUBT,
         notes=[_UNSELECTED],
-        source={"method": "published scores"},
+        source={"method": FROM_SCORES},
     )

@@ -1,8 +1,7 @@
 """Constraints in any form become rows over a model's terms, with the redundant ones removed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
@@ -37,17 +36,6 @@ class System:
         return System(self.A[rows], self.c[rows], tuple(self.labels[row] for row in rows), root)
 
 
-@dataclass(frozen=True)
-class Knowledge:
-    """All that a fit was told."""
-
-    exact: System | None = None
-    estimated: System | None = None
-    notes: tuple[str, ...] = ()
-    doubt: float | None = None
-    """The greatest of the estimated constraints' own."""
-
-
 def stack(systems: Sequence[System]) -> System:
     """Join systems. Their errors are taken to be independent."""
     if len(systems) == 1:
@@ -59,47 +47,6 @@ def stack(systems: Sequence[System]) -> System:
         tuple(label for system in systems for label in system.labels),
         None if roots[0] is None else scipy.linalg.block_diag(*roots),
     )
-
-
-def gather(given: Any, terms: Sequence[str], intercept: bool, family: str) -> Knowledge:
-    """Read `None`, text, a `Constraints`, or a list of them. The exact rows come back independent."""
-    items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-    systems: list[System] = []
-    notes: tuple[str, ...] = ()
-    reader = None
-    for position, item in enumerate(items):
-        if isinstance(item, str):
-            from affinfer.constraints.text import Reader
-
-            reader = reader or Reader(terms)
-            A, c, labels = reader.equations(item)
-            systems.append(System(A, c, tuple(labels)))
-        elif not isinstance(item, Constraints):
-            raise InputError(
-                f"A constraint must be text such as 'a + b = 1', or af.Constraints(A, c), not {type(item).__name__}."
-            )
-        elif not any(_same(item, earlier) for earlier in items[:position]):
-            _check_scale(item, family)
-            systems.append(_place(item, terms, intercept, sum(map(len, systems))))
-            notes += item.notes
-    doubts = [item.doubt for item in items if isinstance(item, Constraints) and item.doubt is not None]
-    exact = [system for system in systems if len(system) and system.error_root is None]
-    estimated = [system for system in systems if len(system) and system.error_root is not None]
-    certain = [system.take(system.certain) for system in estimated]
-    if any(certain):  # Rows with no error must not contradict each other, or the exact ones.
-        reduced(stack([replace(system, error_root=None) for system in (*exact, *certain)]))
-    return Knowledge(
-        reduced(stack(exact)) if exact else None,
-        stack(estimated) if estimated else None,
-        notes,
-        max(doubts, default=None),
-    )
-
-
-def _same(one: Constraints, other: Any) -> bool:
-    """The same study given twice is not twice the evidence."""
-    parts = ("A", "c", "covariance", "terms")
-    return isinstance(other, Constraints) and all(np.array_equal(getattr(one, k), getattr(other, k)) for k in parts)
 
 
 def _check_scale(constraints: Constraints, family: str) -> None:
@@ -135,7 +82,9 @@ def spread_columns(
     return placed
 
 
-def _place(constraints: Constraints, terms: Sequence[str], intercept: bool, n_before: int) -> System:
+def place(constraints: Constraints, terms: Sequence[str], intercept: bool, family: str, n_before: int) -> System:
+    """Write constraints over a model's terms. Rows without labels are numbered on from `n_before`."""
+    _check_scale(constraints, family)
     return System(
         spread_columns(constraints.A, constraints.terms, terms, intercept, "the constraints"),
         constraints.c,

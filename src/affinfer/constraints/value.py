@@ -12,6 +12,9 @@ from affinfer.files import PathLike
 from affinfer.inputs.names import column_names, distinct_names, entry_names, series_names
 from affinfer.inputs.numbers import as_covariance, as_matrix, as_named_vector
 
+FROM_REFERENCE, FROM_SCORES, FROM_MARGINAL = "reference cohort", "published scores", "marginal z-scores"
+"""The ways in which affinfer learns constraints from another study, as `source["method"]` names them."""
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -47,12 +50,12 @@ class Constraints:
     notes : sequence of str
         Sentences for the summary of any fit that uses the constraints.
     source : mapping, optional
-        Where the constraints came from.
+        Where the constraints came from. Its `"name"` stands for the study in a summary.
     standardised : bool
         Whether β is in standard deviations of the outcome. See `in_units`.
     doubt : float, optional
-        For estimated constraints that may well be somewhat false. Unless conflicts are ignored, this multiple of
-        the data's own variance is added to their error, and any sign of conflict widens it more steeply.
+        For estimated constraints that may well be somewhat false. Unless conflicts are ignored, at least this
+        multiple of the data's own variance is added to their error.
     variants : sequence of Variant, optional
         The variant behind each column, by which another cohort's alleles are matched.
     ld : array, (p, p), optional
@@ -108,6 +111,11 @@ class Constraints:
     def __repr__(self) -> str:
         kind = "exact" if self.covariance is None else "estimated"
         return f"<Constraints: {len(self):,} {kind}, on {counted(self.A.shape[1], 'term')}>"
+
+    @property
+    def learned(self) -> bool:
+        """Whether affinfer learned these from another study. A fit is then protected from them by default."""
+        return self.source.get("method") in (FROM_REFERENCE, FROM_SCORES, FROM_MARGINAL)
 
     def replace(self, **changes: Any) -> "Constraints":
         """Return a copy with other values for some of the constructor's arguments."""
@@ -175,7 +183,7 @@ class Constraints:
             The outside study's size.
         X, y : the target data
             They give the correlations and units. Residualise both on any covariates that the outside study
-            adjusted for. There must be at least two rows for each column.
+            adjusted for.
         sd_reference : array, (p,), optional
             Each column's standard deviation in the outside study, such as √(2f(1 − f)) for a variant of
             frequency f. Give it whenever the populations differ.

@@ -67,7 +67,7 @@ def interval_plot(inference: "Inference", ax: Axes | None = None) -> Axes:
     ax, order = _ordered(inference, shown, kinds, "Estimate", "Terms", ax)
     if len(order) > _MOST_NAMED:
         _label_strongest(ax, inference, order, after)
-    _legend(ax)
+    add_legend(ax)
     return ax
 
 
@@ -84,24 +84,36 @@ def effects_plot(
     ax, order = _ordered(individual, np.isfinite(individual.estimate), kinds, "Treatment effect", "People", ax)
     rule = ax.axhline if len(order) > _MOST_NAMED else ax.axvline
     rule(average, color="black", linewidth=1, linestyle="--", label="Average effect", zorder=5)
-    _legend(ax)
+    add_legend(ax)
     return ax
 
 
 def png(draw: Callable[[Axes], object]) -> bytes:
-    """Return what `draw` puts on new axes as a PNG, without touching pyplot or a screen."""
+    return pictures(draw, ["png"])[0]
+
+
+def pictures(draw: Callable[[Axes], object], formats: Sequence[str]) -> list[bytes]:
+    """Return what `draw` puts on new axes in each format, without touching pyplot or a screen."""
     from matplotlib import style
 
-    picture = io.BytesIO()
-    with style.context("default"), warnings.catch_warnings():
+    files = [io.BytesIO() for _ in formats]
+    # An SVG keeps its text editable, and is the same on every run.
+    with style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "affinfer"}]), warnings.catch_warnings():
         # A script that the font lacks is drawn as boxes; the tables beside the picture have the name.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure(figsize=(_WIDTH, _HEIGHT), layout="constrained", label="affinfer")
         ax = figure.add_subplot()
         ax.spines[["top", "right"]].set_visible(False)
         draw(ax)
-        figure.savefig(picture, format="png", dpi=160)
-    return picture.getvalue()
+        for file, kind in zip(files, formats, strict=True):
+            figure.savefig(file, format=kind, dpi=160, metadata={"Date": None} if kind == "svg" else None)
+    return [file.getvalue() for file in files]
+
+
+def set_height(ax: Axes, inches: float) -> None:
+    """Resize the figure, unless it is the user's own."""
+    if isinstance(ax.figure, Figure) and ax.figure.get_label() == "affinfer":
+        ax.figure.set_figheight(inches)
 
 
 def _ordered(
@@ -116,8 +128,8 @@ def _ordered(
     order = np.flatnonzero(shown)[np.argsort(inference.estimate[shown], kind="stable")]
     n, alone = len(order), inference.alone
     named = n <= _MOST_NAMED
-    if named and isinstance(ax.figure, Figure) and ax.figure.get_label() == "affinfer":
-        ax.figure.set_figheight(1.6 + n * (0.24 if alone is None else 0.3))
+    if named:
+        set_height(ax, 1.6 + n * (0.24 if alone is None else 0.3))
     limits = _limits([inference] if alone is None else [inference, alone], order, named)
     ranks = np.arange(1.0, n + 1)
     width = 2.0 if named else float(np.clip(300 / n, 0.4, 2))
@@ -153,7 +165,7 @@ def _ordered(
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)
     if named:
-        ax.set_yticks(ranks, [_short(inference.terms[j]) for j in order], parse_math=False, usetex=False)
+        ax.set_yticks(ranks, [short(inference.terms[j]) for j in order], parse_math=False, usetex=False)
         ax.set(xlim=limits, ylim=(0.3, n + 0.6), xlabel=value_label)
     else:
         ax.set(xlim=(-0.015 * n, 1.02 * n), ylim=limits, ylabel=value_label)
@@ -189,7 +201,7 @@ def _label_strongest(ax: Axes, inference: "Inference", order: Indices, significa
         ranks = ranks[np.argsort(inference.log10_p[order][ranks], kind="stable")[:_MOST_LABELS]]
         for row, rank in enumerate(np.sort(ranks)[::-sign]):
             ax.annotate(
-                _short(inference.terms[order[rank]]),
+                short(inference.terms[order[rank]]),
                 (rank + 1, estimate[rank]),
                 (
                     np.clip((ranks.min() if sign > 0 else ranks.max()) / n - sign * 0.06, 0.15, 0.85),
@@ -212,10 +224,10 @@ def _label_strongest(ax: Axes, inference: "Inference", order: Indices, significa
             ).set_in_layout(False)
 
 
-def _legend(ax: Axes) -> None:
+def add_legend(ax: Axes) -> None:
     handles, labels = ax.get_legend_handles_labels()
     if handles:
-        columns = 3 if sum(map(len, labels)) < 60 else 2
+        columns = 3 if sum(map(len, labels)) < 60 and len(labels) != 4 else 2
         legend = ax.legend(
             handles[::-1],
             labels[::-1],
@@ -229,6 +241,6 @@ def _legend(ax: Axes) -> None:
             handle.set_markersize(5)
 
 
-def _short(name: str) -> str:
+def short(name: str) -> str:
     name = printable(name)
     return name if len(name) <= 34 else f"{name[:20]}…{name[-13:]}"

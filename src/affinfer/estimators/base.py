@@ -4,7 +4,7 @@ Throughout, θ is the coefficient vector with the intercept first, if there is o
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -59,7 +59,9 @@ class Estimates:
     weights: Matrix
     """(k, m): ε is the noise in the fit's own rows, as its `Noise` describes it."""
     outside: Matrix | None = None
-    """(k, r): ζ is standard normal and independent of ε, such as the error of another study."""
+    """(k, r): ζ is standard normal and independent of ε, such as the error of another study.
+
+    Each update appends its columns, so the studies' errors are the last."""
     drift: Matrix | None = None
     """(k, s): t is wholly unknown, so a loading whose row is not zero is not identified."""
     allowance: Vector | None = None
@@ -76,6 +78,23 @@ class Estimates:
     @property
     def bounded(self) -> bool:
         return self.allowance is None or bool(np.isfinite(self.allowance).all())
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Estimates"]) -> "Estimates":
+        """Join estimates of one fit."""
+
+        def joined(name: str) -> Matrix | None:
+            arrays = [getattr(part, name) for part in parts]
+            shape = next((array.shape[1:] for array in arrays if array is not None), None)
+            if shape is None:
+                return None
+            sizes = (len(part.value) for part in parts)
+            return np.concatenate(
+                [np.zeros((k, *shape)) if array is None else array for array, k in zip(arrays, sizes, strict=True)]
+            )
+
+        value, weights = (np.concatenate([getattr(part, name) for part in parts]) for name in ("value", "weights"))
+        return cls(value, weights, joined("outside"), joined("drift"), joined("allowance"))
 
     def combine(self, loadings: Loadings) -> "Estimates":
         """Return these linear combinations (or positions) of the estimates."""

@@ -8,14 +8,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from affinfer.genetics.association import Association, associate
+    from affinfer.genetics.association import associate
     from affinfer.genetics.auxiliary import TraitChoice
     from affinfer.genetics.cohort import Cohort, load_cohort
     from affinfer.genetics.formats.filters import Filters
     from affinfer.genetics.formats.genotypes import open_genotypes
     from affinfer.genetics.learning import Pruning, constrain
-    from affinfer.genetics.outside import OutsideStudy
+    from affinfer.genetics.outside.gwas import OutsideStudy
     from affinfer.genetics.published import constrain_from_scores
+    from affinfer.genetics.result import Association
 
 __all__ = [
     "Association",
@@ -33,10 +34,10 @@ __all__ = [
 
 # Names load on first use, so that each command imports only its own steps.
 _HOMES = {
-    "Association": "association",
+    "Association": "result",
     "Cohort": "cohort",
     "Filters": "formats.filters",
-    "OutsideStudy": "outside",
+    "OutsideStudy": "outside.gwas",
     "Pruning": "learning",
     "TraitChoice": "auxiliary",
     "associate": "association",

@@ -61,13 +61,14 @@ class JointModel:
         return replace(self, cohort=self.cohort.take(people), variants=self.variants.select(people), kinship=kinship)
 
     @cached_property
-    def plain_rows(self) -> Rows:
+    def plain_rows(self) -> GenotypeRows:
         cohort = self.cohort
         return GenotypeRows(self.variants, cohort.covariates, cohort.y, cohort.weights, cohort.clusters)
 
     @cached_property
     def design(self) -> Design:
-        cohort, rows = self.cohort, self.plain_rows
+        cohort = self.cohort
+        rows: Rows = self.plain_rows
         if self.kinship is not None:
             block = rows.whole()
             rows = ArrayRows(Block(self.whiten(block.X), self.whiten(block.y[:, None])[:, 0], None, cohort.clusters))

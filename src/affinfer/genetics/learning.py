@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
 from affinfer.constraints.reference import FOLDS, cross_fit, deal_folds, score_constraints
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.value import FROM_REFERENCE, Constraints
 from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.adjustment import Adjustment, choose_adjustment
 from affinfer.genetics.auxiliary import Auxiliary, TraitChoice, auxiliary_traits
@@ -18,11 +18,11 @@ from affinfer.genetics.formats.alleles import unsettled
 from affinfer.genetics.formats.filters import Filters, filter_variants
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.kinship import Kinship, standardised
-from affinfer.genetics.genome.ld import prune
+from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, span, trait_residuals
 from affinfer.genetics.genome.scan import scan
 from affinfer.genetics.joint import JointModel
-from affinfer.genetics.transfer import portable, without_private
+from affinfer.genetics.portable import portable, without_private
 from affinfer.model.api import fit_design
 from affinfer.model.choice import EVENTS_FOR_EACH_COEFFICIENT
 from affinfer.model.options import Options
@@ -88,7 +88,7 @@ def constrain(
     learned = score_constraints(X, values, y, cross_fit(X, values, folds, usable), traits.names, n_adjusted)
     chosen_for = np.asarray(usable.any(axis=0))
     source = {
-        "method": "reference cohort",
+        "method": FROM_REFERENCE,
         "genotypes": Path(cohort.genotypes.path).name,
         "outcome": cohort.trait,
         "n_obs": cohort.n,

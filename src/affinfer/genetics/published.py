@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from affinfer.constraints.scores import from_scores
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.value import FROM_SCORES, Constraints
 from affinfer.errors import InputError, listing
 from affinfer.files import PathLike
 from affinfer.genetics.formats.alleles import match_variants, unsettled
@@ -16,7 +16,7 @@ from affinfer.genetics.formats.genetic_covariances import read_genetic_covarianc
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
-from affinfer.genetics.transfer import portable, possible_matches, without_private
+from affinfer.genetics.portable import portable, possible_matches, without_private
 from affinfer.inputs.names import distinct_names
 from affinfer.limits import require_memory
 
@@ -72,7 +72,7 @@ def constrain_from_scores(
     require_memory(64 * variants.m**2, f"The LD of {variants.m:,} variants", "Choose fewer with --extract.")
     ld = GenotypeRows(variants, np.empty((variants.n, 0)), np.zeros(variants.n)).moments.gram[:-1, :-1] / variants.n
     source = {
-        "method": "published scores",
+        "method": FROM_SCORES,
         "genotypes": Path(genotypes.path).name,
         "n_obs": variants.n,
         "traits": [

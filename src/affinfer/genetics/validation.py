@@ -1,8 +1,8 @@
-"""Five-fold cross-validated error, with and without estimated constraints."""
+"""Five-fold cross-validated error: pooled with other studies, without them, and without any variants."""
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,8 @@ from scipy.special import expit
 from affinfer.arrays import Matrix, Seed, Vector
 from affinfer.constraints.reference import FOLDS, deal_folds
 from affinfer.genetics.joint import JointModel
+from affinfer.model.api import fit_design
+from affinfer.model.options import Options
 from affinfer.model.result import Fit
 from affinfer.progress import track
 from affinfer.rows import Block
@@ -24,22 +26,29 @@ class Validation:
     without_constraints: float
     std_error: float
     """Of their difference, from its scatter over people."""
+    covariates_alone: float
+    """With no variants at all, which the others must beat to be of any use."""
 
 
 def cross_validate(model: JointModel, fit: Callable[[JointModel], Fit], rng: Seed) -> Validation:
-    """Whatever depends on the cohort, such as the LD behind a GWAS's constraints, is made again in each fold."""
+    """Whatever depends on the cohort's trait is estimated again in each fold."""
     folds = model.cohort.dealt(deal_folds(model.cohort.n, rng))
     errors: list[Matrix] = []
     for fold in track(range(FOLDS), "Cross-validating", FOLDS):
         training = model.take(np.flatnonzero(folds != fold))
         result = fit(training)
-        fits = (result, result.alone or result)
-        slopes, intercepts = np.column_stack([f.coef for f in fits]), np.array([f.intercept for f in fits])
+        bare = fit_design(
+            replace(training, variants=model.variants.select(np.flatnonzero(folds != fold), slice(0))).design,
+            None,
+            Options(family=result.family),
+        )
+        slopes = np.column_stack([result.coef, (result.alone or result).coef, np.pad(bare.coef, (model.variants.m, 0))])
+        intercepts = np.array([each.intercept for each in (result, result.alone or result, bare)])
         held_out = model.take(np.flatnonzero(folds == fold)).plain_rows
         errors += held_out.reduce(partial(_errors, slopes, intercepts, result.family == "binomial"), operator.add)
-    with_them, without = np.vstack(errors).T
+    with_them, without, neither = np.vstack(errors).T
     scatter = np.std(with_them - without, ddof=1) / np.sqrt(len(without))
-    return Validation(float(with_them.mean()), float(without.mean()), float(scatter))
+    return Validation(float(with_them.mean()), float(without.mean()), float(scatter), float(neither.mean()))
 
 
 def _errors(slopes: Matrix, intercepts: Vector, logistic: bool, block: Block) -> list[Matrix]:

@@ -1,6 +1,6 @@
 """Estimates with their standard errors, tests and confidence intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -16,6 +16,9 @@ from affinfer.inference.multiplicity import ADJUSTMENTS, adjusted
 from affinfer.kernels.tails import log_t_tail, t_quantile
 
 ALTERNATIVES = ("two-sided", "greater", "less")
+
+PROTECTED = "Protected: these hold whatever the other study says."
+POOLED = "Pooled with the other study, which assumes shared effects."
 
 _ARRAYS = ("estimate", "std_error", "statistic", "log10_p", "conf_low", "conf_high")
 _MOST_SHOWN = 60
@@ -58,6 +61,8 @@ class Inference:
     """What the data say without the estimated constraints, where there are any."""
     adjustment: str | None = None
     unadjusted: "Inference | None" = None
+    pooled: "Inference | None" = None
+    """Where these intervals are protected from another study, the result that trusts it."""
 
     @classmethod
     def of(
@@ -88,13 +93,18 @@ class Inference:
         """Return a copy whose p-values are adjusted by `"holm"`, `"bonferroni"` or `"bh"`. Intervals stay."""
         check_choice("The adjustment", method, ADJUSTMENTS)
         raw = self if self.unadjusted is None else self.unadjusted
-        alone = None if self.alone is None else self.alone.adjust(method)
-        return replace(self, log10_p=adjusted(raw.log10_p, method), alone=alone, adjustment=method, unadjusted=raw)
+        result = self.with_each_companion(lambda companion: companion.adjust(method))
+        return replace(result, log10_p=adjusted(raw.log10_p, method), adjustment=method, unadjusted=raw)
+
+    def with_each_companion(self, change: Callable[["Inference"], "Inference"]) -> "Inference":
+        """Return a copy in which `alone` and `pooled` have been changed."""
+        alone, pooled = (None if companion is None else change(companion) for companion in (self.alone, self.pooled))
+        return replace(self, alone=alone, pooled=pooled)
 
     def take(self, positions: Indices) -> "Inference":
         """Return the terms at these positions."""
         parts: dict[str, Any] = {name: getattr(self, name)[positions] for name in _ARRAYS}
-        for name in ("alone", "unadjusted"):
+        for name in ("alone", "pooled", "unadjusted"):
             parts[name] = None if getattr(self, name) is None else getattr(self, name).take(positions)
         return replace(self, terms=tuple(self.terms[at] for at in np.arange(len(self))[positions]), **parts)
 
@@ -109,6 +119,8 @@ class Inference:
         columns = {"term": list(self.terms)} | {name: getattr(self, name) for name in names}
         if self.alone is not None:
             columns |= {f"{name}_alone": getattr(self.alone, name) for name in ("estimate", "std_error", "p_value")}
+        if self.pooled is not None:
+            columns |= {f"{name}_pooled": getattr(self.pooled, name) for name in ("estimate", "std_error")}
         return columns
 
     def to_pandas(self) -> Any:
@@ -139,8 +151,9 @@ class Inference:
             captions.append(f"The p-values are adjusted ({self.adjustment}).")
         if shown.alone is None:
             return (shown._table(" ".join(captions)),)
-        captions.insert(0, "With the estimated constraints, which assumes shared effects.")
-        return shown._table(" ".join(captions)), shown.alone._table("From these data alone.")
+        captions.insert(0, POOLED if shown.pooled is None else PROTECTED)
+        pooled = () if shown.pooled is None else (shown.pooled._table(POOLED),)
+        return shown._table(" ".join(captions)), shown.alone._table("From these data alone."), *pooled
 
     def _table(self, caption: str) -> Table:
         level = f"{100 * self.level:g}%"

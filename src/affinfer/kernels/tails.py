@@ -11,7 +11,7 @@ _INFINITE_DF = 1e14
 _SMALLEST = 1e-290
 
 
-def t_quantile(probability: float, df: ArrayLike) -> Vector:
+def t_quantile(probability: ArrayLike, df: ArrayLike) -> Vector:
     quantile: Vector = special.stdtrit(np.minimum(df, _INFINITE_DF), probability)
     return quantile
 

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from affinfer.arrays import Seed
-from affinfer.constraints.system import Knowledge, System, gather, reduced, stack
+from affinfer.constraints.system import System
 from affinfer.errors import InputError
-from affinfer.estimators.base import Equations, Estimator, Problem
-from affinfer.estimators.update import Updated, classical_root, compare, has_covariance
-from affinfer.inference.conflict import Verdict, judge
+from affinfer.estimators.base import Equations, Problem
+from affinfer.evidence.knowledge import Knowledge, gather
 from affinfer.inputs.build import Request, build_design
 from affinfer.inputs.design import Design
 from affinfer.inputs.numbers import as_covariance, as_seed
+from affinfer.model.borrowing import borrow
 from affinfer.model.choice import choose_and_fit
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
@@ -39,7 +38,7 @@ def fit(
     degree: int | None = None,
     spectrum: tuple[float, float] | None = None,
     unpenalised: Sequence[str | int] | None = None,
-    on_conflict: str = "drop",
+    on_conflict: str = "auto",
     rng: Seed = 0,
 ) -> Fit:
     """Fit a regression, as `fit(X, y)` or as `fit(formula, data)`.
@@ -69,8 +68,11 @@ def fit(
         For `"polynomial"`: its degree, and bounds on the eigenvalues of that covariance.
     unpenalised : names or positions
         Columns that the sparse methods must never shrink, such as covariates.
-    on_conflict : {"drop", "widen", "ignore"}
-        What becomes of *estimated* constraints that the data contradict. Exact ones are always imposed.
+    on_conflict : {"auto", "protect", "drop", "widen", "ignore"}
+        How far *estimated* constraints are trusted. Under `"protect"` they only shorten intervals, which hold even
+        if the constraints are false, and the pooled result stands beside them. The other three put the pooled result
+        first. `"auto"` protects from constraints that affinfer learned, and is `"drop"` for those that you stated.
+        Exact constraints are always imposed.
     rng : int or numpy.random.Generator
         The same call gives the same result.
 
@@ -89,58 +91,14 @@ def fit(
 def fit_design(design: Design, constraints: Any, options: Options) -> Fit:
     """Fit rows that are already checked and named."""
     with threads_for(flops=design.rows.n * (design.rows.p + 1) ** 2):
-        knowledge = gather(constraints, design.terms, design.intercept, options.family)
-        if options.on_conflict == "ignore":
-            knowledge = _taken_at_their_word(knowledge)
+        knowledge = gather(constraints, design.terms, design.intercept, options.family, options.on_conflict)
         layout = Layout.of(design, knowledge)
         problem = _problem(layout, knowledge.exact, options)
-        estimated = knowledge.estimated
-        if estimated is not None:
-            estimated = replace(estimated, A=estimated.A[:, layout.kept])
-        method, estimator = choose_and_fit(problem, estimated, options, design)
-        alone = Fit(layout, problem, options, method, estimator, replace(knowledge, estimated=None))
-        if estimated is None:
-            return alone
-        updated, verdict = _update(alone, estimated, knowledge.doubt)
-        return Fit(layout, problem, options, method, updated, knowledge, verdict, alone)
-
-
-def _update(alone: Fit, estimated: System, doubt: float | None) -> tuple[Estimator, Verdict]:
-    """Judge estimated constraints against the fit without them, and use what survives."""
-    referee = alone.focused(estimated.A)
-    estimator = referee.estimator
-    assert estimated.error_root is not None
-    seen = estimator.estimate(estimated.A)
-    if not (estimator.noise.joint and has_covariance(estimator.noise, seen)):
-        raise InputError(
-            f"Estimated constraints are weighed against the covariance of the estimates, which this {alone.method} "
-            "fit cannot give. Give exact constraints, or use another method."
-        )
-    against = partial(compare, c=estimated.c, scale=estimator.noise.scale, error_root=estimated.error_root)
-    gaps = against(seen)
-    if alone.stands_alone:
-        noise_only = gaps if seen.allowance is None else against(replace(seen, allowance=None))
-        verdict = judge(gaps, noise_only, referee.variance, alone.options.on_conflict, doubt)
-    else:  # The gaps were spent on finding σ.
-        verdict = Verdict(None, gaps)
-    updated = alone.estimator
-    if verdict.gaps is not None:
-        error_root = estimated.error_root
-        if verdict.widening:
-            error_root = np.hstack(
-                [error_root, np.sqrt(verdict.widening) * classical_root(seen, estimator.noise.scale)]
-            )
-        updated = updated.informed(estimated.A, estimated.c, error_root) or Updated(updated, verdict.gaps)
-    return updated, verdict
-
-
-def _taken_at_their_word(knowledge: Knowledge) -> Knowledge:
-    """Estimated constraints with no error, which may not be doubted, are exact ones."""
-    estimated = knowledge.estimated
-    if estimated is None or estimated.error_root is None or estimated.error_root.any():
-        return knowledge
-    systems = [replace(system, error_root=None) for system in (knowledge.exact, estimated) if system is not None]
-    return replace(knowledge, exact=reduced(stack(systems)), estimated=None)
+        # Only a study that is trusted may help to identify the coefficients.
+        trusted = Knowledge(evidence=tuple(s.on(layout.kept) for s in knowledge.evidence if s.policy != "protect"))
+        method, estimator = choose_and_fit(problem, trusted.estimated, options, design)
+        alone = Fit(layout, problem, options, method, estimator, replace(knowledge, evidence=()))
+        return borrow(alone, knowledge) if knowledge.evidence else alone
 
 
 def _problem(layout: Layout, exact: System | None, options: Options) -> Problem:

@@ -1,6 +1,8 @@
 """A two-arm trial in one table: each person's effect, the average effect, and who clearly benefits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import permutations
 from typing import Any
 
@@ -19,10 +21,12 @@ from affinfer.inputs.design import Design
 from affinfer.inputs.names import positions, row_names
 from affinfer.inputs.tabular import design_from_frame
 from affinfer.model.api import fit_design
+from affinfer.model.companions import with_companions
 from affinfer.model.options import Options
 from affinfer.model.pairs import effect_at
 from affinfer.model.result import Fit
-from affinfer.model.summary import method_name, variance_kind
+from affinfer.model.sharing import shared_covariance
+from affinfer.model.summary import agreement_facts, method_name, variance_kind
 from affinfer.rows import ArrayRows
 
 TREAT, CONTROL, UNCLEAR = "treatment", "control", "unclear"
@@ -59,6 +63,7 @@ class TrialEffects:
             (arm, f"{counted(fit.n_obs, 'row')}; {method_name(fit)}; variance {variance_kind(fit)}")
             for arm, fit in arms.items()
         ]
+        facts += [(f"{arm} arm", text) for arm, fit in arms.items() for _, text in agreement_facts(fit)]
         facts += [("Dropped", f"{counted(self.n_dropped, 'row')}, for missing values")] * bool(self.n_dropped)
         facts += [
             (
@@ -127,19 +132,17 @@ def trial_effects(
             fits.append(fit_design(arm, constraints, settings))
         except InputError as error:
             raise InputError(f"In the {name} arm: {error}") from error
-    if fits[0].alone is not None:
-        raise InputError("Estimated constraints would tie the two arms' errors together. Give exact ones only.")
     X, names = (design.rows.whole().X, row_names(design.row_labels)) if at is None else fits[0].layout.new_rows(at)
-    individual = effect_at(fits[0], fits[1], X, X, names, level, "two-sided")
+    side = "greater" if benefit == "higher" else "less"
+    individual = with_companions(partial(_individual, X, names, level, side), *fits)
     known = X[~np.isnan(individual.estimate)]
     if not len(known):
         raise InputError("Nobody's effect is identified. Give complete rows, like those that both arms hold.")
-    average = _mean_outcome(fits[0], known) - _mean_outcome(fits[1], known)
     return TrialEffects(
         fits[0],
         fits[1],
-        _one_sided(individual, 1 if benefit == "higher" else -1),
-        average.inference(["average effect"], level, "two-sided"),
+        individual,
+        with_companions(partial(_average, known, level), *fits),
         benefit,
         design.n_dropped + int(frame[treatment].isna().sum()),
     )
@@ -180,18 +183,33 @@ def _arms(design: Design, in_treated: Mask) -> list[Design]:
     ]
 
 
-def _mean_outcome(fit: Fit, X: Matrix) -> Marginals:
-    """Return the mean over these rows of the fitted outcome; for probabilities, by its linear approximation."""
+def _individual(X: Matrix, names: Sequence[str], level: float, side: str, treated: Fit, control: Fit) -> Inference:
+    """Return two-sided intervals with one-sided p-values."""
+    effects = effect_at(X, X, names, level, "two-sided", treated, control)
+    if treated.pooled or control.pooled:  # A prior has shaped the two-sided p-value, so it cannot be halved.
+        log10_p = effect_at(X, X, names, level, side, treated, control).log10_p
+    else:
+        halved, as_claimed = effects.log10_p - np.log10(2), (effects.statistic > 0) == (side == "greater")
+        log10_p = np.where(as_claimed, halved, np.log1p(-(10**halved)) / np.log(10))
+    return replace(effects, log10_p=log10_p, alternative=side)
+
+
+def _average(X: Matrix, level: float, treated: Fit, control: Fit) -> Inference:
+    (at_treated, first), (at_control, second) = (_mean_outcome(fit, X) for fit in (treated, control))
+    difference = first.minus(second, shared_covariance(treated, control, at_treated, at_control))
+    return difference.inference(["average effect"], level, "two-sided")
+
+
+def _mean_outcome(fit: Fit, X: Matrix) -> tuple[Matrix, Marginals]:
+    """Return the loading of the mean fitted outcome over these rows, and its estimate.
+
+    For probabilities it is the linear approximation around the fit's own estimate.
+    """
     loadings = fit.layout.at_rows(X)
     if fit.family == "gaussian":
-        return fit.marginals(loadings.mean(axis=0)[None])
-    log_odds = X @ fit.coef + fit.intercept
+        mean = loadings.mean(axis=0)[None]
+        return mean, fit.marginals(mean)
+    log_odds = loadings @ fit.layout.expand(fit.estimator.coef)
     slopes = expit(log_odds) * expit(-log_odds) / len(X)
-    linear = fit.marginals((slopes @ loadings)[None])
-    return replace(linear, value=linear.value + expit(log_odds).mean() - slopes @ log_odds)
-
-
-def _one_sided(effects: Inference, sign: int) -> Inference:
-    halved = effects.log10_p - np.log10(2)
-    log10_p = np.where(sign * effects.statistic > 0, halved, np.log1p(-(10**halved)) / np.log(10))
-    return replace(effects, log10_p=log10_p, alternative="greater" if sign > 0 else "less")
+    mean = (slopes @ loadings)[None]
+    return mean, fit.marginals(mean).shifted(expit(log_odds).mean() - slopes @ log_odds)

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from affinfer.constraints.redundancy import independent_rows
-from affinfer.constraints.system import System, gather, stack
+from affinfer.constraints.system import System, stack
 from affinfer.errors import InputError, counted, listing
 from affinfer.estimators.update import compare, has_covariance
+from affinfer.evidence.knowledge import gather
 from affinfer.inference.joint import Test, wald_test
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def _beyond(imposed: System | None, stated: System | None) -> System | None:
 
 def group_test(fit: "Fit", group: Any) -> Test:
     at = fit.layout.group(group)
-    members = fit.infer(at, [fit.terms[position] for position in at], 0.95, "two-sided", simultaneous=True)
+    members = fit.intervals(at, [fit.terms[position] for position in at], 0.95, "two-sided", simultaneous=True)
     tested = ~np.isnan(members.statistic)
     if not tested.any():
         raise InputError("There is nothing to test: every term of the group is fixed or not identified.")

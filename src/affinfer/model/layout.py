@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
-from affinfer.constraints.system import Knowledge, spread_columns
+from affinfer.constraints.system import spread_columns
 from affinfer.errors import InputError
+from affinfer.evidence.knowledge import Knowledge
 from affinfer.inputs.design import Design
 from affinfer.inputs.names import column_names, positions, row_names, series_names
 from affinfer.inputs.numbers import as_matrix, is_frame

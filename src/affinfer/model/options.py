@@ -7,7 +7,7 @@ from typing import Any
 from affinfer.arrays import Seed
 from affinfer.errors import InputError, check_choice, listing
 from affinfer.estimators import METHODS, Method
-from affinfer.inference.conflict import POLICIES
+from affinfer.evidence.knowledge import POLICIES
 from affinfer.inference.variance import KINDS
 from affinfer.inputs.design import Design
 
@@ -23,7 +23,7 @@ class Options:
     design_cov: Any = None
     degree: int | None = None
     spectrum: tuple[float, float] | None = None
-    on_conflict: str = "drop"
+    on_conflict: str = "auto"
     unpenalised: Sequence[str | int] | None = None
     rng: Seed = 0
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from affinfer.arrays import Matrix
 from affinfer.errors import InputError, listing
 from affinfer.inference.intervals import Inference
 from affinfer.inference.links import probability_difference
 from affinfer.inputs.numbers import is_frame
+from affinfer.model.companions import with_companions
 from affinfer.model.quadratic import quadratic_form
 from affinfer.model.result import Fit
+from affinfer.model.sharing import shared_covariance
 
 
 def treatment_effect(
@@ -27,32 +28,31 @@ def treatment_effect(
     if treated.terms != control.terms and not is_frame(X_new):
         raise InputError("The two fits have their terms in different orders. Give X_new as a frame, with names.")
     (X_treated, names), (X_control, _) = (fit.layout.new_rows(X_new) for fit in (treated, control))
-    return effect_at(treated, control, X_treated, X_control, names, level, alternative)
+    return with_companions(partial(effect_at, X_treated, X_control, names, level, alternative), treated, control)
 
 
 def effect_at(
-    treated: Fit,
-    control: Fit,
     X_treated: Matrix,
     X_control: Matrix,
     names: Sequence[str],
     level: float,
     alternative: str,
+    treated: Fit,
+    control: Fit,
 ) -> Inference:
     """The same, for rows that are already each fit's columns of X."""
-    first = treated.marginals(treated.layout.at_rows(X_treated))
-    second = control.marginals(control.layout.at_rows(X_control))
-    effect = (first - second).inference(names, level, alternative)
-    if treated.family == "binomial":
-        arms = (
-            arm.inference(names, level, alternative=side)
-            for arm, side in ((first, alternative), (second, _FLIP[alternative]))
-        )
-        effect = probability_difference(effect, *arms)
-    if treated.alone is None and control.alone is None:
-        return effect
-    own = (treated.alone or treated, control.alone or control)
-    return replace(effect, alone=effect_at(*own, X_treated, X_control, names, level, alternative))
+    at_treated, at_control = treated.layout.at_rows(X_treated), control.layout.at_rows(X_control)
+    first, second = treated.marginals(at_treated), control.marginals(at_control)
+    covariance = shared_covariance(treated, control, at_treated, at_control)
+    if treated.family == "gaussian":
+        return first.minus(second, covariance).inference(names, level, alternative)
+    # The arms' own margins are added up, which would not hold for margins that a prior has shaped.
+    first, second = (replace(arm, prior=None) for arm in (first, second))
+    return probability_difference(
+        first.minus(second, covariance).inference(names, level, alternative),
+        first.inference(names, level, alternative),
+        second.inference(names, level, _FLIP[alternative]),
+    )
 
 
 _FLIP = {"two-sided": "two-sided", "greater": "less", "less": "greater"}
@@ -98,15 +98,3 @@ def _require_independent(first: Fit, second: Fit) -> None:
     own, other = (set(getattr(design.encode, "variables", design.columns)) for design in designs)
     if own != other:
         raise InputError(f"Only one of the fits uses {listing(sorted(own ^ other))}. Fit both with the same terms.")
-    if _share_a_study(first, second):
-        raise InputError(
-            "Both fits use the same estimated constraints, so their errors are not independent. "
-            "Compare their `.alone` fits, or fit both groups in one model."
-        )
-
-
-def _share_a_study(first: Fit, second: Fit) -> bool:
-    one, other = first.knowledge.estimated, second.knowledge.estimated
-    if one is None or other is None or not (first.constraints_used and second.constraints_used):
-        return False
-    return np.array_equal(one.c, other.c) and one.error_root is not None and bool(one.error_root.any())

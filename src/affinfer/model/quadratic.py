@@ -18,6 +18,8 @@ from affinfer.inference.marginal import unidentified_note
 from affinfer.inputs.numbers import as_square, is_semidefinite
 from affinfer.kernels.linalg import compress, nonzero, row_norms
 from affinfer.kernels.tails import log_f_tail
+from affinfer.model.companions import with_companions
+from affinfer.model.sharing import shared_covariance
 
 if TYPE_CHECKING:
     from affinfer.model.result import Fit
@@ -62,6 +64,12 @@ def quadratic_form(
 ) -> Inference:
     """Return an interval for the form whose K is `mixing`."""
     tail_area(level, alternative)
+    return with_companions(lambda *own: _form(own, mixing, name, group, matrix, level, alternative), *fits)
+
+
+def _form(
+    fits: Sequence["Fit"], mixing: Any, name: str, group: Any, matrix: Any, level: float, alternative: str
+) -> Inference:
     if not all(fit.estimator.noise.joint for fit in fits):
         raise InputError(f"This method gives no covariance between coefficients, which a {name} needs. Use another.")
     K = np.array(mixing, dtype=float)
@@ -72,6 +80,7 @@ def quadratic_form(
     gradients = 2 * (M @ points) @ K
     estimate, variance = -np.sum(points * gradients) / 2, M.sampling_variance(points, K)
     notes: tuple[str, ...] = ()
+    loadings = []
     for side, gradient in zip(sides, gradients.T, strict=True):
         fit, at = side.fit, side.at
         loading = np.zeros((1, len(fit.terms)))
@@ -80,6 +89,9 @@ def quadratic_form(
         estimate += linear.value[0]
         variance += linear.std_error[0] ** 2
         notes += linear.notes
+        loadings.append(loading)
+    if len(fits) == 2:
+        variance += 2 * shared_covariance(sides[0].fit, sides[1].fit, *loadings)[0]
     df = min(side.fit.variance.df for side in sides)
     remainder = _remainder(sides, K, M, df)
     result = Inference.of(
@@ -88,10 +100,7 @@ def quadratic_form(
     result = replace(result, notes=(*dict.fromkeys(notes), *unidentified_note([name], result.estimate)))
     if np.linalg.eigvalsh(K).min() > -1e-12 and (M.given is None or is_semidefinite(M.given)):
         result = _never_negative(result, remainder, estimate, df)
-    if all(fit.alone is None for fit in fits):
-        return result
-    own = [fit.alone or fit for fit in fits]
-    return replace(result, alone=quadratic_form(own, mixing, name, group, matrix, level, alternative))
+    return result
 
 
 @dataclass(frozen=True)

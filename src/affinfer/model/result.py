@@ -1,30 +1,49 @@
 """A fitted regression, and the questions that can be asked of it."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from affinfer.arrays import Loadings, Mask, Vector
-from affinfer.constraints.system import Knowledge
+from affinfer.constraints.system import System
 from affinfer.display.summary import Summary
 from affinfer.errors import InputError
 from affinfer.estimators import METHODS
 from affinfer.estimators.base import Estimator, Problem
 from affinfer.estimators.update import compare, has_covariance
-from affinfer.inference.conflict import Verdict
+from affinfer.evidence.knowledge import Knowledge
+from affinfer.evidence.pooling import StudyErrors
+from affinfer.evidence.verdict import Verdict
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.joint import Test, compatibility_test
 from affinfer.inference.links import as_probabilities
-from affinfer.inference.marginal import Marginals, marginals
+from affinfer.inference.marginal import Marginals, Priors, marginals
 from affinfer.inference.simultaneous import simultaneous_inference
 from affinfer.inference.variance import Variance, estimate_variance
+from affinfer.model.companions import with_companions
 from affinfer.model.hypotheses import group_test, hypothesis_test
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
 from affinfer.model.summary import summarise
+
+
+@dataclass(frozen=True)
+class Borrowing:
+    """What a fit has from other studies."""
+
+    alone: "Fit"
+    verdicts: tuple[Verdict, ...]
+    compatibility: Test | None
+    """Of all the studies together."""
+    discrepancies: Callable[[], Inference | None]
+    errors: StudyErrors | None = None
+    """Of the studies that the fit's own estimates draw on."""
+    pooled: "Fit | None" = None
+    """The fit that trusts the studies, where this one is protected from them."""
+    priors: Priors | None = None
 
 
 class Fit:
@@ -34,7 +53,8 @@ class Fit:
     ----------
     coef : array, (p,)
         The point estimate used for prediction, without the intercept. It satisfies the exact constraints,
-        and is finite even where `coefficients()` says that a term is not identified.
+        and is finite even where `coefficients()` says that a term is not identified. With other studies, it is
+        the pooled point.
     intercept : float
     terms : tuple of str
         The names of the terms, with `Intercept` first if there is one.
@@ -42,9 +62,13 @@ class Fit:
     sigma, df_resid, n_obs
         The noise level, its degrees of freedom, and the rows used.
     constraints_used : bool
-        `False` where estimated constraints were dropped for conflict.
+        `False` where all the estimated constraints were dropped for conflict.
+    verdicts : tuple of Verdict
+        What these data make of each other study: its `name`, `test`, and whether it was `used` or looks `reversed`.
     alone : Fit or None
-        Where there are estimated constraints, the fit without them.
+        Where there are other studies, the fit without them.
+    pooled : Fit or None
+        Where this fit is protected from other studies, the one that trusts them.
     """
 
     def __init__(
@@ -55,22 +79,23 @@ class Fit:
         method: str,
         estimator: Estimator,
         knowledge: Knowledge,
-        verdict: Verdict | None = None,
-        alone: "Fit | None" = None,
+        borrowing: Borrowing | None = None,
+        variance: Variance | None = None,
     ) -> None:
         design = layout.design
         self.layout, self.problem, self.options, self.estimator = layout, problem, options, estimator
-        self.knowledge, self.verdict, self.alone = knowledge, verdict, alone
+        self.knowledge, self.borrowing = knowledge, borrowing
+        self.alone: Fit | None = borrowing.alone if borrowing else None
+        self.pooled: Fit | None = borrowing.pooled if borrowing else None
+        self.verdicts = borrowing.verdicts if borrowing else ()
         self.method, self.family, self.vcov = method, options.family, options.vcov
         self.terms, self.outcome = layout.terms, design.outcome
         self.sigma, self.df_resid, self.n_obs = estimator.sigma, estimator.df_resid, design.rows.n
-        self.constraints_used = verdict is None or verdict.gaps is not None
-        theta = layout.expand(estimator.coef)
+        self.constraints_used = not self.verdicts or any(verdict.used for verdict in self.verdicts)
+        theta = layout.expand((self.pooled or self).estimator.coef)
         self.coef: Vector = theta[design.intercept :]
         self.intercept = float(theta[0]) if design.intercept else 0.0
-        self.variance: Variance = (
-            estimate_variance(estimator.noise, problem.rows, options.vcov) if alone is None else alone.variance
-        )
+        self.variance = variance or estimate_variance(estimator.noise, problem.rows, options.vcov)
 
     @property
     def assumes(self) -> str:
@@ -123,22 +148,19 @@ class Fit:
             raise InputError(f"sparsity must be a whole number of coefficients, not {sparsity!r}.")
         if (sparsity is not None) + simultaneous + bool(constants.any()) > 1:
             raise InputError("Use only one of sparsity, simultaneous and a loading with a constant in each call.")
-        if constants.any():
-            found = self.marginals(matrix)
-            result = replace(found, value=found.value + constants).inference(names, level, alternative)
-        elif sparsity is not None and self.assumes_sparsity:
+
+        def answer(fit: Fit) -> Inference:
+            if constants.any():
+                return fit.marginals(matrix).shifted(constants).inference(names, level, alternative)
+            if sparsity is None or not fit.assumes_sparsity:
+                return fit.intervals(matrix, names, level, alternative, simultaneous)
             from affinfer.model.sparsity import bounded
 
             tail_area(level, alternative)
-            restricted, lost = self.layout.restrict(matrix)
-            result = bounded(self, restricted, names, int(sparsity), level, alternative).without(lost)
-        else:
-            return self.infer(matrix, names, level, alternative, simultaneous)
-        if self.alone is None:
-            return result
-        return replace(
-            result, alone=self.alone.linear(loadings, sparsity=sparsity, level=level, alternative=alternative)
-        )
+            restricted, lost = fit.layout.restrict(matrix)
+            return bounded(fit, restricted, names, int(sparsity), level, alternative).without(lost)
+
+        return with_companions(answer, self)
 
     def predict(self, X_new: Any, *, level: float = 0.95, alternative: str = "two-sided") -> Inference:
         """Return an interval for the mean outcome of each new row: for a binomial fit, its probability."""
@@ -169,8 +191,8 @@ class Fit:
     @cached_property
     def compatibility(self) -> Test | None:
         """The test of the constraints against these data: of the estimated ones, if there are any."""
-        if self.verdict is not None:
-            return self.verdict.test
+        if self.borrowing:
+            return self.borrowing.compatibility
         free, exact = self.unconstrained, self.problem.exact
         if free is None or exact is None:
             return None
@@ -183,11 +205,13 @@ class Fit:
     @cached_property
     def discrepancies(self) -> Inference | None:
         """For each constraint, c less the data's own estimate of it, with the error of that difference."""
-        system = self.knowledge.estimated or self.knowledge.exact
-        other = self.alone or self.unconstrained
-        if system is None or other is None:
-            return None
-        seen = other.marginals(system.A)
+        if self.borrowing:
+            return self.borrowing.discrepancies()
+        exact, free = self.knowledge.exact, self.unconstrained
+        return None if exact is None or free is None else free.gaps_from(exact)
+
+    def gaps_from(self, system: System) -> Inference:
+        seen = self.marginals(system.A)
         outside = 0.0 if system.error_root is None else np.sum(system.error_root**2, axis=1)
         return Inference.of(system.labels, system.c - seen.value, np.sqrt(seen.std_error**2 + outside), seen.df)
 
@@ -208,35 +232,41 @@ class Fit:
         estimator = self.estimator.focused(loadings)
         if estimator is self.estimator:
             return self
-        return Fit(self.layout, self.problem, self.options, self.method, estimator, self.knowledge, self.verdict)
+        return Fit(self.layout, self.problem, self.options, self.method, estimator, self.knowledge)
 
     def marginals(self, loadings: Loadings) -> Marginals:
         """Return an estimate and a standard error for each loading over all the terms."""
         every_term = loadings.ndim == 1 and np.array_equal(loadings, np.arange(len(self.terms)))
-        return self._every_term if every_term else marginals(self.estimator, self.variance, *self._restrict(loadings))
+        return self._every_term if every_term else self._marginals(loadings)
 
-    def _restrict(self, loadings: Loadings) -> tuple[Loadings, Mask]:
+    def _marginals(self, loadings: Loadings) -> Marginals:
+        priors = self.borrowing.priors if self.borrowing else None
+        return marginals(self.estimator, self.variance, *self.restrict(loadings), priors)
+
+    def restrict(self, loadings: Loadings) -> tuple[Loadings, Mask]:
+        """Return the loadings over the estimator's θ, and which of them it cannot answer."""
         return self.layout.restrict(loadings, sparse=self.assumes_sparsity)
 
     @cached_property
     def _every_term(self) -> Marginals:
-        return marginals(self.estimator, self.variance, *self.layout.restrict(np.arange(len(self.terms))))
+        return self._marginals(np.arange(len(self.terms)))
+
+    def intervals(
+        self, loadings: Loadings, names: Sequence[str], level: float, alternative: str, simultaneous: bool = False
+    ) -> Inference:
+        """Return intervals for loadings over all the terms."""
+        tail_area(level, alternative)
+        if not simultaneous:
+            return self.marginals(loadings).inference(names, level, alternative)
+        return simultaneous_inference(
+            self.estimator, self.variance, *self.restrict(loadings), names, level, alternative, self.problem.seed
+        )
 
     def infer(
         self, loadings: Loadings, names: Sequence[str], level: float, alternative: str, simultaneous: bool = False
     ) -> Inference:
-        """Return intervals for loadings over all the terms, beside those from the data alone."""
-        tail_area(level, alternative)
-        if simultaneous:
-            restricted = self._restrict(loadings)
-            result = simultaneous_inference(
-                self.estimator, self.variance, *restricted, names, level, alternative, self.problem.seed
-            )
-        else:
-            result = self.marginals(loadings).inference(names, level, alternative)
-        if self.alone is None:
-            return result
-        return replace(result, alone=self.alone.infer(loadings, names, level, alternative, simultaneous))
+        """The same, beside those from the data alone and the pooled ones."""
+        return with_companions(lambda fit: fit.intervals(loadings, names, level, alternative, simultaneous), self)
 
     def summary(self, group: Any = None) -> Summary:
         """Return what was assumed, used and set aside, and what the constraints did for `group`'s intervals."""

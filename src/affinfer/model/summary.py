@@ -65,11 +65,27 @@ def _constraint_facts(fit: "Fit", shown: Inference) -> Iterator[tuple[str, str]]
         yield "Constraints", f"{len(exact):,} exact" + ("" if numbered else f": {listing(exact.labels, 4)}")
         yield "Agreement", _exact_agreement((fit.alone or fit).compatibility)
     if estimated is not None:
-        used = "used, which assumes shared effects" if fit.constraints_used else "dropped for conflict"
-        yield "Constraints", f"{len(estimated):,} estimated: {used}"
-        yield "Agreement", _estimated_agreement(fit)
-    if exact is not None or (estimated is not None and fit.constraints_used):
+        yield "Constraints", f"{len(estimated):,} estimated: {_use(fit)}"
+        yield from agreement_facts(fit)
+    if exact is not None or (estimated is not None and (fit.constraints_used or fit.pooled)):
         yield "Gain", _gain(fit, shown)
+
+
+def _use(fit: "Fit") -> str:
+    if fit.pooled is None:
+        return "used, which assumes shared effects" if fit.constraints_used else "dropped for conflict"
+    if all(study.policy == "protect" for study in fit.knowledge.evidence):
+        return "protected, so the intervals hold even if the constraints are false"
+    return "those that you stated are assumed to hold, and the intervals are protected from the others"
+
+
+def agreement_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
+    """Give each outside study's verdict a line."""
+    where = " in the pooled estimates" if fit.pooled else ""
+    for verdict in fit.verdicts:
+        name = f"{verdict.name}: " if len(fit.verdicts) > 1 else ""
+        done = "dropped for conflict" if not verdict.used else "their errors were widened" * bool(verdict.widening)
+        yield "Agreement", name + verdict.finding + f"; {done}{where}" * bool(done)
 
 
 def _exact_agreement(test: Test | None) -> str:
@@ -78,23 +94,6 @@ def _exact_agreement(test: Test | None) -> str:
     if test.p_value < 0.05:
         return f"{test.result}: the data disagree with the constraints, which are imposed all the same"
     return f"{test.result}: the data do not contradict the constraints"
-
-
-def _estimated_agreement(fit: "Fit") -> str:
-    assert fit.verdict is not None
-    test = fit.verdict.test
-    if test is None:
-        return _UNTESTED
-    if fit.verdict.at_odds:
-        finding = "they contradict each other or the exact constraints, whatever the data"
-    elif fit.verdict.too_close:
-        finding = "too close for an independent study; they may come from these very rows"
-    elif test.p_value < 0.001:
-        finding = "the data contradict them; they may describe another population or other units"
-    else:
-        finding = "some tension with the data" if test.p_value < 0.05 else "no conflict found, which is not replication"
-    widened = "; their errors were widened to match the data" if fit.verdict.widening else ""
-    return f"{test.result}: {finding}{widened}"
 
 
 def _gain(fit: "Fit", shown: Inference) -> str:

@@ -34,10 +34,16 @@ class Table:
     """Those of the extra columns that the terminal, with its little room, must show too."""
     tested: bool = True
     """Whether people want its p-values. Those of predictions are left to the CSV and the JSON."""
+    title: str = ""
+    """Its heading, if that is not its name."""
+    on_page: tuple[str, ...] | None = None
+    """The columns that the page shows, in order, if not all. One that the table lacks is passed over."""
+    in_order: bool = False
+    """Whether the page keeps the order of the rows, however many they are."""
 
     @property
-    def title(self) -> str:
-        return self.name.capitalize()
+    def heading(self) -> str:
+        return self.title or self.name.capitalize()
 
     @cached_property
     def holm(self) -> "Inference":
@@ -63,6 +69,8 @@ class Section:
     figure: Drawing | None = None
     """Draws on the axes it is given. It is called only when a page is written."""
     columns: Columns | None = None
+    file: str | None = None
+    """The stem of the PNG and SVG files that the figure is also written to."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,10 @@ class Report:
     """The main picture, if it is not the first table's ordered intervals."""
     headline: str | None = None
     """The page's first sentence, if it is not the count of significant terms."""
+    lead: tuple[Section, ...] = ()
+    """Sections that come before all else on the page. They take the place of the main picture."""
+    files: Mapping[str, Callable[[], str]] = field(default_factory=dict)
+    """The text of any further files, by name."""
 
     @property
     def notes(self) -> tuple[str, ...]:

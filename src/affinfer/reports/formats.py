@@ -32,8 +32,8 @@ def table_columns(table: Table, *, as_text: bool = False) -> dict[str, Any]:
         ):
             if source is not None:
                 columns[name] = _spelt_out(source.p_value, source.log10_p)
-    alone = {name: values for name, values in columns.items() if name.endswith("_alone")}
-    return {**{name: columns[name] for name in _FIRST}, **table.extra, **alone}
+    beside = {name: values for name, values in columns.items() if name.endswith(("_alone", "_pooled"))}
+    return {**{name: columns[name] for name in _FIRST}, **table.extra, **beside}
 
 
 def _spelt_out(p_value: Vector, log10_p: Vector) -> list[float | str]:

@@ -12,12 +12,13 @@ from affinfer.display import summary
 from affinfer.display.text import format_number, format_p, printable
 from affinfer.errors import InputError, counted
 from affinfer.reports.content import Columns, Report, Section, Table, fit_record
+from affinfer.reports.loci import with_loci
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from affinfer.constraints.value import Constraints
-    from affinfer.genetics.association import Association
+    from affinfer.genetics.result import Association
     from affinfer.genetics.validation import Validation
     from affinfer.inference.intervals import Inference
 
@@ -40,42 +41,33 @@ def constraints_summary(constraints: "Constraints") -> summary.Summary:
 
 
 def association_report(result: "Association", level: float, *, validate: bool) -> Report:
-    """`validate` adds the cross-validated errors, which take five more fits."""
-    fit, origin, variants = result.fit, result.origin, result.variants
-    extra = {
-        name: getattr(variants, name).tolist() for name in ("chromosome", "position", "effect_allele", "other_allele")
-    }
-    if origin.traits is not None:
-        extra["auxiliary_traits"] = [", ".join(own) for own in origin.traits]
-    table = Table("coefficients", result.variant_effects(level=level), extra, essential=("effect_allele",))
-    record = fit_record(fit) | {"relatedness": result.adjustment.kind, "n_variants": len(variants)}
-    if result.model.kinship is not None:
+    """`validate` adds a joint fit's cross-validated errors, which take five more fits."""
+    fit, origin = result.fit, result.origin
+    table = Table("coefficients", result.variant_effects(level=level), result.variant_columns(), ("effect_allele",))
+    record = fit_record(fit) | {"relatedness": result.adjustment.kind, "n_variants": len(result.variants)}
+    if result.adjustment.kind == "kinship":
         record["background_heritability"] = result.model.heritability
-    sections = list(_hits(table))
-    if fit.alone is not None:
+    sections = []
+    if fit.alone is not None and result.scores is None:
         validation = _validation(result) if validate else None
         record["cross_validation"] = validation and asdict(validation)
-        sections += [_gain(result, table.inference, validation), *_compatibility(result)]
-    if columns := _trait_columns(origin.source or {}):
-        sections.append(
-            Section(
-                "Auxiliary traits",
-                "Each that has variants gave one constraint. Standard errors are in brackets.",
-                columns=columns,
-            )
-        )
+        sections += [*_hits(table), _gain(result, table.inference, validation), *_compatibility(result)]
+    for columns in filter(None, map(_trait_columns, origin.sources)):
+        text = "Each that has variants gave one constraint. Standard errors are in brackets."
+        sections.append(Section("Auxiliary traits", text, columns=columns))
     if origin.match is not None:
         record["allele_matching"] = counts = origin.match.counts
         text = "What became of the other study's variants. Swapped ones were turned to count this cohort's allele."
         sections.append(
             Section("Allele matching", text, columns={"alleles": list(counts), "variants": list(counts.values())})
         )
-    return Report(result.summary(), record, (table,), tuple(sections), headline=_headline(table))
+    report = Report(result.summary(), record, (table,), tuple(sections), headline=_headline(table))
+    return report if result.scores is None else with_loci(report, result)
 
 
 def _headline(table: Table) -> str:
     holm, alpha = table.holm, 1 - table.inference.level
-    text = table.significance(np.ones(len(holm), dtype=bool), "variant")
+    text = table.significance(~np.isnan(holm.log10_p), "variant")
     if holm.alone is None:
         return f"{text}."
     return f"{text} ({np.count_nonzero(holm.alone.p_value < alpha):,} on this cohort’s data alone)."
@@ -117,9 +109,10 @@ def _hits(table: Table) -> Iterator[Section]:
     }
     if "auxiliary_traits" in table.extra:
         columns["auxiliary trait"] = [table.extra["auxiliary_traits"][j] for j in hits]
-    text = (
-        "These are significant after Holm’s correction. Those that are not so on these data alone rest on the other "
-        "study, and on its effects being this cohort’s: they are not replications."
+    text = "These are significant after Holm’s correction. " + (
+        "They hold whatever the other study says."
+        if holm.pooled
+        else "Those that are not so on these data alone rest on the other study, and are not replications."
     )
     yield Section("Hits", text, columns=columns)
 
@@ -136,21 +129,25 @@ def _gain(result: "Association", effects: "Inference", validation: "Validation |
     lengths = np.array([source.conf_high - source.conf_low for source in (effects, effects.alone)])
     lengths = lengths[:, np.isfinite(lengths).all(axis=0)]
     rows = {"Mean interval length": lengths.mean(axis=1)} if lengths.size else {}
-    text = "" if result.fit.constraints_used else "The constraints were dropped, so the intervals are the same. "
+    bare = {"Mean interval length": ""}
+    text = "" if result.fit.constraints_used else "The constraints were dropped from the pooled estimates. "
     if validation is None:
         text += "There are too few people to cross-validate."
     else:
-        errors = np.array([validation.with_constraints, validation.without_constraints])
-        rows["Five-fold cross-validated squared error"] = errors
+        measure = "Five-fold cross-validated squared error"
+        rows[measure] = np.array([validation.with_constraints, validation.without_constraints])
+        bare[measure] = format_number(validation.covariates_alone)
         text += (
-            "The error is that of predicting held-out people from their variants and covariates. Most of it is noise "
-            f"that no estimate removes; the difference has a standard error of {format_number(validation.std_error)}."
+            "The error is that of predicting held-out people from their variants and covariates, by the pooled "
+            f"estimates. The change has a standard error of {format_number(validation.std_error)}. The variants help "
+            "prediction only if the error is below that of the covariates alone."
         )
     columns: Columns = {
         "measure": list(rows),
         "with constraints": [float(mine) for mine, _ in rows.values()],
         "these data alone": [float(alone) for _, alone in rows.values()],
         "change": [f"{mine / alone - 1:+.1%}" if alone else "" for mine, alone in rows.values()],
+        "covariates alone": [bare[measure] for measure in rows],
     }
     return Section("What the constraints bought", text, columns=columns)
 

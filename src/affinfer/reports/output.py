@@ -24,17 +24,23 @@ def show(report: Report, format: str) -> None:
 
 
 def write_report(report: Report, folder: Path, inputs: Iterable[Path] = ()) -> list[Path]:
-    """Write a CSV for each table, fit.json, coefficients.png and report.html: all of them or none."""
-    from affinfer.display.plots import interval_plot, png
+    """Write a CSV for each table, fit.json, the figures and report.html: all of them or none."""
+    from affinfer.display.plots import interval_plot, pictures, png
     from affinfer.reports.page import report_html
 
-    picture = png(report.figure or partial(interval_plot, report.tables[0].inference))
-    contents: dict[Path, bytes | str] = {
-        **{folder / f"{table.name}.csv": csv_text(table_columns(table, as_text=True)) for table in report.tables},
-        folder / "fit.json": report_json(report),
-        folder / "coefficients.png": picture,
-        folder / "report.html": report_html(report, picture),
+    files: dict[str, bytes | str] = {
+        **{f"{table.name}.csv": csv_text(table_columns(table, as_text=True)) for table in report.tables},
+        **{name: text() for name, text in report.files.items()},
+        "fit.json": report_json(report),
     }
+    drawn: dict[str, bytes] = {}
+    for section in report.lead:
+        if section.figure and section.file:
+            drawn[section.file], files[f"{section.file}.svg"] = pictures(section.figure, ["png", "svg"])
+    if not report.lead:
+        drawn["coefficients"] = png(report.figure or partial(interval_plot, report.tables[0].inference))
+    files |= {f"{stem}.png": picture for stem, picture in drawn.items()} | {"report.html": report_html(report, drawn)}
+    contents = {folder / name: content for name, content in files.items()}
     refuse_overwriting(contents, inputs)
     write_files(contents)
     return list(contents)

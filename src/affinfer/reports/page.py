@@ -1,7 +1,7 @@
 """A report as one web page that needs no other file, no script and no network."""
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -10,12 +10,12 @@ from jinja2 import Environment, StrictUndefined
 
 from affinfer.display.plots import png
 from affinfer.display.text import printable
-from affinfer.reports.content import Columns, Report, Table
+from affinfer.reports.content import Columns, Report, Section, Table
 from affinfer.reports.terminal import as_text, rounded, strongest
 
 _MOST_IN_ORDER = 40
 """Longer tables put the smallest p-values first."""
-_MOST_ROWS = 1000
+_MOST_ROWS, _MOST_ROWS_IN_ORDER = 1000, 5000
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class _Sheet:
     caption: str
 
 
-def report_html(report: Report, picture: bytes) -> str:
-    """Return the page, with `picture` (a PNG) as its main figure."""
+def report_html(report: Report, drawn: Mapping[str, bytes]) -> str:
+    """Return the page. `drawn` holds the PNGs that have files of their own, by their stems."""
     environment = Environment(
         autoescape=True,
         trim_blocks=True,
@@ -36,21 +36,19 @@ def report_html(report: Report, picture: bytes) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     template = environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8"))
-    sections = [
-        (
-            section,
-            section.figure and b64encode(png(section.figure)).decode(),
-            section.columns and _section_sheet(section.columns),
-        )
-        for section in report.sections
-    ]
+
+    def laid_out(section: Section) -> tuple[Section, str, _Sheet | None]:
+        picture = drawn[section.file] if section.file else png(section.figure) if section.figure else b""
+        return section, b64encode(picture).decode(), _section_sheet(section.columns) if section.columns else None
+
     return template.render(
         summary=report.summary,
         headline=report.headline or _headline(report.tables[0]),
         notes=report.notes,
-        picture=b64encode(picture).decode(),
-        tables=[(table.title, _interval_sheet(table)) for table in report.tables],
-        sections=sections,
+        picture="" if report.lead else b64encode(drawn["coefficients"]).decode(),
+        lead=list(map(laid_out, report.lead)),
+        tables=[(table.heading, _interval_sheet(table)) for table in report.tables],
+        sections=list(map(laid_out, report.sections)),
         command=report.record.get("command"),
         version=report.record.get("version"),
     )
@@ -65,6 +63,8 @@ def _headline(table: Table) -> str:
 def _interval_sheet(table: Table) -> _Sheet:
     inference, n = table.inference, len(table.inference)
     at = np.arange(n) if n <= _MOST_IN_ORDER else strongest(table, _MOST_ROWS)
+    if table.in_order:
+        at = np.sort(strongest(table, _MOST_ROWS_IN_ORDER))
     columns = rounded(inference, table.holm if table.tested else None, at)
     extra = {name: [as_text(values[j]) for j in at] for name, values in table.extra.items()}
     marked = table.tested & (table.holm.p_value[at] < 1 - inference.level)
@@ -73,11 +73,16 @@ def _interval_sheet(table: Table) -> _Sheet:
         alone = list(rounded(inference.alone, inference.alone, at).values())
         columns |= {"estimate alone": alone[1], "std error alone": alone[2]}
         columns |= {"p alone": alone[5]} if table.tested else {}
-        sentences.append("“Alone” is from these data without the estimated constraints.")
+        sentences.append("“Alone” is from these data without anything from outside.")
+    if inference.pooled is not None:
+        pooled = list(rounded(inference.pooled, None, at).values())
+        columns |= {"estimate pooled": pooled[1], "std error pooled": pooled[2]}
+        sentences.append("“Pooled” trusts the other study. The first columns hold whatever it says.")
     # An estimate's sign means nothing without its allele, which must not scroll out of sight.
     leading = {"term": columns["term"]} | {name: extra[name] for name in ("effect_allele",) if name in extra}
     columns = leading | columns | extra
-    if n > _MOST_IN_ORDER and table.tested:
+    columns = {name: columns[name] for name in table.on_page or columns if name in columns}
+    if n > _MOST_IN_ORDER and table.tested and not table.in_order:
         sentences.append("The smallest p-values come first.")
     if n > len(at):
         sentences.append(f"These are {len(at):,} of {n:,} rows; {table.name}.csv has them all.")

@@ -1,7 +1,6 @@
 """A report as text that fits 80 columns, and its tables rounded for reading."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,10 +8,8 @@ from affinfer.arrays import Indices
 from affinfer.display import summary
 from affinfer.display.text import format_number, format_p
 from affinfer.errors import counted
+from affinfer.inference.intervals import POOLED, Inference
 from affinfer.reports.content import Report, Table
-
-if TYPE_CHECKING:
-    from affinfer.inference.intervals import Inference
 
 _MOST_IN_FULL, _STRONGEST = 60, 20
 
@@ -30,9 +27,9 @@ def strongest(table: Table, most: int) -> Indices:
     return np.argsort(table.inference.log10_p, kind="stable")[:most]
 
 
-def rounded(inference: "Inference", holm: "Inference | None", at: Indices) -> dict[str, list[str]]:
+def rounded(inference: Inference, holm: Inference | None, at: Indices) -> dict[str, list[str]]:
     """Return the columns that people read, for the terms at these positions; with `holm`, p-values too."""
-    (plain,) = replace(inference, alone=None).take(at).tables(most=None)
+    (plain,) = replace(inference, alone=None, pooled=None).take(at).tables(most=None)
     columns = {heading: [row[k] for row in plain.rows] for k, heading in enumerate(plain.header)}
     if holm is None:
         del columns[plain.header[-1]]
@@ -46,7 +43,7 @@ def as_text(value: object) -> str:
 
 def _parts(table: Table) -> list[summary.Table]:
     n = len(table.inference)
-    at, caption = np.arange(n), table.title
+    at, caption = np.arange(n), table.name.capitalize()
     if n > _MOST_IN_FULL:
         at = strongest(table, _STRONGEST)
         which = f"{_STRONGEST} most significant" if table.tested else f"first {_STRONGEST}"
@@ -61,4 +58,6 @@ def _parts(table: Table) -> list[summary.Table]:
         parts.append(
             ("From these data alone", rounded(table.inference.alone, None if holm is None else holm.alone, at))
         )
+    if table.inference.pooled is not None:
+        parts.append((POOLED.removesuffix("."), rounded(table.inference.pooled, None, at)))
     return [summary.Table(tuple(columns), list(zip(*columns.values(), strict=True)), title) for title, columns in parts]

@@ -42,7 +42,7 @@ STUDIES: dict[str, Study] = {
     "relatives": Study(
         "genetic_polygenic:relatives", "tests of null variants, with a mixed model and without", 40, True
     ),
-    "clumping": Study("genetic_polygenic:clumping", "variants chosen on the GWAS that constrains them", 30, True),
+    "clumping": Study("genetic_polygenic:clumping", "all of `associate --gwas` on a polygenic trait", 30, True),
     "treatment": Study("sparse_trial:treatment", "one person's effect: sparse, hits and two plug-in methods", 500),
 }
 

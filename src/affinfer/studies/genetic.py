@@ -12,7 +12,7 @@ from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError
 from affinfer.genetics.formats.filters import Filters, filter_variants
-from affinfer.genetics.genome.ld import prune
+from affinfer.genetics.genome.pruning import prune
 from affinfer.model.api import fit
 from affinfer.studies.runner import Draws, Measures, Outcome, Run
 
@@ -32,7 +32,7 @@ class Setting:
     n: int
     p: int
     explained: float = 0.1
-    on_conflict: str = "drop"
+    on_conflict: str = "auto"
     overlap: int = 0
     divergence: float = 0.0
     """About the fixation index between the two studies' populations."""
@@ -44,7 +44,7 @@ class Setting:
 def reference_coverage(run: Run) -> Outcome:
     """Constraints from ten auxiliary traits: learned in a reference cohort, or from genome-wide covariances."""
     sizes = ((2050, 3280, 30), (2050, 3280, 280), (20_000, 1000, 30))
-    routes = (("reference", "drop"), ("scores", "drop"), ("scores", "ignore"))
+    routes = (("reference", "auto"), ("scores", "auto"), ("scores", "ignore"))
     settings = [Setting(route, *size, on_conflict=policy) for size in sizes for route, policy in routes]
     settings += [Setting("scores", *sizes[0], bias=bias) for bias in (0.0, 0.1, 0.2)]
     return _coverage_table(run, settings, ("route", "bias", "on_conflict", "outside", "n", "p"))
@@ -75,7 +75,7 @@ def effect_correlation(run: Run) -> Outcome:
         coverage, error = figure.subplots(1, 2, sharex=True)
         panels = (
             (coverage, 0.95, "Coverage of 95% intervals", ("coverage", "worst_coverage")),
-            (error, 1.0, "Against the cohort alone", ("error_ratio", "share_used")),
+            (error, 1.0, "Against the cohort alone", ("length_ratio", "error_ratio")),
         )
         for ax, level, title, keys in panels:
             for key in keys:
@@ -113,7 +113,7 @@ def _coverage_table(run: Run, settings: list[Setting], shown: tuple[str, ...]) -
         coverage.legend()
         error.plot([row["error_ratio"] for row in table], names, "o")
         error.axvline(1, color="grey", linewidth=0.8)
-        error.set(title="Squared error, over that of the cohort alone", xscale="log")
+        error.set(title="Pooled squared error, over that of the cohort alone", xscale="log")
         error.invert_yaxis()
 
     return Outcome(table, draw)
@@ -123,6 +123,7 @@ def _summary(draws: Draws) -> dict[str, float]:
     return {
         "coverage": float(draws["covered"].mean()),
         "worst_coverage": float(draws["covered"].mean(axis=0).min()),
+        "length_ratio": float(draws["length"].mean()),
         "error_ratio": float(draws["error"].mean() / draws["error_alone"].mean()),
         "share_used": float(draws["used"].mean()),
     }
@@ -185,7 +186,9 @@ def trial(world: World, rng: np.random.Generator) -> Measures:
     result = fit(X, y, constraints, on_conflict=setting.on_conflict)
     assert result.unconstrained is not None
     found = result.coefficients(range(setting.p))
+    own = result.unconstrained.coefficients(range(setting.p))
     return {
+        "length": np.mean((found.conf_high - found.conf_low) / (own.conf_high - own.conf_low)),
         "covered": (found.conf_low <= world.beta) & (world.beta <= found.conf_high),
         "error": np.sum((result.coef - world.beta) ** 2),
         "error_alone": np.sum((result.unconstrained.coef - world.beta) ** 2),

@@ -14,8 +14,10 @@ from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.bed import write_bed
 from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
 from affinfer.genetics.genome.kinship import background, standardised
-from affinfer.genetics.genome.ld import prune
-from affinfer.genetics.outside import OutsideStudy
+from affinfer.genetics.genome.pruning import prune
+from affinfer.genetics.loci.forecasts import members
+from affinfer.genetics.loci.wording import length_ratio
+from affinfer.genetics.outside.gwas import OutsideStudy
 from affinfer.studies.runner import Measures, Outcome, Row, Run, summarised
 
 if TYPE_CHECKING:
@@ -81,7 +83,7 @@ class _Clumping:
 
 
 def clumping(run: Run) -> Outcome:
-    """The truth is each chromosome's genetic value, regressed on its chosen variants in the population."""
+    """The truth is each chromosome's genetic value, regressed on the variants of one locus in the population."""
     genotypes = _population(run)
     genotypes = genotypes.select(variants=slice(None, None, max(1, genotypes.m // 2000)))
     settings = [
@@ -95,7 +97,7 @@ def clumping(run: Run) -> Outcome:
             "variants": float(draws["variants"].mean()),
             **summarised("coverage", draws["coverage"]),
             "error_ratio": float(draws["error"].mean() / draws["error_alone"].mean()),
-            "share_used": float(draws["used"].mean()),
+            "length_ratio": float(draws["length"].mean()),
         }
         for setting, draws in zip(settings, run.replicate(_clumping_trial, settings), strict=True)
     ]
@@ -114,7 +116,8 @@ def _clumping_trial(setting: _Clumping, rng: np.random.Generator) -> Measures:
     for own, value in zip(chromosomes, values, strict=True):
         signal, error = (total, noise) if setting.uncorrected_gwas else (value, rng.normal(size=n))
         r[own] = Z[:, own].T @ (signal / n + error / np.sqrt(n * _OUTSIDE))
-    lines = zip(variants.name, variants.effect_allele, variants.other_allele, r * np.sqrt(_OUTSIDE), strict=True)
+    columns = variants.name, variants.effect_allele, variants.other_allele, counts.mean(axis=0) / 2
+    lines = zip(*columns, r * np.sqrt(_OUTSIDE), strict=True)
     people = rng.permutation(n)[:_TARGET]
     drawn = [people if setting.related_target else rng.integers(n, size=len(people)) for _ in chromosomes]
     X = np.empty((len(people), genotypes.m))
@@ -124,21 +127,22 @@ def _clumping_trial(setting: _Clumping, rng: np.random.Generator) -> Measures:
 
     with TemporaryDirectory() as folder:
         gwas, prefix = Path(folder, "gwas.txt"), Path(folder, "target")
-        gwas.write_text("SNP A1 A2 Z\n" + "".join(" ".join(map(str, line)) + "\n" for line in lines), "utf-8")
+        gwas.write_text("SNP A1 A2 EAF Z\n" + "".join(" ".join(map(str, line)) + "\n" for line in lines), "utf-8")
         write_bed(prefix, X, variants, genotypes.samples.take(people))
         cohort = _cohort(open_genotypes(bfile=prefix), genetic, rng)
-        result = associate(cohort, gwas=OutsideStudy(gwas, n=_OUTSIDE), rng=rng)
+        result = associate(cohort, gwas=OutsideStudy(gwas, n=_OUTSIDE))
     chosen, truth = result.model.variants.variant_rows, np.empty(len(result.variants))
-    for own, value in zip(chromosomes, values, strict=True):
-        columns = counts[:, chosen[here := np.isin(chosen, own)]]
-        truth[here] = np.linalg.lstsq(columns - columns.mean(axis=0), value)[0]
+    for locus in members(result.loci):
+        value = next(value for own, value in zip(chromosomes, values, strict=True) if chosen[locus[0]] in own)
+        leads = counts[:, chosen[locus]]
+        truth[locus] = np.linalg.lstsq(leads - leads.mean(axis=0), value)[0]
     found = result.variant_effects()
-    assert found.alone is not None
+    assert found.alone is not None and found.pooled is not None
     known = ~np.isnan(found.alone.estimate)
     return {
         "variants": len(truth),
         "coverage": np.mean(((found.conf_low <= truth) & (truth <= found.conf_high))[known]),
-        "error": np.sum(((found.estimate - truth) / found.alone.std_error)[known] ** 2),
+        "error": np.sum(((found.pooled.estimate - truth) / found.alone.std_error)[known] ** 2),
         "error_alone": np.sum(((found.alone.estimate - truth) / found.alone.std_error)[known] ** 2),
-        "used": result.fit.constraints_used,
+        "length": length_ratio(found),
     }

@@ -107,10 +107,13 @@ def _candidates(left: pl.DataFrame, right: pl.DataFrame, key: str) -> pl.DataFra
     kind = (
         pl.when((effect == other) | (effect == "") | (counted_allele == uncounted))
         .then(None)
-        .when(effect == counted_allele, (other == uncounted) | unnamed)
+        .when(effect == counted_allele, (other == uncounted) | unnamed | (uncounted == ""))
         .then(pl.lit("same"))
-        .when(effect == uncounted, (other == counted_allele) | unnamed)
+        .when(effect == uncounted, (other == counted_allele) | unnamed | (counted_allele == ""))
         .then(pl.lit("swapped"))
+        # PLINK 1 leaves out the name of an allele that nobody has.
+        .when(counted_allele == "", other == uncounted)
+        .then(pl.lit("same"))
         .when(effect_c == counted_allele, other_c == uncounted)
         .then(pl.lit("complemented"))
         .when(effect_c == uncounted, other_c == counted_allele)

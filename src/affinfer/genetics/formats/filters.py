@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from affinfer.arrays import Mask
 from affinfer.errors import InputError, counted
 from affinfer.genetics.formats.calls import Tally
 from affinfer.genetics.formats.genotypes import Genotypes
@@ -27,14 +28,29 @@ class Filters:
                 raise InputError(f"The {name} filter must be between 0 and {highest}, not {value}.")
 
 
-def with_frequencies(genotypes: Genotypes) -> Genotypes:
+def with_frequencies(genotypes: Genotypes, tally: Tally | None = None) -> Genotypes:
     """Return the same view, with its variants' frequencies among its people."""
-    return _with_frequencies(genotypes, genotypes.tally())
+    tally = tally or genotypes.tally()
+    frequency = np.where(tally.called > 0, tally.mean / 2, np.nan)
+    return replace(genotypes, variants=genotypes.variants.with_frequency(frequency))
 
 
 def filter_variants(genotypes: Genotypes, filters: Filters | None = None) -> tuple[Genotypes, tuple[str, ...]]:
     """Return the variants that vary and pass, with their frequencies, and a sentence on those that do not."""
-    filters, tally = filters or Filters(), genotypes.tally()
+    tally = genotypes.tally()
+    kept, reasons = passing(genotypes, tally, filters or Filters())
+    if not kept.any():
+        raise InputError(
+            f"No variant of {genotypes.path} is left: {'; '.join(reasons) or 'none was chosen'}. "
+            "Choose other variants or people, or relax the filters."
+        )
+    note = f"Left out {counted(genotypes.m - int(kept.sum()), 'variant')} of {genotypes.m:,}: "
+    notes = (note + "; ".join(reasons) + ".",) if reasons else ()
+    return with_frequencies(genotypes, tally).select(variants=kept), notes
+
+
+def passing(genotypes: Genotypes, tally: Tally, filters: Filters) -> tuple[Mask, list[str]]:
+    """Return which variants vary and pass, and a count of the others for each cause."""
     frequency = tally.mean / 2
     stated = genotypes.variants.table["quality"].to_numpy()
     observed = np.where(tally.imputed, tally.variance / nonzero(tally.mean * (1 - frequency)), 1)
@@ -56,16 +72,4 @@ def filter_variants(genotypes: Genotypes, filters: Filters | None = None) -> tup
         if count := np.count_nonzero(failed & kept):
             reasons.append(f"{count:,} {reason}")
         kept &= ~failed
-    if not kept.any():
-        raise InputError(
-            f"No variant of {genotypes.path} is left: {'; '.join(reasons) or 'none was chosen'}. "
-            "Choose other variants or people, or relax the filters."
-        )
-    note = f"Left out {counted(genotypes.m - int(kept.sum()), 'variant')} of {genotypes.m:,}: "
-    notes = (note + "; ".join(reasons) + ".",) if reasons else ()
-    return _with_frequencies(genotypes, tally).select(variants=kept), notes
-
-
-def _with_frequencies(genotypes: Genotypes, tally: Tally) -> Genotypes:
-    frequency = np.where(tally.called > 0, tally.mean / 2, np.nan)
-    return replace(genotypes, variants=genotypes.variants.with_frequency(frequency))
+    return kept, reasons

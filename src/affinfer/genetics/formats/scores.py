@@ -71,6 +71,20 @@ def read_score(path: PathLike) -> Score:
     return Score(aliases[0], aliases, Variants.from_frame(usable), usable["beta"].to_numpy(), tuple(notes))
 
 
+def score_text(variants: Variants, weights: Vector) -> str:
+    """Return a scoring file with the PGS Catalog's columns. It has no comments, so that PLINK reads it too."""
+    table = variants.table.select(
+        rsID="name",
+        chr_name="chromosome",
+        chr_position="position",
+        effect_allele="effect_allele",
+        other_allele="other_allele",
+        effect_weight=pl.Series(weights),
+    )
+    known = table.with_columns(pl.col(pl.String).replace("", None))
+    return known.write_csv(separator="\t", null_value="NA", float_scientific=True, float_precision=6)
+
+
 def _filled(frame: pl.DataFrame, name: str, spare: str) -> pl.DataFrame:
     """Use the spare column wherever the named one is empty or absent."""
     own = pl.col(name) if name in frame else pl.lit("")

@@ -1,131 +1,106 @@
-"""Thin variants that are in linkage disequilibrium, as PLINK's `--indep-pairwise` and `--clump` do."""
+"""Linkage disequilibrium: the correlations of variants among some people, and the blocks that it cuts a genome into."""
+
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy.special import xlogy
+from numpy.typing import NDArray
 
-from affinfer.arrays import Indices, Matrix, Vector
-from affinfer.errors import InputError
+from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.kernels.linalg import nonzero
-from affinfer.progress import track
+from affinfer.genetics.genome.residuals import covariate_basis
+from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.kernels.partition import add_crossings, run_starts
+from affinfer.parallel import spread
 
-_TIE = 1e-10
+NEAR = 500_000
+"""Base pairs within which human variants may be in LD, whether or not a sample is large enough to show it."""
 
-
-def prune(genotypes: Genotypes, *, window: int = 50, step: int = 5, r2: float = 0.5) -> Indices:
-    """Return the variants that are left once no two in a window have a squared correlation above `r2`.
-
-    The window holds `window` variants of one chromosome and moves by `step`. The rarer of a pair goes.
-    """
-    _check_r2(r2)
-    if not 1 <= step <= window or window < 2:
-        raise InputError(f"The LD window ({window}) must be 2 or more, and its step ({step}) from 1 up to it.")
-    tally = genotypes.tally()
-    minor, kept = np.minimum(tally.mean, 2 - tally.mean), np.zeros(genotypes.m, dtype=bool)
-    chromosomes = genotypes.variants.by_chromosome()
-    for own in track(chromosomes.values(), "Pruning", len(chromosomes)):
-        own = own[np.argsort(genotypes.variants.position[own], kind="stable")]
-        linked = _linked(genotypes.select(variants=own), window, r2)
-        kept[own] = _survivors(linked, minor[own].tolist(), (tally.variance[own] > 1e-12).tolist(), window, step)
-    return np.flatnonzero(kept)
+_LARGEST_BLOCK = 1500
+_BAND, _PEOPLE_FOR_CUTS = 200, 500
+"""Cuts are judged on the pairs that are at most this many variants apart, among this many people."""
+_SIZE_COST = 1e-4
+"""Where a cut severs a total r² of 1, as any cut between near variants is taken to, blocks have about 100 variants."""
 
 
-def _linked(genotypes: Genotypes, window: int, r2: float) -> list[list[int]]:
-    """Return, for each variant, the later ones within a window's reach that are correlated with it."""
-    linked = []
-    for start in range(0, genotypes.m, height := max(window, 64)):
-        G = genotypes.read(slice(start, start + height + window - 1))
-        for i, row in enumerate(_squared_correlations(G[:, :height], G) > r2 + _TIE):
-            linked.append((start + i + 1 + np.flatnonzero(row[i + 1 : i + window])).tolist())
-    return linked
+@dataclass(frozen=True, eq=False)
+class LD:
+    """The LD of a cohort's variants, in the cohort or in a panel. A missing call is filled with the variant's mean."""
+
+    genotypes: Genotypes
+    covariates: Matrix
+    source: Indices
+    """For each of the cohort's variants, its place in `genotypes`, or −1."""
+    sign: Vector
+    """−1 where the two count opposite alleles, and 0 where the variant is lacking."""
+
+    @classmethod
+    def of(cls, genotypes: Genotypes, covariates: Matrix | None = None) -> "LD":
+        """Return these people's own LD, given the covariates."""
+        covariates = np.empty((genotypes.n, 0)) if covariates is None else covariates
+        return cls(genotypes, covariates, np.arange(genotypes.m), np.ones(genotypes.m))
+
+    @property
+    def n(self) -> int:
+        return self.genotypes.n
+
+    def among(self, most: int) -> "LD":
+        """Return the LD among at most this many people. They go by ID, so the file's order has no effect."""
+        order = self.genotypes.samples.order()
+        people = order[np.arange(min(most, self.n)) * self.n // min(most, self.n)]
+        return replace(self, genotypes=self.genotypes.select(people), covariates=self.covariates[people])
+
+    def unit_rows(self, variants: Indices) -> NDArray[np.float32]:
+        """Return variants × people, so that products of rows are correlations. What does not vary has zeros."""
+        G, basis = self.genotypes.filled(self.source[variants]).T, covariate_basis(self.covariates)
+        G -= np.dot(G @ basis, basis.T)
+        length = row_norms(G)
+        scale = self.sign[variants] * (length > 1e-6) / nonzero(length)
+        return np.multiply(G, scale[:, None], out=np.empty(G.shape, np.float32), casting="same_kind")
+
+    def by_block(self, blocks: list[Indices]) -> list[NDArray[np.float32]]:
+        """Return each block's unit rows, from one reading."""
+        return np.split(self.unit_rows(np.concatenate(blocks)), np.cumsum([len(block) for block in blocks[:-1]]))
+
+    def matrix(self, variants: Indices) -> Matrix:
+        rows = self.unit_rows(variants)
+        return np.asarray(rows @ rows.T, dtype=float)
+
+    def blocks(self, chromosomes: list[Indices], position: Indices) -> list[Indices]:
+        """Cut each chromosome's variants, which are in order, where the least LD crosses."""
+        found = spread(partial(_cut, self.among(_PEOPLE_FOR_CUTS), position), chromosomes, "Finding LD blocks")
+        return [block for blocks in found for block in blocks]
 
 
-def _squared_correlations(A: Matrix, B: Matrix) -> Matrix:
-    """Each pair of columns is compared among the people who have both calls."""
-    has_a, has_b = ~np.isnan(A), ~np.isnan(B)
-    if has_b.all():
-        n, sum_a, sum_b = np.array(len(A)), A.sum(axis=0)[:, None], B.sum(axis=0)
-        aa, bb = np.vecdot(A.T, A.T)[:, None], np.vecdot(B.T, B.T)
-    else:
-        A, B, in_a, in_b = np.where(has_a, A, 0), np.where(has_b, B, 0), 1.0 * has_a.T, 1.0 * has_b
-        n, sum_a, sum_b, aa, bb = in_a @ in_b, A.T @ in_b, in_a @ B, (A * A).T @ in_b, in_a @ (B * B)
-    return np.asarray((n * (A.T @ B) - sum_a * sum_b) ** 2 / nonzero((n * aa - sum_a**2) * (n * bb - sum_b**2)))
+def _cut(ld: LD, position: Indices, variants: Indices) -> list[Indices]:
+    changes, beyond_chance = np.zeros(len(variants) + 1), 16 / ld.n  # Four standard errors of a correlation.
+    for first in range(0, len(variants), 16 * _BAND):
+        rows = ld.unit_rows(variants[first : first + 17 * _BAND])
+        for start in range(0, min(len(rows), 16 * _BAND), _BAND):
+            band = rows[start : start + _BAND] @ rows[start : start + 2 * _BAND].T
+            add_crossings(band, beyond_chance, first + start, changes)
+    near: Mask = np.diff(position[variants], prepend=-NEAR) < NEAR
+    starts = run_starts(np.cumsum(changes)[:-1] + near, _SIZE_COST, _LARGEST_BLOCK)
+    edges = [len(variants)]
+    while edges[-1]:
+        edges.append(starts[edges[-1]])
+    return np.split(variants, edges[-2:0:-1])
 
 
-def _survivors(linked: list[list[int]], minor: list[float], alive: list[bool], window: int, step: int) -> list[bool]:
-    """Sweep each window until nothing changes, with one removal for each variant in a sweep, as PLINK does."""
-    for start in range(0, len(alive), step):
-        stop, changed = min(start + window, len(alive)), True
-        while changed:
-            changed = False
-            for i in range(start, stop):
-                if alive[i] and (j := next((j for j in linked[i] if j < stop and alive[j]), None)):
-                    alive[i if minor[i] < minor[j] - _TIE else j] = False
-                    changed = True
-    return alive
+def in_order(genotypes: Genotypes, among: Mask) -> list[Indices]:
+    """Return the chosen variants of each chromosome that has any, by position."""
+    position = genotypes.variants.position
+    chosen = (own[among[own]] for own in genotypes.variants.by_chromosome().values())
+    return [own[np.argsort(position[own], kind="stable")] for own in chosen if len(own)]
 
 
-def clump(
-    genotypes: Genotypes, log10_p: Vector, *, p_threshold: float = 5e-8, r2: float = 0.5, kb: float = 1000
-) -> Indices:
-    """Return the index variants, best first: each claims those within `kb` that have `r2` or more with it.
-
-    As in PLINK 1.9, r² is that of the likeliest haplotypes, not of the allele counts. A NaN is passed over.
-    """
-    _check_r2(r2)
-    if not (0 < p_threshold <= 1 and kb >= 0):
-        raise InputError(f"Clumping needs p in (0, 1] and a distance from 0 up, not {p_threshold} and {kb}.")
-    candidates = np.flatnonzero(log10_p <= np.log10(p_threshold))
-    view = genotypes.select(variants=candidates)
-    # Identical variants tie, whatever the rounding errors in their p-values, and the first of them wins.
-    ranking = np.argsort(log10_p[candidates].astype(np.float32), kind="stable")
-    place = view.variants.position.astype(float)
-    for number, own in enumerate(view.variants.by_chromosome().values()):
-        place[own] += number * 2.0**41
-    by_place, reach = np.argsort(place), min(1000 * kb, 2.0**40)
-    starts = np.searchsorted(place[by_place], place - reach, "left")
-    stops = np.searchsorted(place[by_place], place + reach, "right")
-    free, chosen = np.ones(view.m, dtype=bool), []
-    for index in track(ranking, "Clumping", view.m):
-        if not free[index]:
-            continue
-        free[index] = False
-        chosen.append(index)
-        near = by_place[starts[index] : stops[index]]
-        neighbours = view.select(variants=near[free[near]])
-        g = view.read(slice(index, index + 1))[:, 0]
-        claimed = [_haplotype_r2(g, neighbours.read(block)) >= r2 - _TIE for block in neighbours.blocks()]
-        free[near[free[near]]] = ~np.concatenate([np.zeros(0, dtype=bool), *claimed])
-    return candidates[np.array(chosen, dtype=np.intp)]
+def batched(blocks: list[Indices], people: int) -> list[list[Indices]]:
+    """Group neighbouring blocks into pieces of work whose genotypes are read at once."""
+    pieces = np.cumsum([len(block) for block in blocks]) // max(2**20 // people, 1)
+    ends = [*np.flatnonzero(np.diff(pieces)) + 1, len(blocks)]
+    return [blocks[start:end] for start, end in zip([0, *ends], ends, strict=False) if end > start]
 
 
-def _haplotype_r2(g: Vector, G: Matrix) -> Vector:
-    """Return r² between g and each column. Only the double heterozygotes' haplotypes are unknown."""
-    copies = np.arange(3)[:, None]
-    own, G = (np.rint(g) == copies).astype(np.float32), np.rint(G)
-    table = np.stack([own @ np.equal(G, k).astype(np.float32) for k in range(3)], axis=1).astype(float)
-    halves = np.array([[1, 0.5, 0], [0, 0.5, 1]])
-    unphased = table[1, 1].copy()
-    table[1, 1] = 0
-    known = 2 * np.einsum("ai,bj,ijk->abk", halves, halves, table)
-
-    def haplotypes(coupled: Matrix) -> Matrix:
-        shares = np.array([[coupled, 1 - coupled], [1 - coupled, coupled]])
-        return np.asarray(known[:, :, None] + shares * unphased)
-
-    # Search ever finer grids for the share of them that carry both counted alleles on one haplotype.
-    coupled, spacing = np.full(G.shape[1], 0.5), 1 / 20
-    for _ in range(7):
-        grid = np.clip(coupled + spacing * np.arange(-10, 11)[:, None], 0, 1)
-        h = haplotypes(grid)
-        likelihood = xlogy(known[:, :, None], h).sum(axis=(0, 1))
-        likelihood += xlogy(unphased, h[0, 0] * h[1, 1] + h[0, 1] * h[1, 0])
-        coupled, spacing = grid[likelihood.argmax(axis=0), np.arange(len(coupled))], spacing / 10
-    h = haplotypes(coupled[None])[:, :, 0]
-    margins = h.sum(axis=0).prod(axis=0) * h.sum(axis=1).prod(axis=0)
-    return np.asarray((h[0, 0] * h[1, 1] - h[0, 1] * h[1, 0]) ** 2 / nonzero(margins))
-
-
-def _check_r2(r2: float) -> None:
-    if not 0 < r2 <= 1:
-        raise InputError(f"An r² threshold must be above 0 and at most 1, not {r2}.")
+def evenly(blocks: list[Indices], most: int) -> list[Indices]:
+    """Return blocks from all along the genome, with about `most` variants between them."""
+    return blocks[:: max(1, round(sum(map(len, blocks)) / most))]

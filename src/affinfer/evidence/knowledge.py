@@ -1,0 +1,114 @@
+"""All that a fit was told: its exact constraints, and one `Evidence` for each outside study."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from affinfer.arrays import Indices
+from affinfer.constraints.system import System, place, reduced, stack
+from affinfer.constraints.value import Constraints
+from affinfer.errors import InputError
+
+POLICIES = ("auto", "protect", "drop", "widen", "ignore")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One outside study, which says that Aθ = c + error + difference.
+
+    The error has the study's own covariance, Ω. The difference is how its population departs from this one, and has
+    covariance λK, where K is that of these data's estimate of Aθ. λ is learned from the gaps between the two.
+    """
+
+    name: str
+    system: System
+    identity: tuple[bytes, ...]
+    """A digest of each row, by which the study is known again in any order, and in another fit."""
+    policy: str
+    """What is done about a conflict: one of `POLICIES`, other than "auto"."""
+    learned: bool = False
+    """Whether it holds another study's effects, as affinfer found them."""
+    doubt: float = 0.0
+    """The least that λ may be."""
+
+    def on(self, columns: Indices) -> "Evidence":
+        return replace(self, system=replace(self.system, A=self.system.A[:, columns]))
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    exact: System | None = None
+    evidence: tuple[Evidence, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def estimated(self) -> System | None:
+        """All the studies' constraints together."""
+        return stack([study.system for study in self.evidence]) if self.evidence else None
+
+
+def gather(given: Any, terms: Sequence[str], intercept: bool, family: str, on_conflict: str = "auto") -> Knowledge:
+    """Read `None`, text, a `Constraints`, or a list of them. The exact rows come back independent."""
+    items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    exact: list[System] = []
+    evidence: list[Evidence] = []
+    notes: tuple[str, ...] = ()
+    reader, n_rows = None, 0
+    for item in items:
+        if isinstance(item, str):
+            from affinfer.constraints.text import Reader
+
+            reader = reader or Reader(terms)
+            A, c, labels = reader.equations(item)
+            system = System(A, c, tuple(labels))
+        elif isinstance(item, Constraints):
+            system, notes = place(item, terms, intercept, family, n_rows), notes + item.notes
+        else:
+            raise InputError(
+                f"A constraint must be text such as 'a + b = 1', or af.Constraints(A, c), not {type(item).__name__}."
+            )
+        n_rows += len(system)
+        if not len(system):
+            continue
+        # Constraints that have no error, and may not be doubted, are exact ones.
+        if system.error_root is None or (on_conflict == "ignore" and not system.error_root.any()):
+            exact.append(replace(system, error_root=None))
+        else:
+            policy = on_conflict if on_conflict != "auto" else "protect" if item.learned else "drop"
+            name = str(item.source.get("name") or f"study {len(evidence) + 1}")
+            evidence.append(Evidence(name, system, _digests(item), policy, item.learned, item.doubt or 0.0))
+    evidence = _each_once(evidence)
+    # Trusted rows with no error must not contradict each other, or the exact ones.
+    certain = [study.system.take(study.system.certain) for study in evidence if study.policy != "protect"]
+    if any(certain):
+        reduced(stack([replace(system, error_root=None) for system in (*exact, *certain)]))
+    return Knowledge(reduced(stack(exact)) if exact else None, tuple(evidence), notes)
+
+
+def _digests(constraints: Constraints) -> tuple[bytes, ...]:
+    assert constraints.covariance is not None
+    names = constraints.terms or [f"x{j}" for j in range(constraints.A.shape[1])]
+    codes = np.frombuffer(b"".join(_digest(name.encode()) for name in names), np.uint64)
+    order = np.argsort(codes)
+    rows = zip(constraints.A[:, order], constraints.c, constraints.covariance.diagonal(), strict=True)
+    return tuple(
+        _digest(codes[order][row != 0].tobytes() + np.append(row[row != 0], numbers).tobytes())
+        for row, *numbers in rows
+    )
+
+
+def _digest(content: bytes) -> bytes:
+    return blake2b(content, digest_size=8).digest()
+
+
+def _each_once(evidence: Sequence[Evidence]) -> list[Evidence]:
+    """A study that is given twice, whole or in part, is not twice the evidence."""
+    kept: list[int] = []
+    for position in sorted(range(len(evidence)), key=lambda at: -len(evidence[at].identity)):
+        if not any(set(evidence[position].identity) <= set(evidence[other].identity) for other in kept):
+            kept.append(position)
+    return [evidence[position] for position in sorted(kept)]

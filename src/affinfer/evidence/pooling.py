@@ -1,0 +1,110 @@
+"""Weigh each outside study against the data, and pool those that survive with them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from affinfer.arrays import Matrix
+from affinfer.constraints.system import stack
+from affinfer.estimators.base import Estimates, Estimator
+from affinfer.estimators.update import Gaps, Updated, classical_root, compare
+from affinfer.evidence.knowledge import Evidence
+from affinfer.evidence.verdict import Verdict, contradiction, judge
+from affinfer.inference.variance import Variance
+from affinfer.kernels.linalg import compress, nonzero, row_norms, whitener
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One study, beside the data's own estimate of what it states."""
+
+    study: Evidence
+    seen: Estimates
+    scale: float
+
+    @property
+    def error_root(self) -> Matrix:
+        assert self.study.system.error_root is not None
+        return self.study.system.error_root
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        return compare(self.seen, self.study.system.c, self.scale, self.error_root)
+
+    def widened(self, widening: float) -> "Comparison":
+        """Return the comparison with λK added to the study's error, in columns before the error's own."""
+        if not widening:
+            return self
+        difference = np.sqrt(widening) * compress(classical_root(self.seen, self.scale).T).T
+        system = replace(self.study.system, error_root=np.hstack([difference, self.error_root]))
+        return replace(self, study=replace(self.study, system=system))
+
+    def doubted(self, variance: Variance) -> Gaps:
+        """Return the gaps with the study's least doubt, and with the data's noise at its reported level."""
+        gaps = self.gaps
+        if variance.n_units is not None:
+            ratios = row_norms(variance.root(self.seen)) / nonzero(row_norms(classical_root(self.seen, self.scale)))
+            design_effect = float(np.mean(ratios[ratios > 0] ** 2)) if ratios.any() else 1.0
+            gaps = replace(self, scale=self.scale * np.sqrt(design_effect)).gaps
+        return gaps.widened(self.study.doubt) if self.study.doubt else gaps
+
+
+@dataclass(frozen=True)
+class StudyErrors:
+    """How the errors of the studies' rows enter a pooled fit, so that two fits which share a study can be compared."""
+
+    identity: tuple[bytes, ...]
+    root: Matrix
+    """Each row's error, over the last columns of `Estimates.outside`."""
+
+    def shared_with(self, other: "StudyErrors") -> tuple[Matrix, Matrix] | None:
+        """Return the rows that turn those columns, in each fit, into the same independent errors."""
+        theirs = {digest: row for row, digest in enumerate(other.identity)}
+        rows = [row for row, digest in enumerate(self.identity) if digest in theirs]
+        mine, others = self.root[rows], other.root[[theirs[self.identity[row]] for row in rows]]
+        if not mine.any():
+            return None
+        basis = whitener(mine)
+        return basis @ mine, basis @ others
+
+
+def judge_all(comparisons: Sequence[Comparison], variance: Variance) -> tuple[Verdict, ...]:
+    """Give each study its own verdict. If those that survive contradict each other, the data cannot choose."""
+    verdicts = [judge(each.study, each.seen, each.gaps, variance) for each in comparisons]
+    if sum(verdict.used for verdict in verdicts) > 1:
+        survivors = zip(comparisons, verdicts, strict=True)
+        test = contradiction(
+            joint_gaps([each.widened(verdict.widening) for each, verdict in survivors if verdict.used])
+        )
+        for at, each in enumerate(comparisons):
+            if test and verdicts[at].used and each.study.policy in ("drop", "protect"):
+                verdicts[at] = Verdict(each.study.name, test, used=False, at_odds=True)
+    return tuple(verdicts)
+
+
+def pool(
+    estimator: Estimator, comparisons: Sequence[Comparison], verdicts: Sequence[Verdict]
+) -> tuple[Estimator, StudyErrors | None]:
+    """Return the estimator that trusts the studies as far as their verdicts allow."""
+    used = [(each, verdict) for each, verdict in zip(comparisons, verdicts, strict=True) if verdict.used]
+    if not used:
+        return estimator, None
+    widened = [each.widened(verdict.widening) for each, verdict in used]
+    own_errors = (
+        np.pad(each.error_root, ((0, 0), (wide.error_root.shape[1] - each.error_root.shape[1], 0)))
+        for (each, _), wide in zip(used, widened, strict=True)
+    )
+    errors = StudyErrors(tuple(digest for each in widened for digest in each.study.identity), block_diag(*own_errors))
+    system = stack([each.study.system for each in widened])
+    assert system.error_root is not None
+    return estimator.informed(system.A, system.c, system.error_root) or Updated(estimator, joint_gaps(widened)), errors
+
+
+def joint_gaps(comparisons: Sequence[Comparison]) -> Gaps:
+    if len(comparisons) == 1:
+        return comparisons[0].gaps
+    system, seen = stack([each.study.system for each in comparisons]), [each.seen for each in comparisons]
+    return compare(Estimates.stacked(seen), system.c, comparisons[0].scale, system.error_root)

@@ -1,0 +1,116 @@
+"""The steps from outside studies' weights to a cohort's alone, protected and pooled results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from affinfer.arrays import Indices, Mask, Vector
+from affinfer.evidence.transfer import Transfer
+from affinfer.evidence.verdict import REVERSED, Verdict
+from affinfer.genetics.joint import JointModel
+from affinfer.genetics.loci.assembly import Assembly, pooled_estimates
+from affinfer.genetics.loci.forecasts import predict
+from affinfer.genetics.loci.regression import Background, LocusEstimates, regress_loci
+from affinfer.genetics.loci.replication import Replication, replicate
+from affinfer.genetics.loci.scores import Scores, assess_scores, forecasts
+from affinfer.genetics.outside.fitted import FittedGwas
+from affinfer.genetics.outside.predictors import Predictor
+from affinfer.inference.intervals import Inference
+from affinfer.inference.protected import Prior
+from affinfer.model.options import Options
+from affinfer.model.result import Borrowing, Fit
+
+_FOLDS = 20
+"""Priors are learned on the other chromosomes. Where those are under half this many, they are on the other loci."""
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    fit: Fit
+    replications: tuple[Replication, ...]
+    """One for each GWAS."""
+    scores: Scores
+    heritability: float
+    """The mixed model's, without the scores."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All that is settled before the cohort's trait is looked at."""
+
+    studies: Sequence[FittedGwas]
+    predictors: Sequence[Predictor]
+    """The studies' come first."""
+    rows: Indices
+    """The reported variants' places in the cohort's genotypes."""
+    loci: Indices
+    estimable: Mask
+    selected: bool
+    """Whether the rows were chosen on the studies."""
+    mixed: bool
+    options: Options
+
+    def run(self, model: JointModel) -> Findings:
+        cohort, vcov = model.cohort, self.options.vcov
+        predictions = predict(cohort, self.predictors, self.rows, self.loci)
+        background = Background.of(cohort, predictions.total) if self.mixed else Background()
+        alone, own = regress_loci(cohort, model.variants, self.loci, self.estimable, predictions, background, vcov)
+        whiten, given_scores = background.whiteners()
+        scores = assess_scores(cohort, self.predictors, predictions.total, given_scores, vcov)
+        expected = forecasts(cohort, self.predictors, predictions, given_scores)
+        transfer = Transfer(own.value, own.std_error, self._folds(model), expected)
+        compared = own.value, own.std_error, own.variance.df
+        replications = tuple(
+            replicate(study, self.rows, self.loci, compared, (mean, variance), self.selected)
+            for study, mean, variance in zip(self.studies, expected.mean.T, expected.variance.T, strict=False)
+        )
+
+        assembly = Assembly(model, whiten, self.options)
+        borrowing = _borrowing(assembly.fit(alone), replications, scores, own)
+        trusting = self.options.on_conflict == "ignore" and replications
+        posterior = _meta_analysis(own, replications) if trusting else transfer.pooled()
+        fit = assembly.fit(pooled_estimates(own, *posterior), borrowing)
+        if self.options.on_conflict in ("auto", "protect"):
+            fit = assembly.fit(own, replace(borrowing, pooled=fit, priors=assembly.priors(transfer)))
+        return Findings(fit, replications, scores, background.heritabilities[0])
+
+    def refit(self, model: JointModel) -> Fit:
+        return self.run(model).fit
+
+    def _folds(self, model: JointModel) -> Indices:
+        folds, chromosomes = self.loci % _FOLDS, model.variants.variants.by_chromosome()
+        for number, own in enumerate(chromosomes.values() if 2 * len(chromosomes) >= _FOLDS else ()):
+            folds[own] = number
+        return folds
+
+
+def _meta_analysis(own: LocusEstimates, replications: Sequence[Replication]) -> tuple[Vector, Vector]:
+    """Take each GWAS at its word: weigh the estimates by their inverse variances."""
+    priors = (Prior(*np.nan_to_num([1 / r.std_error**2, r.estimate / r.std_error**2])) for r in replications)
+    return sum(priors, Prior.flat(len(own.value))).posterior(own.value, own.std_error**2)
+
+
+def _borrowing(alone: Fit, replications: Sequence[Replication], scores: Scores, own: LocusEstimates) -> Borrowing:
+    """Each GWAS gets a verdict. A score makes no claim about this trait's effects, so it has none."""
+    verdicts = tuple(
+        Verdict(each.name, each.test, reversed=score.slope < REVERSED * score.std_error)
+        for each, score in zip(replications, scores.each, strict=False)
+    )
+    tests = [verdict.test for verdict in verdicts if verdict.test]
+    test = min(tests, key=lambda each: each.log10_p, default=None)
+    if test is not None:  # The studies' tests share the cohort's noise, so they are joined by Bonferroni's bound.
+        test = replace(test, log10_p=min(test.log10_p + np.log10(len(tests)), 0.0))
+    return Borrowing(alone, verdicts, test, partial(_discrepancies, alone.terms[1:], replications, own))
+
+
+def _discrepancies(names: Sequence[str], replications: Sequence[Replication], own: LocusEstimates) -> Inference | None:
+    if not replications:
+        return None
+    labels = [
+        name + f" in {each.name}" * (len(replications) > 1) for each in replications for name in names[: len(own.value)]
+    ]
+    errors = np.concatenate([np.hypot(each.std_error, own.std_error) for each in replications])
+    gaps = np.concatenate([each.estimate - own.value for each in replications])
+    return Inference.of(labels, np.where(np.isnan(errors), np.nan, gaps), errors, own.variance.df)

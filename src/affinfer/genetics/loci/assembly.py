@@ -1,0 +1,116 @@
+"""Separate estimates of the loci as one `Fit`, which answers contrasts, joint tests and predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+
+from affinfer.arrays import Indices, Loadings, Matrix, Vector
+from affinfer.estimators.base import Estimates, Estimator, Noise, Problem
+from affinfer.evidence.knowledge import Knowledge
+from affinfer.evidence.transfer import Transfer
+from affinfer.genetics.joint import JointModel
+from affinfer.genetics.loci.regression import Adjusted, LocusEstimates, Whiten
+from affinfer.inference.protected import Prior
+from affinfer.inference.variance import Variance
+from affinfer.kernels.linalg import compress, exact_product, nonzero
+from affinfer.model.layout import Layout
+from affinfer.model.options import Options
+from affinfer.model.result import Borrowing, Fit
+
+
+class _Separate(Estimator):
+    """Like `Linear`, but with the errors kept sparse, since there may be more variants than people."""
+
+    def __init__(self, estimates: LocusEstimates, noise: Noise) -> None:
+        self.estimates, self.coef, self.noise = estimates, estimates.value, noise
+
+    def estimate(self, loadings: Loadings) -> Estimates:
+        own = self.estimates
+        if loadings.ndim == 1:
+            value, root, drift = own.value[loadings], own.root[loadings].toarray(), own.drift[loadings].toarray()
+        else:
+            value, root = loadings @ own.value, loadings @ own.root
+            drift = exact_product(loadings, own.drift.toarray(), 1e-8)
+        return Estimates(value, root / self.noise.scale, drift=drift)
+
+
+@dataclass(frozen=True, eq=False)
+class Assembly:
+    """The terms are the intercept, the variants and the covariates, as in a joint fit.
+
+    The covariates' coefficients are those of y − Gθ̂, for the variants G and their estimates θ̂.
+    """
+
+    model: JointModel
+    whiten: Whiten
+    options: Options
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.model.design, Knowledge())
+
+    @cached_property
+    def _covariates(self) -> tuple[Estimates, Variance, Matrix]:
+        """Their regression without the variants, whose noise is an upper bound, and each variant's slopes on them."""
+        cohort, variants = self.model.cohort, self.model.variants
+        used = ~self.layout.aside[np.append(0, 1 + variants.m + np.arange(cohort.covariates.shape[1]))]
+        adjusted = Adjusted.of(cohort, np.empty((cohort.n, 0)), self.whiten, self.options.vcov)
+        C = adjusted.columns(np.column_stack([np.ones(cohort.n), cohort.covariates]) * used)
+        length = nonzero(np.linalg.norm(C, axis=0))
+        inverse = np.linalg.pinv(C / length, rtol=1e-7) / length[:, None]
+        slopes = [inverse @ self.whiten(variants.filled(block)) for block in variants.blocks()]
+        return *adjusted.regress(C), np.hstack(slopes)
+
+    def fit(self, rows: LocusEstimates, borrowing: Borrowing | None = None) -> Fit:
+        own, variance, slopes = self._covariates
+        assert own.drift is not None
+        m, c = len(rows.value), len(own.value)
+        order = np.r_[m, :m, m + 1 : m + c][self.layout.kept]
+
+        def with_covariates(of_rows: scipy.sparse.csr_array, through_rows: Matrix, of_own: Matrix) -> Matrix:
+            blocks = [[of_rows, None], [scipy.sparse.csr_array(-through_rows), scipy.sparse.csr_array(of_own)]]
+            joined: Matrix = scipy.sparse.block_array(blocks, format="csr")[order]
+            return joined
+
+        root = with_covariates(rows.root, slopes @ rows.root, compress(variance.root(own).T).T)
+        drift = with_covariates(rows.drift, np.zeros((c, rows.drift.shape[1])), own.drift)
+        value = np.append(rows.value, own.value - slopes @ rows.value)[order]
+        scale = float(rows.variance.scale or rows.variance.noise_root) or 1.0
+        estimator = _Separate(LocusEstimates(value, root, drift, rows.variance), Noise(scale, rows.variance.df, m + c))
+        problem = Problem(self.model.design.rows.select(self.layout.kept_columns))
+        variance = replace(rows.variance, noise_root=scale)
+        return Fit(self.layout, problem, self.options, "least-squares", estimator, Knowledge(), borrowing, variance)
+
+    def priors(self, transfer: Transfer) -> Callable[[Loadings, Estimates, Variance], Prior]:
+        row = self.layout.kept - 1
+        return _RowPriors(transfer, np.where(row < len(transfer.value), row, -1))
+
+
+@dataclass(frozen=True)
+class _RowPriors:
+    """A loading that involves the intercept or a covariate gets no prior."""
+
+    transfer: Transfer
+    row: Indices
+    """For each entry of θ, its row, or −1."""
+
+    def __call__(self, loadings: Loadings, estimates: Estimates, variance: Variance) -> Prior:
+        if loadings.ndim == 1:
+            rows, each = self.row[loadings], self.transfer.priors
+            return Prior(each.precision[rows] * (rows >= 0), each.weighted_mean[rows] * (rows >= 0))
+        found = Prior.flat(len(loadings))
+        for at in np.flatnonzero(~loadings[:, self.row < 0].any(axis=1)):
+            involved = np.flatnonzero(loadings[at])
+            one = self.transfer.prior(self.row[involved], loadings[at, involved])
+            found.precision[at], found.weighted_mean[at] = one.precision[0], one.weighted_mean[0]
+        return found
+
+
+def pooled_estimates(rows: LocusEstimates, mean: Vector, variance: Vector) -> LocusEstimates:
+    """Return posterior means and variances, with the correlations that the cohort's own estimates have."""
+    known = ~np.isnan(variance)
+    shrinkage = np.where(known, np.sqrt(variance) / nonzero(rows.std_error), 1.0)
+    return replace(rows, value=np.where(known, mean, rows.value), root=scipy.sparse.diags_array(shrinkage) @ rows.root)

@@ -1,0 +1,82 @@
+"""What each outside study's weights predict in a cohort: each person's score, and each reported variant's effect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from affinfer.arrays import Indices, Matrix
+from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.genome.residuals import covariate_basis, residualised
+from affinfer.genetics.outside.predictors import Predictor
+from affinfer.parallel import spread
+
+
+@dataclass(frozen=True)
+class Predictions:
+    scores: dict[str, Matrix]
+    """For each chromosome, people × studies."""
+    through_rows: Matrix
+    """People × studies: the part of the whole score that the reported variants carry."""
+    mean: Matrix
+    """Rows × studies: the effect that a variant would show, given the rest of its locus, if the weights were true."""
+    variance: Matrix
+
+    @property
+    def total(self) -> Matrix:
+        return sum(self.scores.values(), np.zeros(self.through_rows.shape))
+
+
+def predict(cohort: Cohort, predictors: Sequence[Predictor], rows: Indices, loci: Indices) -> Predictions:
+    """`rows` are the reported variants' places in the cohort's genotypes, and `loci` their labels."""
+    chromosomes = cohort.genotypes.variants.by_chromosome()
+    found = spread(partial(_on_chromosome, cohort, predictors, rows, loci), list(chromosomes.values()), "Scoring")
+    scores, through_rows, here, means, variances = zip(*found, strict=True)
+    order = np.argsort(np.concatenate(here))
+    by_chromosome = dict(zip(chromosomes, scores, strict=True))
+    return Predictions(
+        by_chromosome, np.sum(through_rows, axis=0), np.vstack(means)[order], np.vstack(variances)[order]
+    )
+
+
+def _on_chromosome(
+    cohort: Cohort, predictors: Sequence[Predictor], rows: Indices, loci: Indices, own: Indices
+) -> tuple[Matrix, Matrix, Indices, Matrix, Matrix]:
+    genome, here = cohort.genotypes, np.flatnonzero(np.isin(rows, own))
+    weights = np.column_stack([each.weights[own] for each in predictors])
+    own, weights = own[weights.any(axis=1)], weights[weights.any(axis=1)]
+    leads = residualised(genome.filled(rows[here]), covariate_basis(cohort.covariates))
+    # Each row of `projection` turns a genetic value into one variant's effect, given the others at its locus.
+    projection, first, last = np.empty(leads.T.shape), *np.empty((2, len(here), len(predictors)))
+    reach = np.stack([each.reach[:, rows[here]] for each in predictors], axis=-1)
+    for locus in members(loci[here]):
+        X = leads[:, locus] * (np.abs(leads[:, locus]).max(axis=0) > 1e-8)
+        projection[locus] = np.linalg.pinv(X.T @ X, rtol=1e-10, hermitian=True) @ X.T
+        first[locus], last[locus] = reach[0, locus].min(axis=0), reach[1, locus].max(axis=0)
+
+    scores, mean = np.zeros((cohort.n, len(predictors))), np.zeros(first.shape)
+    draws = {k: each.draws[:, own] for k, each in enumerate(predictors) if each.draws is not None}
+    drawn = {k: np.zeros((sparse.shape[0], len(here))) for k, sparse in draws.items()}
+    for start in range(0, len(own), step := max(2**19 // cohort.n, 16)):
+        part = slice(start, start + step)
+        G, position = genome.filled(own[part]), genome.variants.position[own[part]]
+        scores += G @ weights[part]
+        within = (first[..., None] <= position) & (position <= last[..., None])
+        near = np.flatnonzero(within.any(axis=(1, 2)))
+        # Distant weights are left out, since their correlations with the locus are only chance.
+        tagging = (projection[near] @ G)[:, None] * within[near]
+        mean[near] += np.vecdot(tagging, weights[part].T)
+        for k, sparse in draws.items():
+            drawn[k][:, near] += sparse[:, part] @ tagging[:, k].T
+    variance = np.zeros(mean.shape)
+    for k, values in drawn.items():
+        variance[:, k] = values.var(axis=0)
+    covered = np.column_stack([each.covers[rows[here]] for each in predictors])
+    return scores, leads @ mean, here, np.where(covered, mean, np.nan), variance
+
+
+def members(labels: Indices) -> list[Indices]:
+    """Return the positions that have each label."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []

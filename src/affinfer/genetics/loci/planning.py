@@ -1,0 +1,109 @@
+"""Read and fit every outside study, and choose the rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from affinfer.arrays import Indices
+from affinfer.constraints.value import Constraints
+from affinfer.errors import InputError, counted, listing
+from affinfer.files import PathLike
+from affinfer.genetics.adjustment import Adjustment
+from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.formats.filters import Filters, passing, with_frequencies
+from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.genome.residuals import covariate_basis, trait_residuals
+from affinfer.genetics.joint import JointModel
+from affinfer.genetics.loci.analysis import Plan
+from affinfer.genetics.loci.grouping import group_loci
+from affinfer.genetics.outside.fitted import FittedGwas, fit_gwas
+from affinfer.genetics.outside.gwas import OutsideStudy
+from affinfer.genetics.outside.panel import Panel
+from affinfer.genetics.outside.predictors import Predictor, from_constraints, from_score
+from affinfer.genetics.outside.rows import score_rows, signal_rows
+from affinfer.model.options import Options
+
+_FEWEST_COPIES = 20
+"""A signal that fails the default filter on frequency is still estimated if it has this many copies of its minor
+allele, as a variant at that filter's 1% has in a cohort of a thousand."""
+
+
+def plan_loci(
+    adjustment: Adjustment,
+    studies: Sequence[OutsideStudy],
+    panels: Sequence[Genotypes | PathLike],
+    scores: Sequence[PathLike],
+    constraints: Mapping[str, Constraints],
+    filters: Filters | None,
+    options: Options,
+) -> tuple[Plan, JointModel, tuple[str, ...]]:
+    """Return the plan, the model of its rows, and notes."""
+    tally = adjustment.cohort.genotypes.tally()
+    genome = with_frequencies(adjustment.cohort.genotypes, tally)
+    cohort, listed = replace(adjustment.cohort, genotypes=genome), adjustment.cohort.extracted
+    trait_sd, testable = _trait_sd(cohort), passing(genome, tally, filters or Filters())[0]
+    own, opened = Panel.of_cohort(genome, cohort.covariates), [Panel.open(panel, genome) for panel in panels]
+    others = [from_score(path, genome) for path in scores]
+    others += [from_constraints(name, each, cohort, trait_sd) for name, each in constraints.items()]
+    fitted: list[FittedGwas] = []
+    for study, panel in zip(studies, (opened or [own]) * len(studies), strict=False):
+        fitted.append(fit_gwas(study, panel, cohort, trait_sd, None if listed else testable))
+    fitted, others, repeated = _each_once(fitted, others)
+    notes = (*repeated, *(note for each in (*(each.predictor for each in fitted), *others) for note in each.notes))
+
+    estimable = tally.variance > 1e-12
+    if listed is not None:
+        rows = np.flatnonzero(np.isin(genome.variant_rows, listed.variant_rows))
+    else:
+        rows = signal_rows(fitted, genome, own.ld) if fitted else score_rows(others, genome, own.ld, testable)
+        copies = tally.called * np.minimum(tally.mean, 2 - tally.mean)
+        estimable &= testable | (passing(genome, tally, Filters(maf=0))[0] & (copies >= _FEWEST_COPIES))
+    if filters is not None:
+        notes += _naming("Left out by the filters", genome, rows[~testable[rows]])
+        rows = rows[testable[rows]]
+    if not len(rows):
+        raise InputError(f"No chosen variant of {genome.path} passes the filters. Relax them, or choose others.")
+    varies = tally.variance[rows] > 1e-12
+    notes += _naming("No estimate, as there is no variation in this cohort", genome, rows[~varies])
+    notes += _naming(
+        "No estimate, as too few here have the allele or a good call", genome, rows[varies & ~estimable[rows]]
+    )
+
+    variants = genome.select(variants=rows)
+    loci = group_loci(variants, replace(own.ld, source=rows, sign=np.ones(len(rows))))
+    predictors = [*(each.predictor for each in fitted), *others]
+    plan = Plan(fitted, predictors, rows, loci, estimable[rows], listed is None, adjustment.kind == "kinship", options)
+    return plan, JointModel(cohort, variants), notes
+
+
+def _trait_sd(cohort: Cohort) -> float:
+    """Given the covariates. A GWAS's effects are put into the cohort's units by taking its trait to vary as much."""
+    basis = covariate_basis(cohort.covariates)
+    residuals = trait_residuals(cohort.y[:, None], basis)
+    if not residuals.any():
+        raise InputError(f"{cohort.trait!r} does not vary, given the covariates. Choose another trait or covariates.")
+    return float(np.linalg.norm(residuals) / np.sqrt(cohort.n - basis.shape[1]))
+
+
+def _each_once(
+    fitted: Sequence[FittedGwas], others: Sequence[Predictor]
+) -> tuple[list[FittedGwas], list[Predictor], list[str]]:
+    """A study that is given twice is not twice the evidence."""
+    seen: list[Predictor] = []
+    notes = []
+
+    def is_new(predictor: Predictor) -> bool:
+        for earlier in seen:
+            if np.allclose(predictor.weights, earlier.weights, rtol=0, atol=1e-6 * np.abs(earlier.weights).max()):
+                notes.append(f"{predictor.name} repeats {earlier.name}, and is counted once.")
+                return False
+        seen.append(predictor)
+        return True
+
+    return [each for each in fitted if is_new(each.predictor)], [each for each in others if is_new(each)], notes
+
+
+def _naming(finding: str, genome: Genotypes, variants: Indices) -> tuple[str, ...]:
+    names = genome.variants.take(variants).name
+    return (f"{finding}: {counted(len(names), 'variant')} ({listing(names, 12)}).",) if len(names) else ()

@@ -1,0 +1,82 @@
+"""How well each outside study's score predicts the trait in a cohort."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from affinfer.arrays import Matrix, Vector
+from affinfer.evidence.transfer import Forecasts
+from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.genome.residuals import covariate_basis, residualised
+from affinfer.genetics.loci.forecasts import Predictions
+from affinfer.genetics.loci.regression import Adjusted, Whiten
+from affinfer.genetics.outside.predictors import Predictor
+from affinfer.kernels.linalg import nonzero
+
+_SLOPE, _SLOPE_SD = 0.8, 0.4
+"""What is expected of the trait's slope on another population's score for it: a little under 1, and seldom negative."""
+_OTHER_TRAIT_SD = 0.3
+"""The same for its correlation with any other score, which is expected to be near zero."""
+
+
+@dataclass(frozen=True)
+class ScoreFit:
+    """The trait's regression on one score and the covariates."""
+
+    name: str
+    slope: float
+    std_error: float
+    r_squared: float
+    """The share that the score explains of the variance that the covariates leave."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    each: tuple[ScoreFit, ...]
+    r_squared: float
+    """Of the combined score, adjusted for the slopes that combine it."""
+    weights: Vector
+    """The combined score's, for each of the cohort's variants."""
+
+
+def assess_scores(cohort: Cohort, predictors: Sequence[Predictor], total: Matrix, whiten: Whiten, vcov: str) -> Scores:
+    basis = covariate_basis(cohort.covariates)
+    plain, adjusted = (Adjusted.of(cohort, basis, how, vcov) for how in (np.asarray, whiten))
+    S, each = plain.columns(total), []
+    for predictor, column, whitened in zip(predictors, S.T, adjusted.columns(total).T, strict=True):
+        estimates, variance = adjusted.regress(whitened[:, None])
+        error = float(variance.std_errors(estimates)[0]) if column.any() else np.nan
+        each.append(ScoreFit(predictor.name, float(estimates.value[0]), error, _r_squared(column, plain.y)))
+    if len(predictors) == 1:
+        return Scores(tuple(each), each[0].r_squared, predictors[0].weights)
+    slopes = _slopes(predictors, plain, S, S)[0]
+    df = cohort.n - basis.shape[1]
+    r_squared = 1 - (1 - _r_squared(S @ slopes, plain.y)) * df / max(df - len(slopes), 1)
+    weights = slopes @ np.array([predictor.weights for predictor in predictors])
+    return Scores(tuple(each), max(r_squared, 0.0), weights)
+
+
+def forecasts(cohort: Cohort, predictors: Sequence[Predictor], predictions: Predictions, whiten: Whiten) -> Forecasts:
+    """Learn the slopes from the part of the scores that the reported variants do not carry.
+
+    It is independent of their estimates, and it is most of what there is to learn from when they are few.
+    """
+    carried, total = predictions.through_rows, predictions.total
+    basis = covariate_basis(cohort.covariates)
+    adjusted = Adjusted.of(cohort, covariate_basis(np.hstack([cohort.covariates, carried])), whiten, "classical")
+    slopes, precision = _slopes(predictors, adjusted, adjusted.columns(total), residualised(total, basis))
+    return Forecasts(predictions.mean, predictions.variance, slopes, precision)
+
+
+def _slopes(predictors: Sequence[Predictor], trait: Adjusted, columns: Matrix, whole: Matrix) -> tuple[Vector, Matrix]:
+    """Return the posterior mean and precision of the trait's slopes on these columns, which are parts of `whole`."""
+    own_trait, noise = np.array([predictor.in_trait_units for predictor in predictors]), np.mean(trait.y**2)
+    expected = _SLOPE * own_trait / max(own_trait.sum(), 1)
+    precision = np.where(own_trait, 1 / _SLOPE_SD**2, nonzero(whole.var(axis=0)) / noise / _OTHER_TRAIT_SD**2)
+    total = np.diag(precision) + columns.T @ columns / noise
+    return np.linalg.solve(total, precision * expected + trait.y @ columns / noise), total
+
+
+def _r_squared(score: Vector, y: Vector) -> float:
+    return float((score @ y) ** 2 / ((score @ score) * (y @ y) or 1.0))

@@ -1,0 +1,56 @@
+"""What the other studies did for a cohort, in words."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from affinfer.errors import counted
+from affinfer.genetics.loci.replication import Replication
+from affinfer.genetics.loci.scores import Scores
+from affinfer.inference.intervals import Inference
+from affinfer.model.result import Fit
+
+
+def borrowing_facts(
+    fit: Fit, effects: Inference, replications: Sequence[Replication], scores: Scores
+) -> Iterator[tuple[str, str]]:
+    for each, verdict in zip(replications, fit.verdicts, strict=True):
+        study = each.study
+        ld = f"the LD of {study.panel.name or 'this cohort'} ({study.panel.ld.n:,} people)"
+        yield "GWAS", f"{study.gwas.description}; fitted in {counted(study.n_blocks, 'block')} on {ld}"
+        yield "Alleles", study.gwas.match.note
+        yield "Overlap", str(study.overlap)
+        yield "Agreement", verdict.finding
+        if each.compared:
+            yield "Transfer", transfer_text(each)
+    for score in scores.each:
+        slope = f"; the trait's slope on it is {score.slope:.3g} (standard error {score.std_error:.2g})"
+        yield "Score", f"{score.name} explains {score.r_squared:.1%} of what the covariates leave{slope}"
+    if len(scores.each) > 1:
+        yield "Score", f"together they explain {scores.r_squared:.1%}"
+    if fit.pooled:
+        yield "Intervals", "protected, so they hold whatever the other studies say"
+    else:
+        yield "Intervals", "pooled with the other studies, so they hold only on average over the variants"
+    if np.isfinite(ratio := length_ratio(effects)):
+        yield (
+            "Gain",
+            f"intervals {abs(1 - ratio):.0%} {'shorter' if ratio <= 1 else 'longer'} than from this cohort alone",
+        )
+
+
+def transfer_text(each: Replication) -> str:
+    return (
+        f"{each.same_sign:,} of {counted(each.compared, 'variant')} have the GWAS's sign, and {each.replicated:,} "
+        f"replicate at p < 0.05; this cohort's slope on the GWAS is {each.slope:.2f} (standard error "
+        f"{each.slope_error:.2f}). With the same causal effects, {each.expected:,.0f} and "
+        f"{each.expected_slope:.2f} would be expected"
+    )
+
+
+def length_ratio(effects: Inference) -> float:
+    """Return the mean of the intervals' lengths, each over that from the cohort alone."""
+    assert effects.alone is not None
+    own = effects.alone.conf_high - effects.alone.conf_low
+    known = np.isfinite(own + effects.std_error) & (own > 0)
+    return float(np.mean((effects.conf_high - effects.conf_low)[known] / own[known])) if known.any() else np.nan

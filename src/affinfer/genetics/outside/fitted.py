@@ -1,0 +1,116 @@
+"""From a file of summary statistics to its score, its signals and its own estimate for any variants."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from affinfer.arrays import Indices, Mask, Vector
+from affinfer.errors import InputError, counted, listing
+from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.genome.ld import LD, in_order
+from affinfer.genetics.outside.gwas import Aligned, OutsideStudy, align
+from affinfer.genetics.outside.overlap import Overlap, made_independent
+from affinfer.genetics.outside.panel import Panel
+from affinfer.genetics.outside.posterior import Statistics, fit_genome
+from affinfer.genetics.outside.predictors import Predictor
+from affinfer.genetics.outside.signals import SignalRule
+
+_FREQUENCY_POWER = 0.75
+"""The variance that a variant explains goes as this power of 2f(1 − f) in the LDAK model of heritability."""
+_TYPICAL_VARIANCE = 0.3
+_FAR_APART = 0.02
+"""An F_ST beyond that between the populations of one continent."""
+
+
+@dataclass(frozen=True, eq=False)
+class FittedGwas:
+    gwas: Aligned
+    """Without any overlap."""
+    panel: Panel
+    overlap: Overlap
+    predictor: Predictor
+    signals: Indices
+    unfitted: Mask
+    """The variants with a result, but no usable LD."""
+    stated_size: float
+    n_blocks: int
+    ld_noise: float
+    trait_sd: float
+
+    def effects(self, locus: Indices) -> tuple[Vector, Vector]:
+        """Return its estimates and errors in the cohort's units, for each of these variants given the others."""
+        z, unit = self.gwas.z[locus], self.gwas.unit[locus] * self.trait_sd
+        error = np.sqrt(np.maximum(1 - self.gwas.correlation[locus] ** 2, 0))
+        joint = np.flatnonzero(~np.isnan(z) & ~self.unfitted[locus])
+        if len(joint) > 1:
+            inverse = np.linalg.inv(self.panel.ld.matrix(locus[joint]) + np.eye(len(joint)) / self.panel.ld.n)
+            z[joint] = inverse @ z[joint]
+            error[joint] *= np.sqrt(inverse.diagonal() * (1 + self.ld_noise * (z[joint] @ z[joint] - z[joint] ** 2)))
+        return z * unit, error * unit
+
+
+def fit_gwas(study: OutsideStudy, panel: Panel, cohort: Cohort, trait_sd: float, testable: Mask | None) -> FittedGwas:
+    """The cohort's genotypes have their frequencies. Signals are sought if `testable` marks those that pass filters."""
+    genome, position = cohort.genotypes, cohort.genotypes.variants.position
+    like_theirs = np.where(np.isnan(panel.frequency), genome.variants.frequency, panel.frequency)
+    gwas = align(study, genome, like_theirs, trait_sd, cohort.binary)
+    given = ~np.isnan(gwas.correlation)
+    usable = given & (panel.frequency > 0) & (panel.frequency < 1) & ~np.isnan(gwas.genotype_sd)
+    if not usable.any():
+        raise InputError(
+            f"None of the variants that {study.path} shares with the cohort varies in {panel.name or 'the cohort'}. "
+            "Give --ld-panel genotypes that hold them."
+        )
+    blocks = panel.ld.blocks(in_order(genome, usable), position)
+    stated_size = float(np.nanmax(gwas.size))
+    gwas, overlap = made_independent(gwas, LD.of(genome, cohort.covariates), cohort.y, blocks)
+
+    prior_scale = (gwas.genotype_sd**2 / _TYPICAL_VARIANCE) ** _FREQUENCY_POWER * gwas.size / np.nanmedian(gwas.size)
+    statistics = Statistics(gwas.z, gwas.test_z, gwas.size, prior_scale, panel.ld, panel.noise(gwas.frequency))
+    rule = None if testable is None else SignalRule(study.z_threshold, study.r2, study.kb, position, testable)
+    posterior = fit_genome(statistics, blocks, rule)
+
+    usable[posterior.contradicted] = False
+    unit, reach = np.where(usable, gwas.unit * trait_sd, 0.0), np.array([position, position])
+    for block in blocks:
+        reach[:, block] = position[block[[0, -1]], None]
+    notes = (*gwas.notes, *_notes(gwas, panel, genome.variants.name[posterior.contradicted].tolist(), given & ~usable))
+    predictor = Predictor(
+        gwas.name, posterior.mean * unit, True, usable, reach, (posterior.draws * unit).tocsc(), notes
+    )
+    return FittedGwas(
+        gwas,
+        panel,
+        overlap,
+        predictor,
+        posterior.signals,
+        given & ~usable,
+        stated_size,
+        len(blocks),
+        statistics.ld_noise,
+        trait_sd,
+    )
+
+
+def _notes(gwas: Aligned, panel: Panel, contradicted: list[str], unfitted: Mask) -> list[str]:
+    notes = []
+    if contradicted:
+        notes.append(
+            f"Left out of the fit of {gwas.name}, because the z-score contradicts those of its proxies (often a "
+            f"wrong allele or sign): {listing(contradicted, 12)}."
+        )
+    if lacking := int(unfitted.sum()) - len(contradicted):
+        where = f"{panel.name} lacks them, or they do not vary there" if panel.name else "they do not vary here"
+        notes.append(f"Left out of the fit of {gwas.name}: {counted(lacking, 'variant')} with no LD, as {where}.")
+    remedy = "An --ld-panel of people like the GWAS's would sharpen the result."
+    if np.isnan(gwas.frequency).all() and panel.name is None:
+        notes.append(
+            f"{gwas.name} has no allele frequencies, so this cohort's LD was doubted as if it were of another "
+            f"ancestry. {remedy}"
+        )
+    elif (divergence := panel.divergence(gwas.frequency)) > _FAR_APART:
+        notes.append(
+            f"The allele frequencies of {gwas.name} are unlike those of {panel.name or 'this cohort'} "
+            f"(F_ST {divergence:.2f}), so the LD was doubted accordingly. {remedy}"
+        )
+    return notes

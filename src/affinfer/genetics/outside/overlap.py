@@ -1,0 +1,108 @@
+"""Find and take out the part of a GWAS that the cohort's own people put in.
+
+With m shared people, the two studies' z-scores have noise of covariance ρR, where ρ = m/√(nN). Shared genetic
+effects give a covariance in R². So along an eigenvector of R, scaled to unit noise, the z-scores' product has the
+mean ρ + slope·eigenvalue. This is the cross-trait intercept of LD score regression (Bulik-Sullivan and others, 2015),
+but the small eigenvalues, which hold almost no genetic signal, make it far more precise.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.constraints.z_scores import without_overlap
+from affinfer.errors import InputError
+from affinfer.genetics.genome.ld import LD, batched, evenly
+from affinfer.genetics.genome.residuals import covariate_basis, residualised
+from affinfer.genetics.outside.gwas import Aligned
+from affinfer.parallel import spread
+
+_VARIANTS, _WIDEST = 30_000, 150
+"""So many variants measure ρ to about 0.01."""
+_SMALLEST_EIGENVALUE = 0.01
+"""Below this, a z-score's rounding and small differences of LD outweigh its noise."""
+_GROUPS = 20
+_CLEAR, _HARMLESS = 4.0, 0.05
+"""An overlap is taken out if it stands this many standard errors clear, and ρ exceeds this, which would shift an
+estimate by a twentieth of its error. Otherwise the GWAS stays untouched by the cohort's trait."""
+_NEARLY_ALL = 0.8
+
+
+@dataclass(frozen=True)
+class Overlap:
+    people: float
+    """Those who were taken out."""
+    estimate: float = np.nan
+    """NaN where the overlap was declared, or the variants were too few to tell."""
+    std_error: float = np.nan
+    declared: bool = False
+
+    def __str__(self) -> str:
+        if self.declared:
+            return f"{self.people:,.0f} people in both studies, as declared" + ", were taken out" * bool(self.people)
+        if np.isnan(self.estimate):
+            return "assumed to be none, as the variants are too few to tell; declare any with --gwas-overlap"
+        found = f"the estimate is {self.estimate:,.0f}, with a standard error of {self.std_error:,.0f}"
+        return (
+            f"{self.people:,.0f} people seem to be in both studies, and were taken out ({found})"
+            if self.people
+            else f"none found ({found})"
+        )
+
+
+def made_independent(gwas: Aligned, own: LD, y: Vector, blocks: list[Indices]) -> tuple[Aligned, Overlap]:
+    """Return the GWAS without the cohort's people. `own` is the LD of all of them, and y their trait."""
+    residual = residualised(y, covariate_basis(own.covariates))
+    trait = residual / np.linalg.norm(residual)
+    declared = gwas.study.overlap
+    overlap = _estimated(gwas, own, trait, blocks) if declared is None else Overlap(declared, declared=True)
+    if not overlap.people:
+        return gwas, overlap
+    given = np.flatnonzero(~np.isnan(gwas.correlation))
+    pieces = np.array_split(given, 1 + len(given) * own.n // 2**20)
+    correlations = np.zeros(len(gwas.size))
+    correlations[given] = np.concatenate(spread(partial(_correlations, own, trait), pieces, "Taking out the overlap"))
+    r, size = without_overlap(gwas.correlation, gwas.size, overlap.people, correlations, own.n)
+    return replace(gwas, correlation=r, size=size), overlap
+
+
+def _correlations(own: LD, trait: Vector, variants: Indices) -> Vector:
+    return np.asarray(own.unit_rows(variants) @ trait.astype(np.float32))
+
+
+def _estimated(gwas: Aligned, own: LD, trait: Vector, blocks: list[Indices]) -> Overlap:
+    parts = [part for block in blocks for part in np.array_split(block, -(-len(block) // _WIDEST)) if len(part) > 1]
+    if len(parts) < _GROUPS:
+        return Overlap(0)
+    pieces = batched(evenly(parts, _VARIANTS), own.n)
+    sums = np.concatenate(spread(partial(_sums, own, trait, gwas.z), pieces, "Looking for an overlap"))
+    groups = np.array([group.sum(axis=0) for group in np.array_split(sums, _GROUPS)])
+    total = groups.sum(axis=0)
+    if total[0, 0] < 100:
+        return Overlap(0)
+    whole, *left_out = (np.linalg.lstsq(each[:, :-1], each[:, -1])[0][0] for each in (total, *(total - groups)))
+    size = float(np.nanmedian(gwas.size))
+    estimate, error = np.sqrt(own.n * size) * np.array([whole, np.sqrt((_GROUPS - 1) * np.var(left_out))])
+    people = min(estimate, own.n) if estimate > _CLEAR * error and whole > _HARMLESS else 0.0
+    if people > _NEARLY_ALL * size:
+        raise InputError(
+            f"{gwas.study.path} seems to be a study of these very people: about {people:,.0f} of its {size:,.0f} are "
+            "in the cohort, which leaves nothing to borrow. Give another GWAS, or the true count with --gwas-overlap."
+        )
+    return Overlap(people, estimate, error)
+
+
+def _sums(own: LD, trait: Vector, z: Vector, piece: list[Indices]) -> Matrix:
+    """Return each block's share of the normal equations."""
+    sums = []
+    for variants, block in zip(piece, own.by_block(piece), strict=True):
+        values, vectors = np.linalg.eigh(np.asarray(block @ block.T, dtype=float))
+        values, vectors = values[values > _SMALLEST_EIGENVALUE], vectors[:, values > _SMALLEST_EIGENVALUE]
+        products = (z[variants] @ vectors) * (np.sqrt(own.n) * (block @ trait.astype(np.float32)) @ vectors) / values
+        # The block's signal in the GWAS, for each unit of eigenvalue. It sets the products' variance and their slope.
+        signal = max(np.sum(z[variants] ** 2 - 1), 0) / max(values @ values, 1)
+        X = np.column_stack([np.ones(len(values)), values, signal * values])
+        sums.append((X.T / ((1 + values) * (1 + signal * values))) @ np.column_stack([X, products]))
+    return np.array(sums)

@@ -1,0 +1,86 @@
+"""The LD on which a GWAS is fitted, and how far it is to be trusted."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from affinfer.arrays import Matrix, Vector
+from affinfer.errors import InputError
+from affinfer.files import PathLike
+from affinfer.genetics.formats.alleles import match_variants
+from affinfer.genetics.formats.bed import fileset
+from affinfer.genetics.formats.filters import with_frequencies
+from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
+from affinfer.genetics.genome.ld import LD
+from affinfer.genetics.portable import possible_matches
+
+_MOST_OF_PANEL, _MOST_OF_COHORT = 10_000, 2000
+"""The people who are read. The time is in proportion, and a cohort's LD is limited by its ancestry, not its size."""
+_FEWEST_PEOPLE = 20
+
+_DRIFT = 0.5
+"""What each unit of F_ST between the GWAS and the LD's people adds to the variance of a correlation. For a cohort of
+mostly African ancestry and a European GWAS, the score is best near this value, and fails without it."""
+_CONTINENTAL = 0.1
+"""The F_ST that is assumed of a cohort where the GWAS gives no frequencies to measure it by."""
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    ld: LD
+    frequency: Vector
+    """Of each of the cohort's variants, or NaN."""
+    name: str | None = None
+    """None for the cohort itself."""
+
+    @classmethod
+    def of_cohort(cls, genome: Genotypes, covariates: Matrix) -> "Panel":
+        return cls(LD.of(genome, covariates).among(_MOST_OF_COHORT), genome.variants.frequency)
+
+    @classmethod
+    def open(cls, panel: Genotypes | PathLike, genome: Genotypes) -> "Panel":
+        """Open genotypes in any format, and match them to the cohort's variants."""
+        people = panel if isinstance(panel, Genotypes) else _any_format(panel)
+        if people.n < _FEWEST_PEOPLE:
+            raise InputError(
+                f"The LD panel {people.path} has {people.n} people. Give one with {_FEWEST_PEOPLE} or more."
+            )
+        people = with_frequencies(people.select(variants=possible_matches(people.variants, genome.variants)))
+        match = match_variants(people.variants, genome.variants)
+        if not len(match.source):
+            raise InputError(
+                f"No variant of the LD panel {people.path} matches one of {genome.path}. Check that they share IDs "
+                "or a genome build."
+            )
+        source, sign, frequency = np.full(genome.m, -1), np.zeros(genome.m), np.full(genome.m, np.nan)
+        source[match.target], sign[match.target] = match.source, match.sign
+        theirs = people.variants.frequency[match.source]
+        frequency[match.target] = np.where(match.sign > 0, theirs, 1 - theirs)
+        ld = LD(people, np.empty((people.n, 0)), source, sign)
+        return cls(ld.among(_MOST_OF_PANEL), frequency, Path(people.path).name)
+
+    def divergence(self, frequency: Vector) -> float:
+        """Return Hudson's F_ST from a study with these frequencies. Only the minor allele's count, which all give."""
+        both = ~np.isnan(frequency + self.frequency)
+        p, q = (np.minimum(f[both], 1 - f[both]) for f in (frequency, self.frequency))
+        if not p.any():
+            return _CONTINENTAL if self.name is None else 0.0
+        return float(np.sum((p - q) ** 2) / np.sum(p * (1 - q) + q * (1 - p)))
+
+    def noise(self, frequency: Vector) -> float:
+        """Return the variance of a correlation here about the study's own, for unlinked variants."""
+        return 1 / self.ld.n + _DRIFT * self.divergence(frequency)
+
+
+def _any_format(path: PathLike) -> Genotypes:
+    if fileset(path, ".bed", ".bim", ".fam")[0].exists():
+        return open_genotypes(bfile=path)
+    if fileset(path, ".pgen", ".pvar", ".psam")[0].exists():
+        return open_genotypes(pfile=path)
+    if not Path(path).is_file():
+        raise InputError(
+            f"There is no {path}.bed, {path}.pgen or file {path}. Give --ld-panel the prefix of a PLINK fileset, "
+            "or a VCF or BCF file."
+        )
+    return open_genotypes(vcf=path)

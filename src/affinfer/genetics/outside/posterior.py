@@ -1,0 +1,146 @@
+"""Fit a GWAS over the whole genome: the posterior of every variant's effect, one LD block at a time.
+
+In a block, z = Rb + noise. The study's own sampling gives that noise the covariance R. An error of variance ε in the
+panel's correlations adds about ε·z²·(R − rrᵀ), for the strongest z and its column r: nothing at that variant, and
+more at the others the less they are linked to it. Few effects are not zero, and the share that falls in each of
+several sizes is learned from the whole study.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.constraints.z_scores import contradicted
+from affinfer.genetics.genome.ld import LD, batched, evenly
+from affinfer.genetics.outside.signals import SignalRule
+from affinfer.kernels.spike_slab import Slabs, sample_effects
+from affinfer.parallel import local_map, spread
+
+_VARIANCES = 2 * 4.0 ** np.arange(10)
+"""Of an effect in each class, as a z-score: from 2 up to about 700²."""
+_SCALES = 2 ** (np.arange(-32, 5) / 2)
+"""The multiples of those to which each variant's own are rounded."""
+_FIRST_RATES, _WORTH = 0.02 / 2 ** np.arange(1, 11), 50
+"""The shares that the learning starts from, and the number of variants that they count for."""
+_ROUNDS, _LEARNED_ON = 6, 20_000
+_BURN_IN, _SWEEPS, _DRAWS = 40, 200, 40
+"""Five times as many sweeps add less than 0.002 to a score's r²."""
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """What the fit needs of a study, for each of the cohort's variants."""
+
+    z: Vector
+    test_z: Vector
+    size: Vector
+    prior_scale: Vector
+    """How the variance of an effect, as a z-score, compares with a typical variant's."""
+    ld: LD
+    ld_noise: float
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Effects as z-scores, for each of the cohort's variants."""
+
+    mean: Vector
+    draws: Any
+    """Sparse: draws × variants."""
+    signals: Indices
+    contradicted: Indices
+    """Left out, for a z-score at odds with its proxies'."""
+
+
+@dataclass(frozen=True)
+class _Block:
+    """A block as z ~ N(Rb, R), once its noise has been taken into z and R."""
+
+    variants: Indices
+    z: Vector
+    R: NDArray[np.float32]
+    precision: Vector
+    """The root of each effect's, which multiplies it in b."""
+    scale: Indices
+
+
+def fit_genome(study: Statistics, blocks: list[Indices], rule: SignalRule | None) -> Posterior:
+    """The result is the same on every run. `rule` picks the signals, if any are wanted."""
+    pieces = batched(blocks, study.ld.n)
+    found = spread(partial(_fit_piece, study, _learn_prior(study, blocks), rule), pieces, "Fitting the GWAS")
+    variants, means, draws, signals, wrong = zip(*found, strict=True)
+    mean, fitted, sparse = np.zeros(len(study.z)), np.concatenate(variants), scipy.sparse.hstack(draws, format="coo")
+    mean[fitted] = np.concatenate(means)
+    placed = scipy.sparse.csc_array((sparse.data, (sparse.row, fitted[sparse.col])), shape=(_DRAWS, len(mean)))
+    return Posterior(mean, placed, np.concatenate(signals), np.concatenate(wrong))
+
+
+def _learn_prior(study: Statistics, blocks: list[Indices]) -> Slabs:
+    """Learn the classes' shares by expectation-maximisation, on a part of a large genome."""
+    pieces = batched(evenly(blocks, _LEARNED_ON), study.ld.n)
+    models = list(local_map(lambda piece: [_model(study, *block) for block in _read(study, piece)[0]], pieces))
+    rates, m = _FIRST_RATES, sum(len(block.z) for piece in models for block in piece)
+    for _ in range(_ROUNDS):
+        counts = local_map(partial(_count, Slabs.of(np.outer(_SCALES, _VARIANCES), rates)), models)
+        rates = (sum(counts) + _WORTH * _FIRST_RATES) / (m + _WORTH)
+    return Slabs.of(np.outer(_SCALES, _VARIANCES), rates)
+
+
+def _count(slabs: Slabs, blocks: list[_Block]) -> Vector:
+    counts = (sample_effects(b.z, b.R, b.scale, slabs, 15, 25, np.empty((0, 0)))[1] for b in blocks)
+    return sum(counts, np.zeros(len(_VARIANCES)))
+
+
+def _fit_piece(
+    study: Statistics, slabs: Slabs, rule: SignalRule | None, piece: list[Indices]
+) -> tuple[Indices, Vector, Any, Indices, Indices]:
+    blocks, wrong = _read(study, piece)
+    fitted, signals = np.concatenate([wrong[:0], *(variants for variants, _ in blocks)]), [wrong[:0]]
+    mean, draws, start = np.zeros(len(fitted)), np.zeros((_DRAWS, len(fitted))), 0
+    for variants, R in blocks:
+        block, own = _model(study, variants, R), np.empty((_DRAWS, len(variants)))
+        here = slice(start, start := start + len(variants))
+        mean[here] = sample_effects(block.z, block.R, block.scale, slabs, _BURN_IN, _SWEEPS, own)[0] / block.precision
+        draws[:, here] = own / block.precision
+        if rule is not None:
+            signals.append(rule.choose(variants, study.z[variants], study.test_z[variants], R, study.ld_noise))
+    return fitted, mean, scipy.sparse.coo_array(draws), np.concatenate(signals), wrong
+
+
+def _read(study: Statistics, piece: list[Indices]) -> tuple[list[tuple[Indices, Matrix]], Indices]:
+    """Return each block's usable variants with the correlations of their z-scores, and those that are contradicted."""
+    blocks, wrong = [], []
+    for variants, own in zip(piece, study.ld.by_block(piece), strict=True):
+        R, size = np.asarray(own @ own.T, dtype=float), study.size[variants]
+        if size.min() < size.max():  # A smaller sample is taken to lie within a larger one.
+            R *= np.sqrt(np.minimum.outer(size, size) / np.maximum.outer(size, size))
+        odd = contradicted(R, study.z[variants])
+        wrong.append(variants[odd])
+        kept: Mask = ~odd & (R.diagonal() > 0.5)
+        if kept.any():
+            blocks.append((variants, R) if kept.all() else (variants[kept], R[np.ix_(kept, kept)]))
+    return blocks, np.concatenate(wrong)
+
+
+def _model(study: Statistics, variants: Indices, R: Matrix) -> _Block:
+    """With noise covariance C = sR − (s − 1)rrᵀ, the likelihood is that of RC⁻¹z and RC⁻¹R, which need no inverse."""
+    z = study.z[variants]
+    top = int(np.argmax(z**2))
+    s = 1 + study.ld_noise * z[top] ** 2
+    # Proxies that the panel cannot tell apart could take huge opposite effects, to fit what is only its error.
+    # Shrinking R by that error, on the scale of the block's noise, prevents it.
+    shrinkage = min(np.sqrt(study.ld_noise * s), 0.25)
+    information = R * ((1 - shrinkage) / s)
+    np.fill_diagonal(information, 1 / s)
+    r = s * information[top]
+    information += np.outer((1 - 1 / s) * r, r)
+    precision = np.sqrt(information.diagonal())
+    scale = np.searchsorted(_SCALES[:-1] * 2**0.25, study.prior_scale[variants] * precision**2)
+    score = z / s + (1 - 1 / s) * r * z[top]
+    unit = (information / precision / precision[:, None]).astype(np.float32)
+    return _Block(variants, score / precision, unit, precision, scale)

@@ -1,0 +1,72 @@
+"""Every kind of outside study as one thing: a weight for each of the cohort's variants."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from affinfer.arrays import Indices, Mask, Vector
+from affinfer.constraints.value import Constraints
+from affinfer.errors import InputError
+from affinfer.files import PathLike
+from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.formats.alleles import match_variants
+from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.formats.scores import read_score
+from affinfer.genetics.genome.ld import NEAR
+from affinfer.genetics.portable import transfer
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    name: str
+    weights: Vector
+    """For each copy of the cohort's effect allele."""
+    in_trait_units: bool
+    """Whether it predicts this trait, so that the cohort's slope on it should be near 1."""
+    covers: Mask
+    """The variants whose effects it forecasts."""
+    reach: Indices
+    """2 × variants: the first and last positions whose weights bear on a variant through LD."""
+    draws: Any = None
+    """Sparse, draws × variants: from the weights' posterior, where they have one."""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, weights: Vector, genome: Genotypes, in_trait_units: bool, *notes: str) -> "Predictor":
+        """For weights that come with no LD blocks."""
+        reach = genome.variants.position + np.array([[-NEAR], [NEAR]])
+        return cls(name, weights, in_trait_units, np.ones(genome.m, dtype=bool), reach, None, notes)
+
+
+def from_score(path: PathLike, genome: Genotypes) -> Predictor:
+    """Read a published score, of this trait or another."""
+    score, weights = read_score(path), np.zeros(genome.m)
+    match = match_variants(score.variants, genome.variants)
+    weights[match.target] = score.weights[match.source] * match.sign
+    if not weights.any():
+        raise InputError(f"The score {score.name} has no usable variant in {genome.path}. {match.note} Leave it out.")
+    return Predictor.of(score.name, weights, genome, False, *score.notes, f"{score.name}: {match.note}")
+
+
+def from_constraints(name: str, constraints: Constraints, cohort: Cohort, trait_sd: float) -> Predictor:
+    """Return the posterior mean of the effects, if each variant explains alike as much as the constraints suggest."""
+    if constraints.covariance is None or constraints.family == "binomial":
+        raise InputError(
+            f"{name} holds exact constraints or log odds, which need a joint fit of their own variants. Use it "
+            "without --gwas and --score."
+        )
+    genome = cohort.genotypes
+    moved = transfer(constraints, replace(cohort, extracted=None), None)
+    known = moved.constraints.in_units(trait_sd) if constraints.standardised else moved.constraints
+    assert known.terms is not None and known.covariance is not None
+    at = np.searchsorted(genome.variant_rows, moved.variants.variant_rows)
+    column = {term: j for j, term in enumerate(known.terms)}
+    A, frequency = known.A[:, [column[name] for name in moved.variants.variants.name]], genome.variants.frequency[at]
+    spread = A / np.maximum(np.nan_to_num(frequency * (1 - frequency)), 0.01)
+    products = spread @ A.T
+    each = np.mean(known.c**2 / np.where(products.diagonal() > 0, products.diagonal(), np.inf))
+    weights = np.zeros(genome.m)
+    weights[at] = each * np.linalg.lstsq(each * products + known.covariance, known.c)[0] @ spread
+    notes = (*moved.notes, *known.notes, *([f"{name}: {moved.match.note}"] if moved.match else []))
+    return Predictor.of(name, weights, genome, True, *notes)

@@ -1,0 +1,59 @@
+"""From a fit of the data alone to one that borrows from other studies."""
+
+from dataclasses import replace
+from functools import partial
+
+from affinfer.errors import InputError
+from affinfer.estimators.base import Estimator
+from affinfer.estimators.update import has_covariance
+from affinfer.evidence.knowledge import Evidence, Knowledge
+from affinfer.evidence.pooling import Comparison, joint_gaps, judge_all, pool
+from affinfer.evidence.priors import GapPriors
+from affinfer.evidence.verdict import Verdict
+from affinfer.inference.joint import compatibility_test
+from affinfer.model.result import Borrowing, Fit
+
+
+def borrow(alone: Fit, knowledge: Knowledge) -> Fit:
+    """Judge each study, and pool with those that are trusted. The others give priors, and a pooled fit beside."""
+    assert knowledge.estimated is not None
+    referee = alone.focused(knowledge.estimated.A[:, alone.layout.kept])
+    comparisons = [_compared(referee, study.on(alone.layout.kept)) for study in knowledge.evidence]
+    if alone.stands_alone:
+        verdicts = judge_all(comparisons, referee.variance)
+        test = verdicts[0].test
+        if len(verdicts) > 1:
+            test = compatibility_test(joint_gaps(comparisons), referee.variance, estimated=True)
+    else:  # The gaps were spent on finding σ.
+        verdicts, test = tuple(Verdict(study.name, None) for study in knowledge.evidence), None
+    borrowing = Borrowing(alone, verdicts, test, partial(alone.gaps_from, knowledge.estimated))
+
+    def fit(estimator: Estimator, borrowing: Borrowing) -> Fit:
+        return Fit(
+            alone.layout, alone.problem, alone.options, alone.method, estimator, knowledge, borrowing, alone.variance
+        )
+
+    estimator, errors = pool(alone.estimator, comparisons, verdicts)
+    pooled = fit(estimator, replace(borrowing, errors=errors))
+    trusted = [at for at, study in enumerate(knowledge.evidence) if study.policy != "protect"]
+    if len(trusted) == len(comparisons):
+        return pooled
+    estimator, errors = pool(alone.estimator, [comparisons[at] for at in trusted], [verdicts[at] for at in trusted])
+    # A study that came from these very rows is not independent of them, so it can give no prior.
+    advisers = [
+        replace(each, seen=estimator.estimate(each.study.system.A)) if errors else each
+        for each, verdict in zip(comparisons, verdicts, strict=True)
+        if each.study.policy == "protect" and not verdict.too_close
+    ]
+    priors = GapPriors([each.doubted(referee.variance) for each in advisers])
+    return fit(estimator, replace(borrowing, errors=errors, pooled=pooled, priors=priors))
+
+
+def _compared(referee: Fit, study: Evidence) -> Comparison:
+    noise, seen = referee.estimator.noise, referee.estimator.estimate(study.system.A)
+    if not (noise.joint and has_covariance(noise, seen)):
+        raise InputError(
+            f"Estimated constraints are weighed against the covariance of the estimates, which this {referee.method} "
+            "fit cannot give. Give exact constraints, or use another method."
+        )
+    return Comparison(study, seen, noise.scale)
