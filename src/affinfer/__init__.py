@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from affinfer.model.pairs import distance, inner_product, treatment_effect
     from affinfer.model.result import Fit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Constraints",
