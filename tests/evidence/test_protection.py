@@ -148,6 +148,31 @@ def test_each_study_gets_its_own_verdict(data):
     assert "turned: Q(4, 145)" in str(fit) and "look reversed" in " ".join(str(fit).split())
 
 
+def test_a_learned_study_never_displaces_a_stated_one(data):
+    own = af.fit(*data).coef[0]
+    known, other = (stated([own + gap], 0.002, ["x0"]) for gap in (0.03, -0.03))
+    expected = af.fit(*data, known).coefficients().std_error
+    for learned in (other, known):
+        fit = af.fit(*data, [learned.replace(source={"method": "reference cohort"}), known])
+        assert_allclose(fit.coefficients().std_error, expected)
+
+
+def test_reversed_signs_are_not_pooled_even_among_many_null_terms():
+    rng, beta = np.random.default_rng(8), np.pad([0.12] * 3, (0, 97))
+    X = rng.normal(size=(900, 100))
+    y = X @ beta + rng.normal(size=900)
+    fit = af.fit(X, y, af.Constraints.from_marginal(-beta * 200 + rng.normal(size=100), 40_000, X, y))
+    assert fit.verdicts[0].reversed and fit.compatibility.p_value > 0.001
+    assert_allclose(fit.coef, fit.alone.coef)
+    assert "Pooled with" not in str(fit)
+
+
+def test_z_scores_give_no_prior_where_the_rows_correlations_are_noise(data):
+    learned = af.Constraints.from_marginal([40, -40, 24, 64], 15_000, *data)
+    found = af.fit(*data, learned, method="ridge", design_cov=np.eye(4)).coefficients()
+    assert_allclose(found.conf_low, found.alone.conf_low)
+
+
 def test_a_study_counts_once_in_any_order(data):
     names, A = np.array([f"x{j}" for j in range(4)]), np.random.default_rng(4).normal(size=(3, 4))
     c, covariance, rows, columns = A @ [0.5, -0.5, 0.3, 0.8], 0.01 * (1 + np.eye(3)), [2, 0, 1], [3, 1, 0, 2]
@@ -202,15 +227,17 @@ def test_files_of_version_1_are_protected(doubt, tmp_path, data):
     assert (fit.verdicts[0].widening >= 1) == (doubt == "1.0")
 
 
-def test_marginal_z_scores_may_outnumber_the_rows(assert_rate):
-    rng, beta, covered, errors = np.random.default_rng(7), np.zeros(120), [], []
-    beta[:3] = 0.5
+def test_correlated_z_scores_may_outnumber_the_rows(assert_rate):
+    rng, beta, covered, errors = np.random.default_rng(7), np.pad([1.5], (0, 199)), [], []
+    R = 0.5 ** np.abs(np.subtract.outer(np.arange(200), np.arange(200)))
+    root = np.linalg.cholesky(R)
     for _ in range(60):
-        X = rng.normal(size=(100, 120))
-        y = X @ beta + rng.normal(size=100)
-        z = beta * np.sqrt(20_000 / 1.75) + rng.normal(size=120)
-        found = af.fit(X, y, af.Constraints.from_marginal(z, 20_000, X, y)).coefficients(range(20))
+        X = rng.normal(size=(100, 200)) @ root.T
+        y, r = X @ beta + rng.normal(size=100), R @ beta / np.sqrt(3.25) + root @ rng.normal(size=200) / 200
+        found = af.fit(X, y, af.Constraints.from_marginal(200 * r / np.sqrt(1 - r**2), 40_000, X, y)).coefficients(
+            range(20)
+        )
         covered.append(covers(found, beta[:20]))
         errors.append([np.sum((each.estimate - beta[:20]) ** 2) for each in (found.pooled, found.alone)])
     assert_rate(covered, 0.95)
-    assert np.divide(*np.mean(errors, axis=0)) < 0.5
+    assert np.divide(*np.mean(errors, axis=0)) < 0.8

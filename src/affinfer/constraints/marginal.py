@@ -53,13 +53,13 @@ def from_marginal(
     if not len(given):
         raise InputError("No column that varies in the target has a usable z-score. Check their names and signs.")
     r, size = without_overlap(correlations(scores, stated)[given], stated[given], overlap, R[-1, given], rows.n)
-    R, noise = _denoised(R[:-1, :-1], rows.n - 1)
+    R = _denoised(R[:-1, :-1], rows.n - 1)
     terms = np.array(design.columns, dtype=object)
     return Constraints(
         R[given] * outside_sd,
         r * sd[-1],
         names,
-        covariance=_error_covariance(R[np.ix_(given, given)], r, size, noise) * sd[-1] ** 2,
+        covariance=_error_covariance(R[np.ix_(given, given)], r, size, rows.n - 1) * sd[-1] ** 2,
         labels=terms[given].tolist(),
         family="gaussian",
         notes=_notes(terms[np.isnan(scores)].tolist(), terms[wrong].tolist()),
@@ -78,8 +78,8 @@ def _positive(value: Any, what: str, scores: Vector, names: Sequence[str] | None
     return np.where(np.isnan(scores), np.nan, values)
 
 
-def _denoised(R: Matrix, df: int) -> tuple[Matrix, float]:
-    """Shrink the correlations that are mostly sampling noise. Return them, and the variance that is left in each.
+def _denoised(R: Matrix, df: int) -> Matrix:
+    """Shrink the correlations that are mostly sampling noise.
 
     A sample correlation has variance (1 − r²)²/df, so it is moved by a share of r(1 − r²): chance correlations fall
     towards zero, while strong ones stay. The share is that with the least expected squared error, as in Ledoit and
@@ -88,20 +88,21 @@ def _denoised(R: Matrix, df: int) -> tuple[Matrix, float]:
     room = (1 - R**2) * np.outer(R.diagonal(), R.diagonal())
     pull = R * room
     share = min(float(np.sum(room**3) / df / (np.vdot(pull, pull) or 1.0)), 1.0)
-    return R - share * pull, max(1 - share, 1 / len(R)) / df
+    return np.asarray(R - share * pull)
 
 
-def _error_covariance(R: Matrix, r: Vector, size: Vector, noise: float) -> Matrix:
+def _error_covariance(R: Matrix, r: Vector, size: Vector, df: int) -> Matrix:
+    """R is given a sample's whole error, since shrinking trades variance for bias where correlations are real."""
     variance = 1 / size
     # Smaller samples may be nested in the larger ones, or may each lack rows of their own: allow for both.
     outside = R * np.minimum.outer(variance, variance) + np.diag(variance - variance.min())
     # Columns that are alike in the target may differ a little outside, and published figures are rounded.
-    outside += np.diag(3 * noise * variance + (0.001 * r) ** 2)
+    outside += np.diag(3 * variance / df + (0.001 * r) ** 2)
     explained = r @ scipy.linalg.solve(R + 0.01 * np.eye(len(R)), r, assume_a="pos") - variance.sum()
     g = float(np.clip(explained, np.max(r**2), 1))
     products = np.outer(r, r)
     # The last of the target's terms is the noise in its standard deviations, which matters for collinear columns.
-    total: Matrix = outside + noise * (g * R + products * R**2 / 2) + _SCALE_ERROR**2 * products
+    total: Matrix = outside + (g * R + products * R**2 / 2) / df + _SCALE_ERROR**2 * products
     return total
 
 

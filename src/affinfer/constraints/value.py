@@ -113,9 +113,10 @@ class Constraints:
         return f"<Constraints: {len(self):,} {kind}, on {counted(self.A.shape[1], 'term')}>"
 
     @property
-    def learned(self) -> bool:
-        """Whether affinfer learned these from another study. A fit is then protected from them by default."""
-        return self.source.get("method") in (FROM_REFERENCE, FROM_SCORES, FROM_MARGINAL)
+    def learned_by(self) -> str | None:
+        """How affinfer learned these from another study, if it did. A fit is then protected from them by default."""
+        method = self.source.get("method")
+        return method if method in (FROM_REFERENCE, FROM_SCORES, FROM_MARGINAL) else None
 
     def replace(self, **changes: Any) -> "Constraints":
         """Return a copy with other values for some of the constructor's arguments."""

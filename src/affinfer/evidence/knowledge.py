@@ -30,8 +30,8 @@ class Evidence:
     """A digest of each row, by which the study is known again in any order, and in another fit."""
     policy: str
     """What is done about a conflict: one of `POLICIES`, other than "auto"."""
-    learned: bool = False
-    """Whether it holds another study's effects, as affinfer found them."""
+    learned_by: str | None = None
+    """How affinfer found it, unless the user stated it."""
     doubt: float = 0.0
     """The least that λ may be."""
 
@@ -78,9 +78,9 @@ def gather(given: Any, terms: Sequence[str], intercept: bool, family: str, on_co
         if system.error_root is None or (on_conflict == "ignore" and not system.error_root.any()):
             exact.append(replace(system, error_root=None))
         else:
-            policy = on_conflict if on_conflict != "auto" else "protect" if item.learned else "drop"
+            policy = on_conflict if on_conflict != "auto" else "protect" if item.learned_by else "drop"
             name = str(item.source.get("name") or f"study {len(evidence) + 1}")
-            evidence.append(Evidence(name, system, _digests(item), policy, item.learned, item.doubt or 0.0))
+            evidence.append(Evidence(name, system, _digests(item), policy, item.learned_by, item.doubt or 0.0))
     evidence = _each_once(evidence)
     # Trusted rows with no error must not contradict each other, or the exact ones.
     certain = [study.system.take(study.system.certain) for study in evidence if study.policy != "protect"]
@@ -106,9 +106,10 @@ def _digest(content: bytes) -> bytes:
 
 
 def _each_once(evidence: Sequence[Evidence]) -> list[Evidence]:
-    """A study that is given twice, whole or in part, is not twice the evidence."""
+    """A study that is given twice, whole or in part, is not twice the evidence. Of equals, a trusted one stays."""
     kept: list[int] = []
-    for position in sorted(range(len(evidence)), key=lambda at: -len(evidence[at].identity)):
+    ranks = [(-len(study.identity), study.policy == "protect") for study in evidence]
+    for position in sorted(range(len(evidence)), key=ranks.__getitem__):
         if not any(set(evidence[position].identity) <= set(evidence[other].identity) for other in kept):
             kept.append(position)
     return [evidence[position] for position in sorted(kept)]

@@ -72,16 +72,18 @@ class StudyErrors:
 
 
 def judge_all(comparisons: Sequence[Comparison], variance: Variance) -> tuple[Verdict, ...]:
-    """Give each study its own verdict. If those that survive contradict each other, the data cannot choose."""
+    """Give each study its own verdict.
+
+    If those that survive contradict each other, the data cannot choose. The untrusted ones go first, then the rest.
+    """
     verdicts = [judge(each.study, each.seen, each.gaps, variance) for each in comparisons]
-    if sum(verdict.used for verdict in verdicts) > 1:
-        survivors = zip(comparisons, verdicts, strict=True)
-        test = contradiction(
-            joint_gaps([each.widened(verdict.widening) for each, verdict in survivors if verdict.used])
-        )
-        for at, each in enumerate(comparisons):
-            if test and verdicts[at].used and each.study.policy in ("drop", "protect"):
-                verdicts[at] = Verdict(each.study.name, test, used=False, at_odds=True)
+    for policy in ("protect", "drop"):
+        survivors = [at for at, verdict in enumerate(verdicts) if verdict.used]
+        droppable = [at for at in survivors if comparisons[at].study.policy == policy]
+        if len(survivors) > 1 and droppable:
+            test = contradiction(joint_gaps([comparisons[at].widened(verdicts[at].widening) for at in survivors]))
+            for at in droppable if test else ():
+                verdicts[at] = Verdict(comparisons[at].study.name, test, used=False, at_odds=True)
     return tuple(verdicts)
 
 

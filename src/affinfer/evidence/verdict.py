@@ -19,6 +19,7 @@ CONFLICT = 0.001
 """The p-value below which a study is said to be contradicted."""
 REVERSED = float(ndtri(CONFLICT))
 """The z-score of the data along a study's effects below which its signs look reversed."""
+UNTESTED = "these data cannot test the constraints"
 _GROSS = 1e-6
 """Constraints that disagree among themselves are averaged, which the data can then test, up to this p-value."""
 
@@ -45,7 +46,7 @@ class Verdict:
     def finding(self) -> str:
         """The test and its meaning, in words."""
         if self.test is None:
-            return "these data cannot test the constraints"
+            return UNTESTED
         if self.at_odds:
             finding = "they contradict each other or the exact constraints, whatever the data"
         elif self.too_close:
@@ -79,10 +80,9 @@ def judge(study: Evidence, seen: Estimates, gaps: Gaps, variance: Variance) -> V
         noise_only = compare(replace(seen, allowance=None), study.system.c, gaps.scale, study.system.error_root)
         bare = compatibility_test(noise_only, variance, estimated=True) or test
     too_close = _too_close(noise_only, bare, variance)
-    verdict = partial(
-        Verdict, study.name, test, too_close=too_close, reversed=study.learned and _reversed(study, seen, variance)
-    )
-    if droppable and (too_close or test.p_value < CONFLICT):
+    opposed = study.learned_by is not None and _reversed(study, seen, variance)
+    verdict = partial(Verdict, study.name, test, too_close=too_close, reversed=opposed)
+    if droppable and (too_close or opposed or test.p_value < CONFLICT):
         return verdict(used=False)
     if study.policy == "ignore":
         return verdict()

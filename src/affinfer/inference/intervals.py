@@ -17,7 +17,7 @@ from affinfer.kernels.tails import log_t_tail, t_quantile
 
 ALTERNATIVES = ("two-sided", "greater", "less")
 
-PROTECTED = "Protected: these hold whatever the other study says."
+PROTECTED = "Protected: these hold whatever an independent study says."
 POOLED = "Pooled with the other study, which assumes shared effects."
 
 _ARRAYS = ("estimate", "std_error", "statistic", "log10_p", "conf_low", "conf_high")
@@ -86,6 +86,11 @@ class Inference:
     def p_value(self) -> Vector:
         return np.power(10.0, self.log10_p)
 
+    @property
+    def pooling_matters(self) -> bool:
+        """Whether there is a pooled result that differs from this one, as it does not if the studies were dropped."""
+        return self.pooled is not None and not np.array_equal(self.pooled.estimate, self.estimate, equal_nan=True)
+
     def __len__(self) -> int:
         return len(self.terms)
 
@@ -152,7 +157,7 @@ class Inference:
         if shown.alone is None:
             return (shown._table(" ".join(captions)),)
         captions.insert(0, POOLED if shown.pooled is None else PROTECTED)
-        pooled = () if shown.pooled is None else (shown.pooled._table(POOLED),)
+        pooled = (shown.pooled._table(POOLED),) if shown.pooled and self.pooling_matters else ()
         return shown._table(" ".join(captions)), shown.alone._table("From these data alone."), *pooled
 
     def _table(self, caption: str) -> Table:

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
+from affinfer.constraints.value import FROM_MARGINAL
 from affinfer.errors import InputError
+from affinfer.estimators import METHODS
 from affinfer.estimators.base import Estimator
 from affinfer.estimators.update import has_covariance
 from affinfer.evidence.knowledge import Evidence, Knowledge
@@ -39,14 +41,23 @@ def borrow(alone: Fit, knowledge: Knowledge) -> Fit:
     if len(trusted) == len(comparisons):
         return pooled
     estimator, errors = pool(alone.estimator, [comparisons[at] for at in trusted], [verdicts[at] for at in trusted])
-    # A study that came from these very rows is not independent of them, so it can give no prior.
     advisers = [
         replace(each, seen=estimator.estimate(each.study.system.A)) if errors else each
         for each, verdict in zip(comparisons, verdicts, strict=True)
-        if each.study.policy == "protect" and not verdict.too_close
+        if each.study.policy == "protect" and _independent(each.study, verdict, alone)
     ]
     priors = GapPriors([each.doubted(referee.variance) for each in advisers])
     return fit(estimator, replace(borrowing, errors=errors, pooled=pooled, priors=priors))
+
+
+def _independent(study: Evidence, verdict: Verdict, alone: Fit) -> bool:
+    """Only a study whose error is independent of the fit's can give it a prior.
+
+    Marginal z-scores are read through the rows' own correlations. Least squares and the sparse methods take those as
+    given, but the methods that are told the rows' distribution count them as noise.
+    """
+    random_design = bool(METHODS[alone.method, alone.family].needs)
+    return not verdict.too_close and not (study.learned_by == FROM_MARGINAL and random_design)
 
 
 def _compared(referee: Fit, study: Evidence) -> Comparison:

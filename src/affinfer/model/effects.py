@@ -26,7 +26,7 @@ from affinfer.model.options import Options
 from affinfer.model.pairs import effect_at
 from affinfer.model.result import Fit
 from affinfer.model.sharing import shared_covariance
-from affinfer.model.summary import agreement_facts, method_name, variance_kind
+from affinfer.model.summary import agreement_facts, method_name, use_of_studies, variance_kind
 from affinfer.rows import ArrayRows
 
 TREAT, CONTROL, UNCLEAR = "treatment", "control", "unclear"
@@ -57,12 +57,13 @@ class TrialEffects:
 
     def summary(self) -> Summary:
         average, advice = self.average, self.recommendation
-        low, high = format_number(average.conf_low[0]), format_number(average.conf_high[0])
         arms = {"Treated": self.treated, "Control": self.control}
         facts = [
             (arm, f"{counted(fit.n_obs, 'row')}; {method_name(fit)}; variance {variance_kind(fit)}")
             for arm, fit in arms.items()
         ]
+        if self.treated.verdicts:
+            facts.append(("Constraints", f"estimated: {use_of_studies(self.treated)}"))
         facts += [(f"{arm} arm", text) for arm, fit in arms.items() for _, text in agreement_facts(fit)]
         facts += [("Dropped", f"{counted(self.n_dropped, 'row')}, for missing values")] * bool(self.n_dropped)
         facts += [
@@ -71,11 +72,8 @@ class TrialEffects:
                 "treatment is unrelated to all else that matters, given the terms; in each arm, "
                 + self.treated.assumes,
             ),
-            (
-                "Average effect",
-                f"{format_number(average.estimate[0])} ({average.level:.0%} interval {low} to {high}; "
-                f"standard error {format_number(average.std_error[0])}; p = {format_p(average.log10_p[0])})",
-            ),
+            ("Average effect", _in_words(average)),
+            *([("Pooled average", _in_words(average.pooled))] if average.pooled else []),
             (
                 "Clearly benefit",
                 f"{advice.count(TREAT):,} of {len(advice):,} ({self.share_benefiting:.1%}); {self.benefit} is better",
@@ -94,6 +92,14 @@ class TrialEffects:
 
     def __repr__(self) -> str:
         return str(self.summary())
+
+
+def _in_words(effect: Inference) -> str:
+    estimate, low, high, error = (
+        format_number(values[0]) for values in (effect.estimate, effect.conf_low, effect.conf_high, effect.std_error)
+    )
+    interval = f"{effect.level:.0%} interval {low} to {high}"
+    return f"{estimate} ({interval}; standard error {error}; p = {format_p(effect.log10_p[0])})"
 
 
 def trial_effects(

@@ -8,6 +8,7 @@ import numpy as np
 from affinfer.display.summary import Summary
 from affinfer.display.text import format_number
 from affinfer.errors import counted, listing
+from affinfer.evidence.verdict import UNTESTED
 from affinfer.inference.intervals import Inference
 from affinfer.inference.joint import Test
 from affinfer.inputs.design import INTERCEPT
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 _FEW_DEGREES = 10
 _FEW_CLUSTERS = 30
-_UNTESTED = "these data cannot test the constraints"
 
 
 def summarise(fit: "Fit", shown: Inference) -> Summary:
@@ -65,17 +65,17 @@ def _constraint_facts(fit: "Fit", shown: Inference) -> Iterator[tuple[str, str]]
         yield "Constraints", f"{len(exact):,} exact" + ("" if numbered else f": {listing(exact.labels, 4)}")
         yield "Agreement", _exact_agreement((fit.alone or fit).compatibility)
     if estimated is not None:
-        yield "Constraints", f"{len(estimated):,} estimated: {_use(fit)}"
+        yield "Constraints", f"{len(estimated):,} estimated: {use_of_studies(fit)}"
         yield from agreement_facts(fit)
     if exact is not None or (estimated is not None and (fit.constraints_used or fit.pooled)):
         yield "Gain", _gain(fit, shown)
 
 
-def _use(fit: "Fit") -> str:
+def use_of_studies(fit: "Fit") -> str:
     if fit.pooled is None:
         return "used, which assumes shared effects" if fit.constraints_used else "dropped for conflict"
     if all(study.policy == "protect" for study in fit.knowledge.evidence):
-        return "protected, so the intervals hold even if the constraints are false"
+        return "protected, so the intervals hold even if they are false, provided that they came from other rows"
     return "those that you stated are assumed to hold, and the intervals are protected from the others"
 
 
@@ -90,7 +90,7 @@ def agreement_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
 
 def _exact_agreement(test: Test | None) -> str:
     if test is None:
-        return _UNTESTED
+        return UNTESTED
     if test.p_value < 0.05:
         return f"{test.result}: the data disagree with the constraints, which are imposed all the same"
     return f"{test.result}: the data do not contradict the constraints"
@@ -104,7 +104,7 @@ def _gain(fit: "Fit", shown: Inference) -> str:
     slopes = np.array([term != INTERCEPT or len(shown) == 1 for term in shown.terms])
     newly = int(np.sum(np.isnan(before.estimate) & ~np.isnan(shown.estimate)))
     findings = [f"{counted(newly, 'term')} identified only by the constraints"] if newly else []
-    compared = slopes & (before.std_error > 0) & np.isfinite(before.std_error + shown.std_error)
+    compared = slopes & (before.conf_high > before.conf_low) & np.isfinite(before.std_error + shown.std_error)
     if compared.any():
         saved = 1 - (shown.conf_high - shown.conf_low)[compared] / (before.conf_high - before.conf_low)[compared]
         best = f", and up to {saved.max():.1%} shorter" if saved.max() > max(saved.mean(), 0) + 0.001 else ""

@@ -106,5 +106,6 @@ def fit_record(fit: "Fit") -> dict[str, Any]:
     names = ("outcome", "method", "family", "vcov", "n_obs", "sigma", "df_resid", "constraints_used")
     return {name: getattr(fit, name) for name in names} | {
         "compatibility": test
-        and {name: getattr(test, name) for name in ("statistic", "df", "df_denominator", "p_value")}
+        and {name: getattr(test, name) for name in ("statistic", "df", "df_denominator", "p_value")},
+        "verdicts": [vars(verdict) | {"test": verdict.test and verdict.test.result} for verdict in fit.verdicts],
     }

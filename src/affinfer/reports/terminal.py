@@ -58,6 +58,6 @@ def _parts(table: Table) -> list[summary.Table]:
         parts.append(
             ("From these data alone", rounded(table.inference.alone, None if holm is None else holm.alone, at))
         )
-    if table.inference.pooled is not None:
+    if table.inference.pooled and table.inference.pooling_matters:
         parts.append((POOLED.removesuffix("."), rounded(table.inference.pooled, None, at)))
     return [summary.Table(tuple(columns), list(zip(*columns.values(), strict=True)), title) for title, columns in parts]
