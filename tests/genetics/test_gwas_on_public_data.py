@@ -74,6 +74,29 @@ def test_europeans_help_to_find_the_yorubas_eqtls(shared, tmp_path):
     assert significant[1, 0] <= stats.binom.ppf(0.999, 126, 0.05)
 
 
+def test_shared_structure_is_not_taken_for_an_overlap(shared, tmp_path):
+    mice, rng = af.genetics.open_genotypes(bfile=shared / "mice" / "mice"), np.random.default_rng(3)
+    mice = mice.select(variants=mice.filled().std(axis=0) > 0.3)
+    G, in_target = mice.filled(), np.arange(mice.n) % 4 == 0
+    genetic = G @ (rng.normal(size=mice.m) * (rng.random(mice.m) < 0.02))
+    y = genetic / genetic.std() + rng.normal(size=mice.n)
+    path = write_gwas(tmp_path / "gwas.tsv", mice.variants, G[~in_target], y[~in_target])
+    result = af.genetics.associate(cohort_of(mice.select(in_target), y[in_target]), gwas=path)
+    assert result.replications[0].study.overlap.people == 0
+    assert not result.fit.verdicts[0].reversed
+    assert np.var(G[in_target] @ result.scores.weights) < 1.001 * np.var(y[in_target])
+
+
+def test_inbred_lines_keep_the_gwas_in_its_units(shared, tmp_path):
+    lines, rng = af.genetics.open_genotypes(bfile=shared / "arabidopsis" / "arabidopsis"), np.random.default_rng(4)
+    X = lines.filled()
+    y = 0.3 * X[:, 10] + rng.normal(size=lines.n)
+    write_gwas(tmp_path / "gwas.tsv", lines.variants, X[::2], y[::2])
+    cohort = cohort_of(lines.select(slice(1, None, 2)), y[1::2], lines.select(slice(1, None, 2), slice(10, 11)))
+    found = af.genetics.associate(cohort, gwas=tmp_path / "gwas.tsv").replications[0].estimate[0]
+    assert found / y[1::2].std() == pytest.approx(np.polyfit(X[::2, 10], y[::2], 1)[0] / y[::2].std(), rel=0.05)
+
+
 def test_null_variants_are_calibrated_among_mice_split_by_family(shared, tmp_path):
     mice, rng = af.genetics.open_genotypes(bfile=shared / "mice" / "mice"), np.random.default_rng(2)
     mice = mice.select(variants=np.flatnonzero(mice.filled().std(axis=0) > 0.5)[::6])

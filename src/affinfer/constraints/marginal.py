@@ -48,7 +48,7 @@ def from_marginal(
     outside_sd = sd[:-1] if sd_reference is None else _positive(sd_reference, "sd_reference", scores, names)
     outside_sd = np.where(np.isnan(outside_sd), sd[:-1], outside_sd)
 
-    wrong = contradicted(R[:-1, :-1], scores)
+    wrong = contradicted(R[:-1, :-1], scores, 1 / rows.n)
     given = np.flatnonzero(~np.isnan(scores) & varies[:-1] & ~wrong)
     if not len(given):
         raise InputError("No column that varies in the target has a usable z-score. Check their names and signs.")

@@ -29,11 +29,12 @@ def without_overlap(r: Vector, size: Vector, overlap: float, own: Vector, n: int
     return (r - share * own) / (1 - share), (1 - share) ** 2 / (1 / size - share**2 / n)
 
 
-def contradicted(R: Matrix, z: Vector) -> Mask:
-    """Return which z-scores have the opposite sign to what most of their proxies (r² over a half) imply.
+def contradicted(R: Matrix, z: Vector, noise: float) -> Mask:
+    """Return which z-scores are at odds with most of their proxies (r² over a half), as a wrong allele makes them.
 
-    Two proxies differ by a variable of standard deviation √(2 − 2|r|), so its share of any effect nearby, and its
-    noise, can part their z-scores. The gap must pass what the strongest effect and four such deviations could make.
+    Two proxies differ by a variable of variance 2 − 2|r|, so its share of any effect nearby, and its own noise, can
+    part their z-scores. A gap must pass what the strongest effect and four such deviations could make, even if r is
+    three of its errors too high. `noise` is the variance of a correlation.
     """
     strongest = np.nanmax(np.abs(z), initial=0)
     if strongest < 2:
@@ -42,7 +43,6 @@ def contradicted(R: Matrix, z: Vector) -> Mask:
     compared = (own != other) & ~np.isnan(z[own] + z[other])
     own, other = own[compared], other[compared]
     r, mine, theirs = R[own, other], z[own], z[other]
-    at_odds = (r * mine * theirs < 0) & (
-        np.abs(mine) + np.abs(theirs) > np.sqrt(2.05 - 2 * np.abs(r)) * (strongest + 4)
-    )
+    widest = np.sqrt(2 - 2 * np.abs(r) + 6 * np.sqrt(noise)) * (strongest + 4)
+    at_odds = np.abs(mine - np.sign(r) * theirs) > widest
     return 2 * np.bincount(own, at_odds, len(z)) > np.bincount(own, minlength=len(z))

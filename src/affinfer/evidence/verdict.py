@@ -19,7 +19,7 @@ CONFLICT = 0.001
 """The p-value below which a study is said to be contradicted."""
 REVERSED = float(ndtri(CONFLICT))
 """The z-score of the data along a study's effects below which its signs look reversed."""
-UNTESTED = "these data cannot test the constraints"
+UNTESTED = "these data allow no test"
 _GROSS = 1e-6
 """Constraints that disagree among themselves are averaged, which the data can then test, up to this p-value."""
 

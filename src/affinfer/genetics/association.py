@@ -71,7 +71,12 @@ def associate(
     if not (studies or scores):
         return analyse_jointly(adjustment, list(known.values()), filters, options)
     plan, model, notes = plan_loci(adjustment, studies, panels, scores, known, filters, options)
-    found = plan.run(model)
+    # A file's claims are about its own variants, fitted jointly, so that is how it is tested.
+    whole = replace(adjustment, cohort=replace(adjustment.cohort, extracted=None))
+    verdicts = (
+        verdict for each in known.values() for verdict in analyse_jointly(whole, [each], None, options).fit.verdicts
+    )
+    found = replace(plan, verdicts=tuple(verdicts)).run(model)
     model = replace(model, heritability=found.heritability)
     origin = Origin(plan.refit, match=plan.studies[0].gwas.match if studies else None, notes=notes)
     return Association(found.fit, model, adjustment, origin, plan.loci, found.replications, found.scores)

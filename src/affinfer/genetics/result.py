@@ -80,6 +80,7 @@ class Association:
             own = {
                 "estimate_gwas": each.estimate,
                 "std_error_gwas": each.std_error,
+                "beta_gwas": each.beta,
                 "z_gwas": each.z,
                 "frequency_gwas": each.frequency,
                 "p_difference": 10**each.log10_p_difference,
@@ -106,7 +107,7 @@ class Association:
         """Return the five-fold cross-validated error: pooled, from the cohort alone, and from the covariates alone."""
         return cross_validate(self.model, self.origin.fit, self.fit.options.rng)
 
-    def summary(self) -> Summary:
+    def summary(self, *, level: float = 0.95) -> Summary:
         """Return what was assumed, used and set aside, and what the other studies did."""
         base, cohort = self.fit.summary(range(len(self.variants))), self.model.cohort
         facts = [(label, text) for label, text in self._facts() if text]
@@ -115,8 +116,10 @@ class Association:
             if self.scores is None or label not in ("Method", "Noise", "Set aside"):
                 facts.append((label, text.replace("rows are", "given the kinship, rows are") if whitened else text))
         if self.scores is not None:
-            facts += borrowing_facts(self.fit, self.variant_effects(), self.replications, self.scores)
-        notes = tuple(dict.fromkeys(cohort.notes + self.origin.notes + base.notes))
+            facts += borrowing_facts(self.fit, self.variant_effects(level=level), self.replications, self.scores)
+        notes = tuple(
+            dict.fromkeys(cohort.notes + self.origin.notes + (self.scores.notes if self.scores else ()) + base.notes)
+        )
         return Summary(f"Variant effects on {cohort.trait}", tuple(facts), notes)
 
     def _facts(self) -> Iterator[tuple[str, str]]:

@@ -61,7 +61,7 @@ def association_report(result: "Association", level: float, *, validate: bool) -
         sections.append(
             Section("Allele matching", text, columns={"alleles": list(counts), "variants": list(counts.values())})
         )
-    report = Report(result.summary(), record, (table,), tuple(sections), headline=_headline(table))
+    report = Report(result.summary(level=level), record, (table,), tuple(sections), headline=_headline(table))
     return report if result.scores is None else with_loci(report, result)
 
 

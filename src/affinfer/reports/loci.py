@@ -11,7 +11,7 @@ from affinfer import __version__
 from affinfer.arrays import Indices
 from affinfer.display.text import printable
 from affinfer.errors import counted, listing
-from affinfer.genetics.loci.wording import length_ratio
+from affinfer.genetics.loci.wording import length_ratio, units_text
 from affinfer.inference.multiplicity import adjusted
 from affinfer.reports.content import Report, Section, Table
 
@@ -49,7 +49,7 @@ def with_loci(report: Report, result: "Association") -> Report:
         "scores": [vars(score) for score in result.scores.each],
         "gwas": [
             _record(each, verdict.reversed)
-            for each, verdict in zip(result.replications, result.fit.verdicts, strict=True)
+            for each, verdict in zip(result.replications, result.fit.verdicts, strict=False)
         ],
         "methods": methods,
     }
@@ -65,7 +65,7 @@ def with_loci(report: Report, result: "Association") -> Report:
 
 
 def _headlines(result: "Association") -> Iterator[str]:
-    for each, verdict in zip(result.replications, result.fit.verdicts, strict=True):
+    for each, verdict in zip(result.replications, result.fit.verdicts, strict=False):
         if verdict.reversed:
             yield f"The signs of {each.name} look reversed: check which allele its effects count."
         elif each.compared:
@@ -88,6 +88,7 @@ def _transfer(result: "Association", table: Table, number: int) -> Section:
         ("Replicate at p < 0.05", f"{each.replicated:,} of {each.compared:,}; {each.expected:,.0f} {same}"),
         ("Differ after Holm’s correction", listing(np.array(table.inference.terms)[differs], 12) or "none"),
         ("Any difference", verdict.finding),
+        ("Units", units_text(each)),
     )
 
     def draw(ax: "Axes") -> None:
@@ -128,9 +129,12 @@ def _scores(result: "Association") -> Section:
         f"weights.txt holds {counted(int(np.count_nonzero(result.scores.weights)), 'weight')}. That score explains "
         f"{result.scores.r_squared:.1%} of the variance that the covariates leave here. "
     )
-    text += (
-        "This cohort’s trait played no part in it." if len(each) == 1 else "This cohort set only each study’s share."
-    )
+    if len(each) > 1:
+        text += "This cohort set each study’s share."
+    elif any(one.study.overlap.people for one in result.replications):
+        text += "This cohort’s own part in the GWAS was taken out first."
+    else:
+        text += "This cohort’s trait played no part in it."
     columns = {
         "score": [printable(score.name) for score in each],
         "r² in this cohort": [score.r_squared for score in each],
@@ -165,10 +169,11 @@ def methods_paragraph(result: "Association", level: float) -> str:
         )
         if study.overlap.people:
             sentences.append(f"The contribution of {study.overlap.people:,.0f} people in both studies was removed.")
+        sentences.append("Its effects were rescaled so that its trait had the cohort’s standard deviation.")
         if cohort.extracted is None:
             sentences.append(
                 f"Its signals were chosen by stepwise conditional analysis at p < {rule.p_threshold:g}, with r² "
-                f"under {rule.r2:g} within {rule.kb:g} kb, without reference to the cohort’s trait."
+                f"under {rule.r2:g} within {rule.kb:g} kb."
             )
     model = "a linear mixed model that left its chromosome out of the kinship"
     covariates = "".join(f"{name}, " for name in cohort.covariate_names)

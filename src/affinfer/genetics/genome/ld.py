@@ -94,6 +94,11 @@ def in_order(genotypes: Genotypes, among: Mask) -> list[Indices]:
     return [own[np.argsort(position[own], kind="stable")] for own in chosen if len(own)]
 
 
+def ranks(genotypes: Genotypes) -> Indices:
+    """Number the variants along the genome. Those of unknown position keep the file's order."""
+    return np.argsort(np.concatenate(in_order(genotypes, np.ones(genotypes.m, dtype=bool))))
+
+
 def batched(blocks: list[Indices], people: int) -> list[list[Indices]]:
     """Group neighbouring blocks into pieces of work whose genotypes are read at once."""
     pieces = np.cumsum([len(block) for block in blocks]) // max(2**20 // people, 1)

@@ -51,6 +51,8 @@ class Plan:
     """Whether the rows were chosen on the studies."""
     mixed: bool
     options: Options
+    verdicts: tuple[Verdict, ...] = ()
+    """Of any constraints files."""
 
     def run(self, model: JointModel) -> Findings:
         cohort, vcov = model.cohort, self.options.vcov
@@ -68,7 +70,7 @@ class Plan:
         )
 
         assembly = Assembly(model, whiten, self.options)
-        borrowing = _borrowing(assembly.fit(alone), replications, scores, own)
+        borrowing = _borrowing(assembly.fit(alone), replications, scores, own, self.verdicts)
         trusting = self.options.on_conflict == "ignore" and replications
         posterior = _meta_analysis(own, replications) if trusting else transfer.pooled()
         fit = assembly.fit(pooled_estimates(own, *posterior), borrowing)
@@ -92,12 +94,15 @@ def _meta_analysis(own: LocusEstimates, replications: Sequence[Replication]) -> 
     return sum(priors, Prior.flat(len(own.value))).posterior(own.value, own.std_error**2)
 
 
-def _borrowing(alone: Fit, replications: Sequence[Replication], scores: Scores, own: LocusEstimates) -> Borrowing:
+def _borrowing(
+    alone: Fit, replications: Sequence[Replication], scores: Scores, own: LocusEstimates, others: tuple[Verdict, ...]
+) -> Borrowing:
     """Each GWAS gets a verdict. A score makes no claim about this trait's effects, so it has none."""
     verdicts = tuple(
-        Verdict(each.name, each.test, reversed=score.slope < REVERSED * score.std_error)
+        Verdict(each.name, each.test, reversed=bool(score.slope < REVERSED * score.std_error and not each.slope > 0))
         for each, score in zip(replications, scores.each, strict=False)
     )
+    verdicts += others
     tests = [verdict.test for verdict in verdicts if verdict.test]
     test = min(tests, key=lambda each: each.log10_p, default=None)
     if test is not None:  # The studies' tests share the cohort's noise, so they are joined by Bonferroni's bound.

@@ -8,6 +8,7 @@ import numpy as np
 
 from affinfer.arrays import Indices, Matrix
 from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.genome.ld import ranks
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.outside.predictors import Predictor
 from affinfer.parallel import spread
@@ -31,7 +32,8 @@ class Predictions:
 def predict(cohort: Cohort, predictors: Sequence[Predictor], rows: Indices, loci: Indices) -> Predictions:
     """`rows` are the reported variants' places in the cohort's genotypes, and `loci` their labels."""
     chromosomes = cohort.genotypes.variants.by_chromosome()
-    found = spread(partial(_on_chromosome, cohort, predictors, rows, loci), list(chromosomes.values()), "Scoring")
+    task = partial(_on_chromosome, cohort, predictors, ranks(cohort.genotypes), rows, loci)
+    found = spread(task, list(chromosomes.values()), "Scoring")
     scores, through_rows, here, means, variances = zip(*found, strict=True)
     order = np.argsort(np.concatenate(here))
     by_chromosome = dict(zip(chromosomes, scores, strict=True))
@@ -41,31 +43,32 @@ def predict(cohort: Cohort, predictors: Sequence[Predictor], rows: Indices, loci
 
 
 def _on_chromosome(
-    cohort: Cohort, predictors: Sequence[Predictor], rows: Indices, loci: Indices, own: Indices
+    cohort: Cohort, predictors: Sequence[Predictor], rank: Indices, rows: Indices, loci: Indices, own: Indices
 ) -> tuple[Matrix, Matrix, Indices, Matrix, Matrix]:
     genome, here = cohort.genotypes, np.flatnonzero(np.isin(rows, own))
     weights = np.column_stack([each.weights[own] for each in predictors])
     own, weights = own[weights.any(axis=1)], weights[weights.any(axis=1)]
     leads = residualised(genome.filled(rows[here]), covariate_basis(cohort.covariates))
     # Each row of `projection` turns a genetic value into one variant's effect, given the others at its locus.
-    projection, first, last = np.empty(leads.T.shape), *np.empty((2, len(here), len(predictors)))
-    reach = np.stack([each.reach[:, rows[here]] for each in predictors], axis=-1)
+    projection = np.empty(leads.T.shape)
+    first, last = np.stack([each.reach[:, rows[here]] for each in predictors], axis=-1)
     for locus in members(loci[here]):
         X = leads[:, locus] * (np.abs(leads[:, locus]).max(axis=0) > 1e-8)
         projection[locus] = np.linalg.pinv(X.T @ X, rtol=1e-10, hermitian=True) @ X.T
-        first[locus], last[locus] = reach[0, locus].min(axis=0), reach[1, locus].max(axis=0)
 
     scores, mean = np.zeros((cohort.n, len(predictors))), np.zeros(first.shape)
     draws = {k: each.draws[:, own] for k, each in enumerate(predictors) if each.draws is not None}
     drawn = {k: np.zeros((sparse.shape[0], len(here))) for k, sparse in draws.items()}
     for start in range(0, len(own), step := max(2**19 // cohort.n, 16)):
         part = slice(start, start + step)
-        G, position = genome.filled(own[part]), genome.variants.position[own[part]]
+        G, place = genome.filled(own[part]), rank[own[part]]
         scores += G @ weights[part]
-        within = (first[..., None] <= position) & (position <= last[..., None])
-        near = np.flatnonzero(within.any(axis=(1, 2)))
-        # Distant weights are left out, since their correlations with the locus are only chance.
-        tagging = (projection[near] @ G)[:, None] * within[near]
+        # Distant weights are left out. Their correlations with a locus are chance, and part of its estimate's noise.
+        within = (first[..., None] <= place) & (place <= last[..., None])
+        reached = within.any(axis=(1, 2))
+        near = np.flatnonzero(np.isin(loci[here], loci[here][reached]))
+        of_locus = np.tensordot(1.0 * (loci[here][near, None] == loci[here][reached]), within[reached], 1) > 0
+        tagging = (projection[near] @ G)[:, None] * of_locus
         mean[near] += np.vecdot(tagging, weights[part].T)
         for k, sparse in draws.items():
             drawn[k][:, near] += sparse[:, part] @ tagging[:, k].T

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from affinfer.arrays import Indices
+from affinfer.arrays import Indices, Vector
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError, counted, listing
 from affinfer.files import PathLike
 from affinfer.genetics.adjustment import Adjustment
 from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.formats.calls import Tally
 from affinfer.genetics.formats.filters import Filters, passing, with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.residuals import covariate_basis, trait_residuals
@@ -18,7 +20,7 @@ from affinfer.genetics.joint import JointModel
 from affinfer.genetics.loci.analysis import Plan
 from affinfer.genetics.loci.grouping import group_loci
 from affinfer.genetics.outside.fitted import FittedGwas, fit_gwas
-from affinfer.genetics.outside.gwas import OutsideStudy
+from affinfer.genetics.outside.gwas import OutsideStudy, Scale
 from affinfer.genetics.outside.panel import Panel
 from affinfer.genetics.outside.predictors import Predictor, from_constraints, from_score
 from affinfer.genetics.outside.rows import score_rows, signal_rows
@@ -42,13 +44,15 @@ def plan_loci(
     tally = adjustment.cohort.genotypes.tally()
     genome = with_frequencies(adjustment.cohort.genotypes, tally)
     cohort, listed = replace(adjustment.cohort, genotypes=genome), adjustment.cohort.extracted
-    trait_sd, testable = _trait_sd(cohort), passing(genome, tally, filters or Filters())[0]
+    scale, testable = _scale(cohort, tally), passing(genome, tally, filters or Filters())[0]
     own, opened = Panel.of_cohort(genome, cohort.covariates), [Panel.open(panel, genome) for panel in panels]
     others = [from_score(path, genome) for path in scores]
-    others += [from_constraints(name, each, cohort, trait_sd) for name, each in constraints.items()]
+    others += [from_constraints(name, each, cohort, scale.trait_sd) for name, each in constraints.items()]
     fitted: list[FittedGwas] = []
-    for study, panel in zip(studies, (opened or [own]) * len(studies), strict=False):
-        fitted.append(fit_gwas(study, panel, cohort, trait_sd, None if listed else testable))
+    names = [Path(study.path).name for study in studies]
+    for number, (study, panel) in enumerate(zip(studies, (opened or [own]) * len(studies), strict=False)):
+        name = names[number] + f" ({number + 1})" * (names.count(names[number]) > 1)
+        fitted.append(fit_gwas(study, name, panel, cohort, scale, None if listed else testable))
     fitted, others, repeated = _each_once(fitted, others)
     notes = (*repeated, *(note for each in (*(each.predictor for each in fitted), *others) for note in each.notes))
 
@@ -77,31 +81,35 @@ def plan_loci(
     return plan, JointModel(cohort, variants), notes
 
 
-def _trait_sd(cohort: Cohort) -> float:
-    """Given the covariates. A GWAS's effects are put into the cohort's units by taking its trait to vary as much."""
+def _scale(cohort: Cohort, tally: Tally) -> Scale:
     basis = covariate_basis(cohort.covariates)
     residuals = trait_residuals(cohort.y[:, None], basis)
     if not residuals.any():
         raise InputError(f"{cohort.trait!r} does not vary, given the covariates. Choose another trait or covariates.")
-    return float(np.linalg.norm(residuals) / np.sqrt(cohort.n - basis.shape[1]))
+    # Ancestry groups raise a genotype's variance by a tenth or so, which says nothing of the other study.
+    inbreeding = float(tally.variance.sum() / (np.sum(tally.mean * (1 - tally.mean / 2)) or 1))
+    trait_sd = float(np.linalg.norm(residuals) / np.sqrt(cohort.n - basis.shape[1]))
+    return Scale(trait_sd, inbreeding if inbreeding > 1.25 else 1.0)
 
 
 def _each_once(
     fitted: Sequence[FittedGwas], others: Sequence[Predictor]
 ) -> tuple[list[FittedGwas], list[Predictor], list[str]]:
     """A study that is given twice is not twice the evidence."""
-    seen: list[Predictor] = []
+    seen: list[tuple[str, Vector]] = []
     notes = []
 
-    def is_new(predictor: Predictor) -> bool:
-        for earlier in seen:
-            if np.allclose(predictor.weights, earlier.weights, rtol=0, atol=1e-6 * np.abs(earlier.weights).max()):
-                notes.append(f"{predictor.name} repeats {earlier.name}, and is counted once.")
+    def is_new(name: str, values: Vector) -> bool:
+        unit = values / (np.linalg.norm(values) or 1)
+        for earlier, theirs in seen:
+            if unit @ theirs > 0.9999:  # Rounding leaves this much.
+                notes.append(f"{name} repeats {earlier}, and is counted once.")
                 return False
-        seen.append(predictor)
+        seen.append((name, unit))
         return True
 
-    return [each for each in fitted if is_new(each.predictor)], [each for each in others if is_new(each)], notes
+    fitted = [each for each in fitted if is_new(each.gwas.name, np.nan_to_num(each.gwas.z))]
+    return fitted, [each for each in others if is_new(each.name, each.weights)], notes
 
 
 def _naming(finding: str, genome: Genotypes, variants: Indices) -> tuple[str, ...]:

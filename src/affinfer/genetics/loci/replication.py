@@ -9,7 +9,7 @@ from affinfer.arrays import Indices, Mask, Vector
 from affinfer.genetics.loci.forecasts import members
 from affinfer.genetics.outside.fitted import FittedGwas
 from affinfer.inference.joint import Test
-from affinfer.kernels.tails import log_f_tail, t_quantile
+from affinfer.kernels.tails import log_f_tail, log_t_tail, t_quantile
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,8 @@ class Replication:
     std_error: Vector
     z: Vector
     """The GWAS's, for the variant by itself."""
+    beta: Vector
+    """As published, for the cohort's allele."""
     frequency: Vector
     log10_p_difference: Vector
     test: Test | None
@@ -57,7 +59,7 @@ def replicate(
     z, both = study.gwas.test_z[rows], ~np.isnan(error + b)
     threshold = study.gwas.study.z_threshold if selected else 0.0
     log_p = np.full(len(rows), np.nan)
-    log_p[both] = _difference(x[both], error[both], b[both], their_error[both], threshold)
+    log_p[both] = _difference(x[both], error[both], b[both], their_error[both], threshold, df)
     strongest = [locus[np.argmax(np.abs(z[both][locus]))] for locus in members(loci[both])]
     Q, q = float(np.sum(ndtri_exp(log_p[both][strongest] - np.log(2)) ** 2)), len(strongest)
     test = Test("no difference", "Q", Q, q, np.inf, float(log_f_tail(Q / q, q, np.inf)[0] / np.log(10))) if q else None
@@ -75,6 +77,7 @@ def replicate(
         b,
         their_error,
         z,
+        study.gwas.beta[rows],
         study.gwas.frequency[rows],
         log_p / np.log(10),
         test,
@@ -88,7 +91,7 @@ def replicate(
     )
 
 
-def _difference(x: Vector, error: Vector, b: Vector, their_error: Vector, threshold: float) -> Vector:
+def _difference(x: Vector, error: Vector, b: Vector, their_error: Vector, threshold: float, df: float) -> Vector:
     """Return the log p-value of x − b, given that b was chosen for passing the threshold.
 
     With equal effects, the two estimates' weighted mean is independent of their difference. Given that mean, the
@@ -96,7 +99,10 @@ def _difference(x: Vector, error: Vector, b: Vector, their_error: Vector, thresh
     """
     spread = np.hypot(error, their_error)
     d, margin = np.sign(b) * (b - x) / spread, np.abs(b) / their_error - threshold
-    least = np.where((margin > 0) & (threshold > 0), d - margin * spread / their_error, -np.inf)
+    least = np.where((margin > 0) & (threshold > 0), d - margin * spread / their_error, -1e6)
+    # The cohort's error is itself estimated, so both go from Student's t, on Welch's degrees, to normal scores.
+    degrees = df * (spread / error) ** 4
+    d, least = (-np.sign(t) * ndtri_exp(log_t_tail(t, degrees, "two-sided") - np.log(2)) for t in (d, least))
     upper = log_ndtr(-d) - log_ndtr(-least)
     lower = np.where(least > 0, np.log(np.maximum(-np.expm1(upper), 1e-300)), _log_between(np.minimum(least, 0), d))
     return np.asarray(np.minimum(np.log(2) + np.minimum(upper, lower), 0))

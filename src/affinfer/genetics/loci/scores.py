@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.loci.forecasts import Predictions
 from affinfer.genetics.loci.regression import Adjusted, Whiten
 from affinfer.genetics.outside.predictors import Predictor
-from affinfer.kernels.linalg import nonzero
+from affinfer.kernels.linalg import nonzero, row_norms
 
 _SLOPE, _SLOPE_SD = 0.8, 0.4
 """What is expected of the trait's slope on another population's score for it: a little under 1, and seldom negative."""
@@ -38,6 +39,7 @@ class Scores:
     """Of the combined score, adjusted for the slopes that combine it."""
     weights: Vector
     """The combined score's, for each of the cohort's variants."""
+    notes: tuple[str, ...] = ()
 
 
 def assess_scores(cohort: Cohort, predictors: Sequence[Predictor], total: Matrix, whiten: Whiten, vcov: str) -> Scores:
@@ -48,13 +50,20 @@ def assess_scores(cohort: Cohort, predictors: Sequence[Predictor], total: Matrix
         estimates, variance = adjusted.regress(whitened[:, None])
         error = float(variance.std_errors(estimates)[0]) if column.any() else np.nan
         each.append(ScoreFit(predictor.name, float(estimates.value[0]), error, _r_squared(column, plain.y)))
+    # No score of a trait can vary more than the trait does.
+    excess = np.where([one.in_trait_units for one in predictors], row_norms(S.T) / np.linalg.norm(plain.y), 0.0)
+    notes = tuple(
+        f"The score from {one.name} varies more than the trait, so its weights were scaled down. The study may be "
+        "inflated by relatives or ancestry, hold a corrupt row, or have other LD than the panel's."
+        for one in compress(predictors, excess > 1)
+    )
     if len(predictors) == 1:
-        return Scores(tuple(each), each[0].r_squared, predictors[0].weights)
+        return Scores(tuple(each), each[0].r_squared, predictors[0].weights / max(excess[0], 1), notes)
     slopes = _slopes(predictors, plain, S, S)[0]
     df = cohort.n - basis.shape[1]
     r_squared = 1 - (1 - _r_squared(S @ slopes, plain.y)) * df / max(df - len(slopes), 1)
     weights = slopes @ np.array([predictor.weights for predictor in predictors])
-    return Scores(tuple(each), max(r_squared, 0.0), weights)
+    return Scores(tuple(each), max(r_squared, 0.0), weights, notes)
 
 
 def forecasts(cohort: Cohort, predictors: Sequence[Predictor], predictions: Predictions, whiten: Whiten) -> Forecasts:

@@ -14,22 +14,25 @@ from affinfer.model.result import Fit
 def borrowing_facts(
     fit: Fit, effects: Inference, replications: Sequence[Replication], scores: Scores
 ) -> Iterator[tuple[str, str]]:
-    for each, verdict in zip(replications, fit.verdicts, strict=True):
+    for each, verdict in zip(replications, fit.verdicts, strict=False):
         study = each.study
         ld = f"the LD of {study.panel.name or 'this cohort'} ({study.panel.ld.n:,} people)"
         yield "GWAS", f"{study.gwas.description}; fitted in {counted(study.n_blocks, 'block')} on {ld}"
         yield "Alleles", study.gwas.match.note
+        yield "Units", units_text(each)
         yield "Overlap", str(study.overlap)
         yield "Agreement", verdict.finding
         if each.compared:
             yield "Transfer", transfer_text(each)
+    for verdict in fit.verdicts[len(replications) :]:
+        yield "Agreement", f"{verdict.name}: {verdict.finding}"
     for score in scores.each:
         slope = f"; the trait's slope on it is {score.slope:.3g} (standard error {score.std_error:.2g})"
         yield "Score", f"{score.name} explains {score.r_squared:.1%} of what the covariates leave{slope}"
     if len(scores.each) > 1:
         yield "Score", f"together they explain {scores.r_squared:.1%}"
     if fit.pooled:
-        yield "Intervals", "protected, so they hold whatever the other studies say"
+        yield "Intervals", "protected, so they hold whatever an independent study says"
     else:
         yield "Intervals", "pooled with the other studies, so they hold only on average over the variants"
     if np.isfinite(ratio := length_ratio(effects)):
@@ -39,10 +42,16 @@ def borrowing_facts(
         )
 
 
+def units_text(each: Replication) -> str:
+    factor = each.study.trait_sd / each.study.gwas.trait_sd
+    how = f"multiplied by {factor:.3g}" if np.isfinite(factor) else "made from its z-scores"
+    return f"the GWAS's effects were {how}, as if its trait varied as much as this cohort's"
+
+
 def transfer_text(each: Replication) -> str:
     return (
-        f"{each.same_sign:,} of {counted(each.compared, 'variant')} have the GWAS's sign, and {each.replicated:,} "
-        f"replicate at p < 0.05; this cohort's slope on the GWAS is {each.slope:.2f} (standard error "
+        f"the sign is the GWAS's for {each.same_sign:,} of {counted(each.compared, 'variant')}, with p < 0.05 for "
+        f"{each.replicated:,}; this cohort's slope on the GWAS is {each.slope:.2f} (standard error "
         f"{each.slope_error:.2f}). With the same causal effects, {each.expected:,.0f} and "
         f"{each.expected_slope:.2f} would be expected"
     )

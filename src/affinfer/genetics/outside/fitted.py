@@ -7,8 +7,8 @@ import numpy as np
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.genome.ld import LD, in_order
-from affinfer.genetics.outside.gwas import Aligned, OutsideStudy, align
+from affinfer.genetics.genome.ld import LD, in_order, ranks
+from affinfer.genetics.outside.gwas import Aligned, OutsideStudy, Scale, align
 from affinfer.genetics.outside.overlap import Overlap, made_independent
 from affinfer.genetics.outside.panel import Panel
 from affinfer.genetics.outside.posterior import Statistics, fit_genome
@@ -49,11 +49,14 @@ class FittedGwas:
         return z * unit, error * unit
 
 
-def fit_gwas(study: OutsideStudy, panel: Panel, cohort: Cohort, trait_sd: float, testable: Mask | None) -> FittedGwas:
+def fit_gwas(
+    study: OutsideStudy, name: str, panel: Panel, cohort: Cohort, scale: Scale, testable: Mask | None
+) -> FittedGwas:
     """The cohort's genotypes have their frequencies. Signals are sought if `testable` marks those that pass filters."""
     genome, position = cohort.genotypes, cohort.genotypes.variants.position
     like_theirs = np.where(np.isnan(panel.frequency), genome.variants.frequency, panel.frequency)
-    gwas = align(study, genome, like_theirs, trait_sd, cohort.binary)
+    gwas, trait_sd = align(study, name, cohort, like_theirs, scale), scale.trait_sd
+    panel = panel.unconditioned(np.flatnonzero(np.abs(gwas.z) > study.z_threshold))
     given = ~np.isnan(gwas.correlation)
     usable = given & (panel.frequency > 0) & (panel.frequency < 1) & ~np.isnan(gwas.genotype_sd)
     if not usable.any():
@@ -66,14 +69,15 @@ def fit_gwas(study: OutsideStudy, panel: Panel, cohort: Cohort, trait_sd: float,
     gwas, overlap = made_independent(gwas, LD.of(genome, cohort.covariates), cohort.y, blocks)
 
     prior_scale = (gwas.genotype_sd**2 / _TYPICAL_VARIANCE) ** _FREQUENCY_POWER * gwas.size / np.nanmedian(gwas.size)
-    statistics = Statistics(gwas.z, gwas.test_z, gwas.size, prior_scale, panel.ld, panel.noise(gwas.frequency))
+    statistics = Statistics(gwas.z, gwas.test_z, gwas.size, prior_scale, panel.ld, panel.noise(gwas.minor_frequency))
     rule = None if testable is None else SignalRule(study.z_threshold, study.r2, study.kb, position, testable)
     posterior = fit_genome(statistics, blocks, rule)
 
     usable[posterior.contradicted] = False
-    unit, reach = np.where(usable, gwas.unit * trait_sd, 0.0), np.array([position, position])
+    unit, rank = np.where(usable, gwas.unit * trait_sd, 0.0), ranks(genome)
+    reach = np.array([rank, rank])
     for block in blocks:
-        reach[:, block] = position[block[[0, -1]], None]
+        reach[:, block] = rank[block[[0, -1]], None]
     notes = (*gwas.notes, *_notes(gwas, panel, genome.variants.name[posterior.contradicted].tolist(), given & ~usable))
     predictor = Predictor(
         gwas.name, posterior.mean * unit, True, usable, reach, (posterior.draws * unit).tocsc(), notes
@@ -102,13 +106,15 @@ def _notes(gwas: Aligned, panel: Panel, contradicted: list[str], unfitted: Mask)
     if lacking := int(unfitted.sum()) - len(contradicted):
         where = f"{panel.name} lacks them, or they do not vary there" if panel.name else "they do not vary here"
         notes.append(f"Left out of the fit of {gwas.name}: {counted(lacking, 'variant')} with no LD, as {where}.")
+        if panel.name and lacking > np.sum(~np.isnan(gwas.size)) / 2:
+            notes.append(f"{panel.name} has under half of the variants. Use a fuller --ld-panel, or none.")
     remedy = "An --ld-panel of people like the GWAS's would sharpen the result."
-    if np.isnan(gwas.frequency).all() and panel.name is None:
+    if np.isnan(gwas.minor_frequency).all() and panel.name is None:
         notes.append(
             f"{gwas.name} has no allele frequencies, so this cohort's LD was doubted as if it were of another "
             f"ancestry. {remedy}"
         )
-    elif (divergence := panel.divergence(gwas.frequency)) > _FAR_APART:
+    elif (divergence := panel.divergence(gwas.minor_frequency)) > _FAR_APART:
         notes.append(
             f"The allele frequencies of {gwas.name} are unlike those of {panel.name or 'this cohort'} "
             f"(F_ST {divergence:.2f}), so the LD was doubted accordingly. {remedy}"

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from scipy.special import ndtri
@@ -11,10 +10,14 @@ from affinfer.arrays import Vector
 from affinfer.constraints.z_scores import correlations
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike
+from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.alleles import Match, match_variants
-from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.gwas import read_gwas
 from affinfer.genetics.portable import possible_matches
+
+_FEWER = 0.8
+"""A row whose standard error implies under this share of its stated size is taken to have had fewer people, as in a
+meta-analysis that states one total. Figures rounded to two digits stay above it."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,22 @@ class OutsideStudy:
         return float(-ndtri(self.p_threshold / 2))
 
 
+@dataclass(frozen=True)
+class Scale:
+    """What a cohort tells of the units of a study like it."""
+
+    trait_sd: float
+    """Given the covariates. A GWAS's effects are put into the cohort's units by taking its trait to vary as much."""
+    inbreeding: float
+    """A genotype's variance over 2f(1 − f): 1, or up to 2 for inbred lines."""
+
+
 @dataclass(frozen=True, eq=False)
 class Aligned:
     """The study's result for each of the cohort's variants, for the cohort's allele. NaN where it has none."""
 
     study: OutsideStudy
+    name: str
     correlation: Vector
     """With the trait."""
     size: Vector
@@ -56,13 +70,15 @@ class Aligned:
     """In the study's people."""
     frequency: Vector
     """NaN where the file gives none."""
+    minor_frequency: Vector
+    """From the frequencies, or else from the standard errors; or NaN."""
+    beta: Vector
+    """As published, or NaN."""
+    trait_sd: float
+    """In the study's own units, or NaN."""
     match: Match
     description: str
     notes: tuple[str, ...]
-
-    @property
-    def name(self) -> str:
-        return Path(self.study.path).name
 
     @cached_property
     def z(self) -> Vector:
@@ -80,8 +96,9 @@ class Aligned:
         return np.asarray(1 / (self.genotype_sd * np.sqrt(self.size)))
 
 
-def align(study: OutsideStudy, genome: Genotypes, like_theirs: Vector, trait_sd: float, binary: bool) -> Aligned:
-    """`genome` has its frequencies. `like_theirs` holds those to use where the file has none."""
+def align(study: OutsideStudy, name: str, cohort: Cohort, like_theirs: Vector, scale: Scale) -> Aligned:
+    """The cohort's genotypes have their frequencies. `like_theirs` holds those to use where the file has none."""
+    genome = cohort.genotypes
     gwas = read_gwas(study.path, genome.variants)
     rows = np.flatnonzero(possible_matches(gwas.variants, genome.variants))
     match = match_variants(gwas.variants.take(rows), genome.variants)
@@ -96,16 +113,16 @@ def align(study: OutsideStudy, genome: Genotypes, like_theirs: Vector, trait_sd:
     std_error[match.target] = np.where(gwas.std_error[rows] > 0, gwas.std_error[rows], np.nan)
     frequency[match.target] = np.where(match.sign > 0, gwas.variants.frequency[rows], 1 - gwas.variants.frequency[rows])
     usable = np.where((frequency > 0) & (frequency < 1), frequency, like_theirs)
-    sd = np.sqrt(np.where((usable > 0) & (usable < 1), 2 * usable * (1 - usable), np.nan))
+    sd = np.sqrt(np.where((usable > 0) & (usable < 1), 2 * scale.inbreeding * usable * (1 - usable), np.nan))
 
     notes = gwas.notes
-    if gwas.odds_ratios and not binary:
+    if gwas.odds_ratios and not cohort.binary:
         notes += (
             "The GWAS holds odds ratios, but the trait here is not case/control. Its effects were put into this "
             "trait's units through their z-scores.",
         )
     if not (size > 1).any():
-        implied = np.nan if gwas.odds_ratios else (trait_sd / _median(std_error * sd)) ** 2
+        implied = np.nan if gwas.odds_ratios else (scale.trait_sd / _median(std_error * sd)) ** 2
         if not 100 < implied < 1e8:
             raise InputError(f"{study.path} does not state its sample size. Give it with --gwas-n.")
         size = np.full(genome.m, implied)
@@ -114,13 +131,18 @@ def align(study: OutsideStudy, genome: Genotypes, like_theirs: Vector, trait_sd:
             "trait in the same units. Give the true size with --gwas-n.",
         )
     size = np.where(np.isnan(z), np.nan, np.where(size > 1, size, _median(size[size > 1])))
-    # A slope's error is sd(y)/(sd(x)·√(N + z²)). That gives sd(y) from all the rows, and then each row's own sd(x).
-    ratio = std_error * np.sqrt(size + z**2)
-    from_errors = _median(ratio * sd) / ratio
-    people = f"{np.nanmax(size):,.0f} people"
-    description = f"{Path(study.path).name} ({gwas.format}): {counted(gwas.n_rows, 'row')}, {people}"
-    sd = np.where(np.isnan(from_errors), sd, from_errors)
-    return Aligned(study, correlations(z, size), size, sd, frequency, match, description, notes)
+    description = f"{name} ({gwas.format}): {counted(gwas.n_rows, 'row')}, {np.nanmax(size):,.0f} people"
+    # A slope's error is sd(y)/(sd(x)·√(N + z²)). The most precise rows give sd(y), as the others may have fewer people.
+    implied_sd = std_error * np.sqrt(size + z**2) * sd
+    trait_sd = _median(implied_sd[implied_sd <= _median(implied_sd)] if (frequency == usable).any() else implied_sd)
+    share = np.nan_to_num((trait_sd / implied_sd) ** 2, nan=1.0)
+    fewer = (frequency == usable) & (share < _FEWER)
+    size, sd = np.where(fewer, size * share, size), np.where(fewer, sd, sd * np.sqrt(share))
+    minor = np.minimum(frequency, 1 - frequency)
+    if np.isnan(frequency).all() and np.isfinite(trait_sd):
+        minor = (1 - np.sqrt(np.maximum(1 - 2 * sd**2 / scale.inbreeding, 0))) / 2 + 0 * std_error
+    r = correlations(z, size)
+    return Aligned(study, name, r, size, sd, frequency, minor, z * std_error, trait_sd, match, description, notes)
 
 
 def _median(values: Vector) -> float:

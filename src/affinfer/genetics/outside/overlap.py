@@ -4,6 +4,9 @@ With m shared people, the two studies' z-scores have noise of covariance ρR, wh
 effects give a covariance in R². So along an eigenvector of R, scaled to unit noise, the z-scores' product has the
 mean ρ + slope·eigenvalue. This is the cross-trait intercept of LD score regression (Bulik-Sullivan and others, 2015),
 but the small eigenvalues, which hold almost no genetic signal, make it far more precise.
+
+Relatives or ancestry that both studies leave uncorrected add to that intercept too. They also raise each study's own
+intercept above 1, which bounds their part by the Cauchy-Schwarz inequality.
 """
 
 from dataclasses import dataclass, replace
@@ -38,12 +41,16 @@ class Overlap:
     """NaN where the overlap was declared, or the variants were too few to tell."""
     std_error: float = np.nan
     declared: bool = False
+    confounded: bool = False
+    """The estimate is no more than shared relatives or ancestry could make it."""
 
     def __str__(self) -> str:
         if self.declared:
             return f"{self.people:,.0f} people in both studies, as declared" + ", were taken out" * bool(self.people)
         if np.isnan(self.estimate):
             return "assumed to be none, as the variants are too few to tell; declare any with --gwas-overlap"
+        if self.confounded:
+            return "assumed to be none, as it cannot be told from shared structure; declare any with --gwas-overlap"
         found = f"the estimate is {self.estimate:,.0f}, with a standard error of {self.std_error:,.0f}"
         return (
             f"{self.people:,.0f} people seem to be in both studies, and were taken out ({found})"
@@ -82,16 +89,20 @@ def _estimated(gwas: Aligned, own: LD, trait: Vector, blocks: list[Indices]) -> 
     total = groups.sum(axis=0)
     if total[0, 0] < 100:
         return Overlap(0)
-    whole, *left_out = (np.linalg.lstsq(each[:, :-1], each[:, -1])[0][0] for each in (total, *(total - groups)))
-    size = float(np.nanmedian(gwas.size))
-    estimate, error = np.sqrt(own.n * size) * np.array([whole, np.sqrt((_GROUPS - 1) * np.var(left_out))])
-    people = min(estimate, own.n) if estimate > _CLEAR * error and whole > _HARMLESS else 0.0
+    whole, *left_out = (np.linalg.lstsq(each[:, :3], each[:, 3:])[0][0] for each in (total, *(total - groups)))
+    (rho, *own_intercepts), size = whole, float(np.nanmedian(gwas.size))
+    error, structure = (
+        np.sqrt((_GROUPS - 1) * np.var(left_out, axis=0)[0]),
+        np.sqrt(np.prod(np.maximum(own_intercepts, 1) - 1)),
+    )
+    least, unit = max(_CLEAR * error, _HARMLESS), np.sqrt(own.n * size)
+    people = min(rho * unit, own.n) if rho > least + structure else 0.0
     if people > _NEARLY_ALL * size:
         raise InputError(
             f"{gwas.study.path} seems to be a study of these very people: about {people:,.0f} of its {size:,.0f} are "
             "in the cohort, which leaves nothing to borrow. Give another GWAS, or the true count with --gwas-overlap."
         )
-    return Overlap(people, estimate, error)
+    return Overlap(people, rho * unit, error * unit, confounded=bool(rho > least and not people))
 
 
 def _sums(own: LD, trait: Vector, z: Vector, piece: list[Indices]) -> Matrix:
@@ -100,7 +111,8 @@ def _sums(own: LD, trait: Vector, z: Vector, piece: list[Indices]) -> Matrix:
     for variants, block in zip(piece, own.by_block(piece), strict=True):
         values, vectors = np.linalg.eigh(np.asarray(block @ block.T, dtype=float))
         values, vectors = values[values > _SMALLEST_EIGENVALUE], vectors[:, values > _SMALLEST_EIGENVALUE]
-        products = (z[variants] @ vectors) * (np.sqrt(own.n) * (block @ trait.astype(np.float32)) @ vectors) / values
+        theirs, ours = z[variants] @ vectors, np.sqrt(own.n) * (block @ trait.astype(np.float32)) @ vectors
+        products = np.column_stack([theirs * ours, theirs**2, ours**2]) / values[:, None]
         # The block's signal in the GWAS, for each unit of eigenvalue. It sets the products' variance and their slope.
         signal = max(np.sum(z[variants] ** 2 - 1), 0) / max(values @ values, 1)
         X = np.column_stack([np.ones(len(values)), values, signal * values])

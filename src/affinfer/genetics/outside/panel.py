@@ -1,11 +1,11 @@
 """The LD on which a GWAS is fitted, and how far it is to be trusted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from affinfer.arrays import Matrix, Vector
+from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.files import PathLike
 from affinfer.genetics.formats.alleles import match_variants
@@ -14,6 +14,7 @@ from affinfer.genetics.formats.filters import with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
 from affinfer.genetics.genome.ld import LD
 from affinfer.genetics.portable import possible_matches
+from affinfer.kernels.linalg import nonzero, row_norms
 
 _MOST_OF_PANEL, _MOST_OF_COHORT = 10_000, 2000
 """The people who are read. The time is in proportion, and a cohort's LD is limited by its ancestry, not its size."""
@@ -23,7 +24,7 @@ _DRIFT = 0.5
 """What each unit of F_ST between the GWAS and the LD's people adds to the variance of a correlation. For a cohort of
 mostly African ancestry and a European GWAS, the score is best near this value, and fails without it."""
 _CONTINENTAL = 0.1
-"""The F_ST that is assumed of a cohort where the GWAS gives no frequencies to measure it by."""
+"""The F_ST that is assumed of a cohort where the GWAS has no frequencies or standard errors to measure it by."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +61,18 @@ class Panel:
         ld = LD(people, np.empty((people.n, 0)), source, sign)
         return cls(ld.among(_MOST_OF_PANEL), frequency, Path(people.path).name)
 
+    def unconditioned(self, signals: Indices) -> "Panel":
+        """Return the panel without any covariate that is mostly one of these variants: a GWAS did not adjust for it."""
+        covariates = self.ld.covariates - self.ld.covariates.mean(axis=0)
+        if not covariates.size:
+            return self
+        plain, unit = replace(self.ld, covariates=covariates[:, :0]), covariates / nonzero(row_norms(covariates.T))
+        parts = np.array_split(signals, 1 + len(signals) // 1000)
+        genetic = np.any([((plain.unit_rows(part) @ unit) ** 2 > 0.5).any(axis=0) for part in parts], axis=0)
+        return replace(self, ld=replace(self.ld, covariates=covariates[:, ~genetic])) if genetic.any() else self
+
     def divergence(self, frequency: Vector) -> float:
-        """Return Hudson's F_ST from a study with these frequencies. Only the minor allele's count, which all give."""
+        """Return Hudson's F_ST from a study with these frequencies, by the minor allele's in each."""
         both = ~np.isnan(frequency + self.frequency)
         p, q = (np.minimum(f[both], 1 - f[both]) for f in (frequency, self.frequency))
         if not p.any():

@@ -6,7 +6,7 @@ more at the others the less they are linked to it. Few effects are not zero, and
 several sizes is learned from the whole study.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -103,13 +103,25 @@ def _fit_piece(
     fitted, signals = np.concatenate([wrong[:0], *(variants for variants, _ in blocks)]), [wrong[:0]]
     mean, draws, start = np.zeros(len(fitted)), np.zeros((_DRAWS, len(fitted))), 0
     for variants, R in blocks:
-        block, own = _model(study, variants, R), np.empty((_DRAWS, len(variants)))
         here = slice(start, start := start + len(variants))
-        mean[here] = sample_effects(block.z, block.R, block.scale, slabs, _BURN_IN, _SWEEPS, own)[0] / block.precision
-        draws[:, here] = own / block.precision
+        mean[here], draws[:, here] = _stable_fit(study, slabs, variants, R)
         if rule is not None:
             signals.append(rule.choose(variants, study.z[variants], study.test_z[variants], R, study.ld_noise))
     return fitted, mean, scipy.sparse.coo_array(draws), np.concatenate(signals), wrong
+
+
+def _stable_fit(study: Statistics, slabs: Slabs, variants: Indices, R: Matrix) -> tuple[Vector, Matrix]:
+    """Return the mean and the draws.
+
+    Z-scores that the LD cannot explain are fitted by large effects that cancel each other. Where most of the effects'
+    size cancels, and it exceeds the strongest z-score, the block is fitted again with more doubt about its LD.
+    """
+    while True:
+        block, draws = _model(study, variants, R), np.empty((_DRAWS, len(variants)))
+        b = sample_effects(block.z, block.R, block.scale, slabs, _BURN_IN, _SWEEPS, draws)[0] / block.precision
+        if b @ b <= 2 * b @ R @ b + np.max(study.z[variants] ** 2) or study.ld_noise > 1:
+            return b, draws / block.precision
+        study = replace(study, ld_noise=5 * study.ld_noise)
 
 
 def _read(study: Statistics, piece: list[Indices]) -> tuple[list[tuple[Indices, Matrix]], Indices]:
@@ -119,7 +131,7 @@ def _read(study: Statistics, piece: list[Indices]) -> tuple[list[tuple[Indices, 
         R, size = np.asarray(own @ own.T, dtype=float), study.size[variants]
         if size.min() < size.max():  # A smaller sample is taken to lie within a larger one.
             R *= np.sqrt(np.minimum.outer(size, size) / np.maximum.outer(size, size))
-        odd = contradicted(R, study.z[variants])
+        odd = contradicted(R, study.z[variants], study.ld_noise)
         wrong.append(variants[odd])
         kept: Mask = ~odd & (R.diagonal() > 0.5)
         if kept.any():

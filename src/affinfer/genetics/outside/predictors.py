@@ -13,7 +13,7 @@ from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.alleles import match_variants
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
-from affinfer.genetics.genome.ld import NEAR
+from affinfer.genetics.genome.ld import NEAR, in_order, ranks
 from affinfer.genetics.portable import transfer
 
 
@@ -27,7 +27,7 @@ class Predictor:
     covers: Mask
     """The variants whose effects it forecasts."""
     reach: Indices
-    """2 × variants: the first and last positions whose weights bear on a variant through LD."""
+    """2 × variants: the `ranks` of the first and last variants whose weights bear on a variant through LD."""
     draws: Any = None
     """Sparse, draws × variants: from the weights' posterior, where they have one."""
     notes: tuple[str, ...] = ()
@@ -35,7 +35,12 @@ class Predictor:
     @classmethod
     def of(cls, name: str, weights: Vector, genome: Genotypes, in_trait_units: bool, *notes: str) -> "Predictor":
         """For weights that come with no LD blocks."""
-        reach = genome.variants.position + np.array([[-NEAR], [NEAR]])
+        rank = ranks(genome)
+        reach = np.array([rank, rank])
+        for own in in_order(genome, genome.variants.position > 0):
+            position = genome.variants.position[own]
+            first, after = np.searchsorted(position, [position - NEAR, position + NEAR])
+            reach[:, own] = rank[own[first]], rank[own[after - 1]]
         return cls(name, weights, in_trait_units, np.ones(genome.m, dtype=bool), reach, None, notes)
 
 
