@@ -79,4 +79,5 @@ def test_effects_for_new_people(affinfer, trial, tmp_path, benefit, advice):
     ],
 )
 def test_refusals(affinfer, trial, flags, message):
-    assert message in affinfer(*trial[1], *flags, status=2).err
+    words = trial[1][: trial[1].index("--treatment")] if "--treatment" in flags else trial[1]
+    assert message in affinfer(*words, *flags, status=2).err

@@ -145,3 +145,18 @@ def test_an_input_is_never_overwritten(affinfer, table):
     before = table.read_bytes()
     assert "would replace the input" in affinfer("fit", table, *MODEL, "--out", table.parent, status=2).err
     assert (list(table.parent.iterdir()), table.read_bytes()) == ([table], before)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "fit t.csv --formula y~x --clusters a --clusters=b",
+        "fit t.csv --formula y~x --rng 1 --seed 2",
+        "effect t.csv --formula y~x --treatment t --arms a b --arms c d",
+        "associate --pheno-name a --pheno-name b",
+        "constrain --pfile a --pfile b --out c.json",
+        "demo --out a --out b",
+    ],
+)
+def test_a_flag_that_takes_one_value_refuses_a_second(affinfer, words):
+    assert "is given 2 times, but takes one value" in affinfer(*words.split(), status=2).err

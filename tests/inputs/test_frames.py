@@ -158,3 +158,26 @@ def test_dotted_names_arrow_nans_and_float_levels(data):
     )
     with pytest.raises(af.InputError, match="other rows"):
         af.fit(data[["x"]].iloc[5:55], data.y.iloc[20:70])
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ x + z - 1"])
+def test_params_pairs_each_name_with_its_value(data, formula):
+    assert af.fit(formula, data).params.to_dict() == pytest.approx(smf.ols(formula, data).fit().params.to_dict())
+
+
+def test_dropped_rows_are_counted_by_column(data):
+    data.loc[:1, "y"], data.loc[1:4, "g"], data["arm"] = None, None, [0, 1] * 44 + [None] * 2
+    assert "5 dropped for missing values (3 in g, 2 in y)" in str(af.fit("y ~ x + g", data))
+    assert "7 rows, for missing values (3 in g, 2 in arm, 2 in y)" in str(af.trial_effects("y ~ g", data, "arm"))
+    with pytest.raises(af.InputError, match="Did you mean 'vcov'"):
+        af.trial_effects("y ~ g", data, "arm", vcv="HC1")
+
+
+@pytest.mark.parametrize(
+    "terms", ["np.where(np.isnan(z), 0, z) + np.isnan(z)", "np.nan_to_num(z):x", "z + np.nan_to_num(z):x"]
+)
+def test_a_formula_may_fill_in_missing_values(data, terms):
+    data.loc[:19, "z"] = np.nan
+    ours, theirs = af.fit(f"y ~ {terms}", data), smf.ols(f"y ~ {terms}", data).fit()
+    assert ours.n_obs == theirs.nobs
+    assert_allclose(ours.predict(data).estimate[theirs.fittedvalues.index], theirs.fittedvalues)

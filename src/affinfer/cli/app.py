@@ -13,7 +13,7 @@ import typer
 from affinfer import __version__
 from affinfer.cli import associate, constrain, demo, effect, fit, plan, simulate
 from affinfer.cli.console import progress_bars, tell
-from affinfer.cli.groups import with_flags
+from affinfer.cli.groups import Command, with_flags
 from affinfer.errors import InputError, SolverError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -26,8 +26,8 @@ for command in (
     plan.plan,
     simulate.simulate,
 ):
-    app.command(no_args_is_help=True)(with_flags(command))
-app.command()(demo.demo)
+    app.command(cls=Command, no_args_is_help=True)(with_flags(command))
+app.command(cls=Command)(demo.demo)
 
 
 def _show_version(wanted: bool) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 import shlex
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
@@ -9,6 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
+
+from affinfer.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,18 @@ class Invocation:
     """Every option's value, defaults included."""
     inputs: tuple[Path, ...]
     """The paths that it was given, other than `--out`."""
+
+
+class Command(TyperCommand):
+    """Refuses a second value for a flag that takes one, where Typer would keep the last in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        met: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
+        for flag, count in Counter(met).items():
+            if count > 1 and not (flag.multiple or flag.is_flag or ctx.resilient_parsing):
+                remedy = "Give it once" + ", with commas between the names" * (flag.metavar == "A,B,...")
+                raise InputError(f"{flag.opts[0]} is given {count} times, but takes one value. {remedy}.")
+        return super().parse_args(ctx, args)
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

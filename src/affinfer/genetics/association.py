@@ -59,7 +59,7 @@ def associate(
     **keywords
         Those of `affinfer.fit`: `method`, `vcov`, `on_conflict`, `rng` and so on.
     """
-    options = Options(family=cohort.family(family), **keywords)
+    options = Options.of(family=cohort.family(family), **keywords)
     studies = [each if isinstance(each, OutsideStudy) else OutsideStudy(each) for each in _listed(gwas)]
     panels, scores = _listed(ld_panel), _listed(score)
     if len(panels) > len(studies) or 1 < len(panels) < len(studies):

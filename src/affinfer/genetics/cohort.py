@@ -1,7 +1,7 @@
 """The people of one analysis: their genotypes, outcome and covariates, matched by ID."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from affinfer.files import PathLike
 from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
 from affinfer.genetics.formats.phenotypes import Columns, column_names, read_covariates, read_labels, read_traits
 from affinfer.genetics.formats.samples import Samples
+from affinfer.inputs.build import weightless_note
+from affinfer.inputs.dropped import Dropped
 
 _FEWEST_PEOPLE = 5
 
@@ -32,8 +34,10 @@ class Cohort:
     covariate_names: tuple[str, ...]
     weights: Vector | None = None
     clusters: Indices | None = None
-    n_dropped: int = 0
+    dropped: Dropped = field(default_factory=Dropped)
     notes: tuple[str, ...] = ()
+    three_valued: bool = False
+    """Whether the file has the trait as 0, 1 and 2. If it is `binary`, the zeros were few, and taken as missing."""
 
     @property
     def n(self) -> int:
@@ -61,6 +65,13 @@ class Cohort:
 
     def family(self, asked: str) -> str:
         """Return the family of the regression: for `"auto"`, binomial if the trait is case/control."""
+        if self.three_valued and self.binary == (asked == "gaussian"):
+            as_number = "add 1 to every value, which changes no effect" if self.binary else "use --family gaussian"
+            raise InputError(
+                f"{self.trait!r} in {self.pheno} holds 0, 1 and 2, so 0 may be a value or a missing one. If the trait "
+                f"is a quantity, {as_number}. If it is case/control, write 1 for a control, 2 for a case and NA for "
+                "a missing value."
+            )
         if asked == "binomial" and not self.binary:
             raise InputError(
                 f"The binomial family needs a case/control trait, with 1 for a control and 2 for a case, but "
@@ -112,19 +123,21 @@ def load_cohort(
     precision = None if weights is None else _weights(files, samples, weights)
     labels = None if clusters is None else _clusters(files, samples, clusters)
 
-    complete = ~np.isnan(outcome.values[:, 0]) & ~np.isnan(covariates.values).any(axis=1)
+    gaps = [*outcome.gaps, *covariates.gaps]
+    gaps += [] if precision is None else [(f"in {weights}", np.isnan(precision))]
+    gaps += [] if labels is None else [(f"in {clusters}", labels < 0)]
+    complete, dropped = Dropped.among(genotypes.n, gaps)
+    n_weightless = 0 if precision is None else int(np.sum(precision[complete] == 0))
     if precision is not None:
         complete &= precision > 0
-    if labels is not None:
-        complete &= labels >= 0
     if complete.sum() < _FEWEST_PEOPLE:
-        lacking = np.isnan(np.column_stack([outcome.values, covariates.values])).sum(axis=0)
+        causes = f", as values are missing ({dropped})" if dropped else ""
         raise InputError(
-            f"Only {counted(int(complete.sum()), 'sample')} of {genotypes.n:,} can be used: "
-            f"{(trait, *covariates.names)[lacking.argmax()]!r} is missing in {lacking.max():,}. "
+            f"Only {counted(int(complete.sum()), 'sample')} of {genotypes.n:,} can be used{causes}. "
             "Choose covariates with --covar-name, or keep more people."
         )
     extracted, absent = (None, ()) if extract is None else genotypes.extract(extract)
+    notes = genotypes.notes + outcome.notes + covariates.notes + weightless_note(n_weightless) + absent
     everyone = Cohort(
         genotypes,
         extracted,
@@ -136,8 +149,9 @@ def load_cohort(
         covariates.names,
         precision,
         labels,
-        int((~complete).sum()),
-        tuple(dict.fromkeys(outcome.notes + covariates.notes + absent)),
+        dropped,
+        tuple(dict.fromkeys(notes)),
+        bool(outcome.three_valued),
     )
     return everyone if complete.all() else everyone.take(complete)
 

@@ -73,9 +73,7 @@ class JointModel:
             block = rows.whole()
             rows = ArrayRows(Block(self.whiten(block.X), self.whiten(block.y[:, None])[:, 0], None, cohort.clusters))
         columns = distinct_names([*self.variants.variants.name, *cohort.covariate_names], "The variants and covariates")
-        return Design(
-            rows, columns, outcome=cohort.trait, weighted=cohort.weights is not None, n_dropped=cohort.n_dropped
-        )
+        return Design(rows, columns, outcome=cohort.trait, weighted=cohort.weights is not None, dropped=cohort.dropped)
 
     @cached_property
     def whiten(self) -> Callable[[Matrix], Matrix]:

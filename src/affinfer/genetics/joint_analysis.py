@@ -10,7 +10,7 @@ import numpy as np
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError, counted
 from affinfer.genetics.adjustment import Adjustment
-from affinfer.genetics.formats.filters import Filters, filter_variants
+from affinfer.genetics.formats.filters import Filters, filter_variants, well_called
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.joint import JointModel
 from affinfer.genetics.loci.grouping import group_loci
@@ -30,7 +30,27 @@ def analyse_jointly(
             "out, or --keep unrelated people and use --relatedness none."
         )
     cohort = adjustment.cohort
-    options = replace(options, unpenalised=[*cohort.covariate_names, *(options.unpenalised or ())])
+    # The methods that need design_cov or spectrum debias every column alike, and take no unpenalised ones.
+    if options.method in ("sparse", "hits") or (options.design_cov is None and options.spectrum is None):
+        options = replace(options, unpenalised=[*cohort.covariate_names, *(options.unpenalised or ())])
+    variants, origin = _choose(adjustment, constraints, filters, options)
+    called, remarks = well_called(variants, variants.tally().called)
+    if not called.any():
+        raise InputError("No variant is called in half of the people. Use --keep to analyse those who have calls.")
+    if not called.all():
+        others = cohort.chosen.select(variants=~np.isin(cohort.chosen.variant_rows, variants.variant_rows[~called]))
+        narrowed = replace(adjustment, cohort=replace(cohort, extracted=others))
+        variants, origin = _choose(narrowed, constraints, filters, options)
+    origin = replace(origin, notes=(*remarks, *origin.notes))
+    model = JointModel.of(adjustment, variants)
+    return Association(origin.fit(model), model, adjustment, origin, group_loci(variants))
+
+
+def _choose(
+    adjustment: Adjustment, constraints: Sequence[Constraints], filters: Filters | None, options: Options
+) -> tuple[Genotypes, Origin]:
+    """Return the variants to fit: the constraints', or else the cohort's chosen ones."""
+    cohort = adjustment.cohort
     if constraints:
         moved = [transfer(each, cohort, filters) for each in constraints]
         rows = np.concatenate([each.variants.variant_rows for each in moved])
@@ -46,8 +66,7 @@ def analyse_jointly(
     else:
         variants, notes = (cohort.chosen, ()) if filters is None else filter_variants(cohort.chosen, filters)
         origin = Origin(partial(_fit, [], options), notes=notes)
-    model = JointModel.of(adjustment, variants)
-    return Association(origin.fit(model), model, adjustment, origin, group_loci(variants))
+    return variants, origin
 
 
 def _fit(constraints: Sequence[Constraints], options: Options, model: JointModel) -> Fit:

@@ -1,11 +1,12 @@
 """The checked, named form that every input takes before it is fitted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from affinfer.arrays import Matrix
 from affinfer.errors import counted
+from affinfer.inputs.dropped import Dropped
 from affinfer.inputs.names import distinct_names
 from affinfer.rows import Rows
 
@@ -20,8 +21,7 @@ class Design:
     intercept: bool = True
     outcome: str = "y"
     weighted: bool = False
-    n_dropped: int = 0
-    """Rows that were left out for a missing value."""
+    dropped: Dropped = field(default_factory=Dropped)
     notes: tuple[str, ...] = ()
     """Sentences for the summary."""
     row_labels: Any = None
@@ -35,7 +35,9 @@ class Design:
     @property
     def extent(self) -> str:
         """The rows in words, for a refusal that their number may explain."""
-        dropped = f" left after dropping {self.n_dropped:,} with missing values" if self.n_dropped else ""
+        dropped = (
+            f" left after dropping {len(self.dropped):,} with missing values ({self.dropped})" if self.dropped else ""
+        )
         return counted(self.rows.n, "row") + dropped
 
     @property

@@ -15,6 +15,7 @@ from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
 from affinfer.inputs.build import Request, checked_block, default_names, weightless_note, with_weight
 from affinfer.inputs.design import Design
+from affinfer.inputs.dropped import Dropped
 from affinfer.inputs.formula import STATEFUL
 from affinfer.inputs.names import distinct_names, spelled
 from affinfer.inputs.tabular import Recipe, Roles
@@ -24,8 +25,8 @@ from affinfer.rows import ArrayRows, Block, Rows, constant_values, extremes, mer
 
 T = TypeVar("T")
 
-_Piece = tuple[Block, int, int]
-"""A chunk's usable rows, and how many it had that were incomplete, and weightless."""
+_Piece = tuple[Block, Dropped, int]
+"""A chunk's usable rows, its incomplete ones, and how many were weightless."""
 
 _WIDEST_FIRST_PASS = 4096
 """With more columns than this, cross-products wait until a method asks for them."""
@@ -36,20 +37,22 @@ class _Survey:
     """What every fit needs to know, gathered in one reading of the data."""
 
     counts: Indices
-    """Rows that are used, incomplete and weightless."""
+    """Rows that are used, and weightless."""
+    dropped: Dropped
     extremes: tuple[Vector, Vector]
     moments: Moments | None
 
     @classmethod
     def of(cls, piece: _Piece) -> "_Survey":
         rows = ArrayRows(piece[0], threads=False)
-        counts = np.array([rows.n, *piece[1:]])
+        counts = np.array([rows.n, piece[2]])
         moments = rows.moments if rows.p <= _WIDEST_FIRST_PASS else None
-        return cls(counts, rows.reduce(extremes, merge_extremes), moments)
+        return cls(counts, piece[1], rows.reduce(extremes, merge_extremes), moments)
 
     def merge(self, other: "_Survey") -> "_Survey":
         moments = self.moments and other.moments and self.moments.merge(other.moments)
-        return _Survey(self.counts + other.counts, merge_extremes(self.extremes, other.extremes), moments)
+        bounds = merge_extremes(self.extremes, other.extremes)
+        return _Survey(self.counts + other.counts, self.dropped + other.dropped, bounds, moments)
 
 
 class DaskRows(Rows):
@@ -89,11 +92,11 @@ def design_from_dask(first: Any, second: Any, request: Request) -> Design:
     else:
         pieces, description = _array_pieces(first, second, request)
     rows = DaskRows(pieces, len(description["columns"]), request.clusters is not None)
-    _, n_incomplete, n_weightless = map(int, rows.survey.counts)
+    n_weightless = int(rows.survey.counts[1])
     if not rows.n:
         raise InputError("There are no complete rows with a positive weight to fit.")
     description["notes"] = (*description.get("notes", ()), *weightless_note(n_weightless))
-    return Design(rows, weighted=request.weights is not None, n_dropped=n_incomplete, **description)
+    return Design(rows, weighted=request.weights is not None, dropped=rows.survey.dropped, **description)
 
 
 def _array_pieces(X: Any, y: Any, request: Request) -> tuple[list[Any], dict[str, Any]]:
@@ -122,7 +125,7 @@ def _array_piece(start: int, X: Any, y: Any, weights: Any, clusters: Any) -> _Pi
     except InputError as error:
         raise InputError(f"In the chunk that starts at row {start:,}: {error}") from error
     used = with_weight(replace(block, clusters=None if clusters is None else _hashed(pd.Series(clusters))))
-    return used, 0, len(block.y) - len(used.y)
+    return used, Dropped(), len(block.y) - len(used.y)
 
 
 def _hashed(labels: Any) -> Indices:
@@ -158,7 +161,7 @@ def _frame_pieces(first: Any, second: Any, request: Request) -> tuple[list[Any],
 
 def _examples(frame: Any, roles: Roles) -> Any:
     """Return complete rows that show every category, from which the formula learns its columns."""
-    complete = frame.dropna()
+    complete = frame.dropna(subset=[name for name in frame.columns if name not in roles.filled])
     complete = complete if roles.weights is None else complete[complete[roles.weights] != 0]
     categorical = {*frames.non_numbers(frame), *roles.categories} & {*roles.formula.variables}
     examples = dask.compute(*(complete.drop_duplicates(subset=[name]) for name in sorted(categorical)))
@@ -172,8 +175,9 @@ def _examples(frame: Any, roles: Roles) -> Any:
 def _frame_piece(recipe: Recipe, part: Any) -> _Piece:
     roles = recipe.roles
     weighted = part if roles.weights is None else part[~part[roles.weights].isin([0])]
-    used = weighted[frames.complete_rows(weighted)]
+    complete, dropped = frames.complete_rows(weighted, roles.filled)
+    used = weighted[complete]
     clusters = None if roles.clusters is None else _hashed(used[roles.clusters])
     nothing = np.empty((0, len(recipe.terms.columns))), np.empty(0), None if roles.weights is None else np.empty(0)
     block = Block(*(recipe.arrays(used) if len(used) else nothing), clusters)
-    return block, len(weighted) - len(used), len(part) - len(weighted)
+    return block, dropped, len(part) - len(weighted)

@@ -11,7 +11,7 @@ import pandas as pd
 from affinfer.arrays import Matrix
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
-from affinfer.inputs.formula import ONE, Term
+from affinfer.inputs.formula import ONE, Term, filled_columns
 from affinfer.inputs.names import positions, spelled
 from affinfer.limits import require_memory
 
@@ -23,6 +23,7 @@ class Encoder:
         uses = Counter(name for term in terms for name in term.variables)
         self.variables = list(uses)
         self.declared = {name for term in terms for name in term.categories}
+        self.filled = filled_columns(terms)
         self.levels: dict[str, Any] = {}
         self.set_aside: list[str] = []
         """Categories that no row has, and terms that give no column."""
@@ -125,7 +126,7 @@ class Encoder:
         for name in frames.non_numbers(frame):
             if name not in self.levels:
                 raise InputError(f"Column {name!r} held numbers when fitted, but is text in the new rows.")
-        complete = frames.complete_rows(frame)
+        complete = frames.complete_rows(frame, self.filled)[0]
         X = np.full((len(frame), len(self.columns)), np.nan)
         if complete.any():
             X[complete] = self.encode(frame[complete])

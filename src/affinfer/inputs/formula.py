@@ -16,9 +16,11 @@ STATEFUL = frozenset({"bs", "cc", "cr", "cs", "center", "poly", "scale", "standa
 _CONTRASTS = frozenset({"Treatment", "Sum", "Helmert", "Diff", "Poly"})
 _FUNCTIONS = STATEFUL | _CONTRASTS | {"C", "I", "log", "log2", "log10", "exp", "exp2", "exp10", "sqrt", "abs"}
 _MEMBERS = {
-    "np": {"where", "clip", "round", "isin", "pi", "e"} | {k for k, v in vars(np).items() if type(v) is np.ufunc},
+    "np": {"where", "clip", "round", "isin", "nan_to_num", "pi", "e"}
+    | {k for k, v in vars(np).items() if type(v) is np.ufunc},
     "contr": {"treatment", "sum", "helmert", "diff", "poly", "SAS"},
 }
+_NAN_AWARE = frozenset({"isnan", "isfinite", "nan_to_num", "fmax", "fmin"})
 _SYNTAX = (
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.List, ast.Tuple, ast.keyword),
     *(ast.operator, ast.unaryop, ast.cmpop, ast.Load),
@@ -38,10 +40,14 @@ class Term:
     categories: frozenset[str] = frozenset()
     """The columns that it reads inside `C()`."""
     calls: frozenset[str] = frozenset()
+    checked: frozenset[str] = frozenset()
+    """The columns whose missing values it looks for, as `np.isnan` does."""
+    bare: frozenset[str] = frozenset()
+    """The columns that are factors of it as they stand."""
 
     @classmethod
     def column(cls, name: str) -> "Term":
-        return cls(name, (name,))
+        return cls(name, (name,), bare=frozenset([name]))
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,11 @@ class Formula:
     @property
     def variables(self) -> list[str]:
         return list(dict.fromkeys(name for term in (self.outcome, *self.terms) for name in term.variables))
+
+
+def filled_columns(terms: Sequence[Term]) -> set[str]:
+    """Return the columns whose missing values the formula deals with itself."""
+    return {name for term in terms for name in term.checked} - {name for term in terms for name in term.bare}
 
 
 def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str] = ()) -> Formula:
@@ -108,10 +119,11 @@ def _require_column(name: str, columns: Collection[str]) -> str:
 
 
 def _term(parsed: Any, columns: Collection[str]) -> Term:
-    reader = _Reader(columns)
+    reader, bare = _Reader(columns), set()
     for factor in parsed.factors:
         if factor.eval_method.name == "LOOKUP":
             reader.variables.append(_require_column(factor.expr, columns))
+            bare.add(reader.variables[-1])
         elif factor.eval_method.name == "PYTHON":
             reader.read(factor.expr)
     if not reader.variables:
@@ -119,7 +131,8 @@ def _term(parsed: Any, columns: Collection[str]) -> Term:
     if [factor.eval_method.name for factor in parsed.factors] == ["LOOKUP"]:
         return Term.column(reader.variables[0])
     name = str(parsed).replace(ONE, "1")
-    return Term(name, tuple(reader.variables), parsed, frozenset(reader.categories), frozenset(reader.calls))
+    found = map(frozenset, (reader.categories, reader.calls, reader.checked, bare))
+    return Term(name, tuple(reader.variables), parsed, *found)
 
 
 class _Reader:
@@ -130,6 +143,7 @@ class _Reader:
         self.variables: list[str] = []
         self.categories: set[str] = set()
         self.calls: set[str] = set()
+        self.checked: set[str] = set()
         self.aliases: dict[str, str] = {}
         self.expression = ""
 
@@ -177,6 +191,8 @@ class _Reader:
             self._visit(argument)
         if name == "C":
             self.categories.update(self.variables[before:])
+        if isinstance(call.func, ast.Attribute) and call.func.attr in _NAN_AWARE:
+            self.checked.update(self.variables[before:])
 
     def _refusal(self) -> InputError:
         return InputError(

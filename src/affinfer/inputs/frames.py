@@ -8,6 +8,7 @@ import pandas as pd
 
 from affinfer.arrays import Mask, Matrix
 from affinfer.errors import InputError
+from affinfer.inputs.dropped import Dropped
 from affinfer.inputs.names import distinct_names
 from affinfer.inputs.numbers import LARGEST
 
@@ -112,9 +113,11 @@ def _not_categories(frame: Any, text: Any, n_rows: int) -> str | None:
     return None
 
 
-def complete_rows(frame: Any) -> Mask:
-    complete: Mask = frame.notna().to_numpy().all(axis=1)
-    return complete
+def complete_rows(frame: Any, optional: Collection[str] = ()) -> tuple[Mask, Dropped]:
+    """Return which rows have a value in each column that is not `optional`, and the count of the others."""
+    missing = frame.isna().to_numpy()
+    gaps = ((frame.columns[j], missing[:, j]) for j in np.flatnonzero(missing.any(axis=0)))
+    return Dropped.among(len(frame), ((f"in {name}", rows) for name, rows in gaps if name not in optional))
 
 
 def require_rows(frame: Any, complete: Mask) -> None:

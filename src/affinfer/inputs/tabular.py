@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from affinfer.arrays import Matrix, Vector
@@ -10,7 +11,7 @@ from affinfer.inputs import frames
 from affinfer.inputs.build import Request, checked_weights, cluster_codes, finish
 from affinfer.inputs.design import Design
 from affinfer.inputs.encoding import Encoder
-from affinfer.inputs.formula import Formula, Term, parse_formula
+from affinfer.inputs.formula import Formula, Term, filled_columns, parse_formula
 from affinfer.inputs.names import column_names, positions, require_aligned
 from affinfer.inputs.numbers import as_vector
 from affinfer.rows import Block
@@ -39,6 +40,11 @@ class Roles:
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*self.formula.variables, *filter(None, (self.weights, self.clusters))]))
+
+    @cached_property
+    def filled(self) -> Collection[str]:
+        """The columns whose missing values do not cost a row."""
+        return filled_columns([self.formula.outcome, *self.formula.terms]) - {self.weights, self.clusters}
 
     @property
     def categories(self) -> Collection[str]:
@@ -97,15 +103,13 @@ def design_from_frame(first: Any, second: Any, request: Request) -> Design:
         frame, n_weightless = frame[~weightless], int(weightless.sum())
         if n_weightless and not len(frame):
             raise InputError("There are no rows to fit: every weight is zero.")
-    complete = frames.complete_rows(frame)
+    complete, dropped = frames.complete_rows(frame, roles.filled)
     frames.require_rows(frame, complete)
     frame = frame if complete.all() else frame[complete]
     recipe = Recipe(roles, frame)
     codes = None if clusters is None else cluster_codes(frame[clusters], len(frame))
     block = Block(*recipe.arrays(frame, learned_from=True), codes)
-    return finish(
-        block, n_weightless, row_labels=frame.index, n_dropped=len(complete) - len(frame), **recipe.description()
-    )
+    return finish(block, n_weightless, row_labels=frame.index, dropped=dropped, **recipe.description())
 
 
 def _with_column(frame: Any, values: Any, role: str) -> tuple[Any, str | None]:

@@ -18,7 +18,8 @@ from affinfer.inference.marginal import Marginals
 from affinfer.inputs import frames
 from affinfer.inputs.build import Request
 from affinfer.inputs.design import Design
-from affinfer.inputs.names import positions, row_names
+from affinfer.inputs.dropped import Dropped
+from affinfer.inputs.names import positions, row_names, spelled
 from affinfer.inputs.tabular import design_from_frame
 from affinfer.model.api import fit_design
 from affinfer.model.companions import with_companions
@@ -43,7 +44,11 @@ class TrialEffects:
     average: Inference
     """The mean of the effects that are identified."""
     benefit: str
-    n_dropped: int
+    dropped: Dropped
+
+    @property
+    def n_dropped(self) -> int:
+        return len(self.dropped)
 
     @property
     def recommendation(self) -> list[str]:
@@ -65,7 +70,9 @@ class TrialEffects:
         if self.treated.verdicts:
             facts.append(("Constraints", f"estimated: {use_of_studies(self.treated)}"))
         facts += [(f"{arm} arm", text) for arm, fit in arms.items() for _, text in agreement_facts(fit)]
-        facts += [("Dropped", f"{counted(self.n_dropped, 'row')}, for missing values")] * bool(self.n_dropped)
+        facts += [("Dropped", f"{counted(self.n_dropped, 'row')}, for missing values ({self.dropped})")] * bool(
+            self.dropped
+        )
         facts += [
             (
                 "Assumes",
@@ -132,7 +139,7 @@ def trial_effects(
     if treatment in getattr(design.encode, "variables", ()):
         raise InputError(f"Leave {treatment!r} out of the formula: the formula is fitted in each arm.")
     in_treated = treated.loc[design.row_labels].to_numpy(dtype=bool)
-    settings, fits = Options(**options), []
+    settings, fits = Options.of(**options), []
     for name, arm in zip(("treated", "control"), _arms(design, in_treated), strict=True):
         try:
             fits.append(fit_design(arm, constraints, settings))
@@ -150,20 +157,20 @@ def trial_effects(
         individual,
         with_companions(partial(_average, known, level), *fits),
         benefit,
-        design.n_dropped + int(frame[treatment].isna().sum()),
+        frames.complete_rows(frame[[treatment]])[1] + design.dropped,
     )
 
 
 def _arm_rows(column: Any, arms: tuple[object, object] | None) -> tuple[Any, Any]:
     """Return which rows are treated, and which are controls."""
-    values = {str(value).removesuffix(".0"): value for value in column.dropna().unique().tolist()}
+    values = {spelled(value): value for value in column.dropna().unique().tolist()}
     if arms is None and set(values.values()) == {0, 1}:
         return column.isin([1, True]), column.isin([0, False])
     if arms is None and len(values) == 2:
         arms = next(
             ((one, other) for one, other in permutations(values) if _is_control(other) > _is_control(one)), None
         )
-    wanted = [str(arm).removesuffix(".0") for arm in arms or ()]
+    wanted = [str(arm) if str(arm) in values else str(arm).removesuffix(".0") for arm in arms or ()]
     if len(set(wanted) & set(values)) != 2 or len(wanted) != 2:
         raise InputError(
             f"Column {column.name!r} holds {listing(sorted(values))}. Code the treated as 1 and the controls as 0, "
@@ -184,7 +191,7 @@ def _arms(design: Design, in_treated: Mask) -> list[Design]:
             "and its interactions, with clusters, and ask it for contrasts."
         )
     return [
-        replace(design, rows=ArrayRows(block.take(np.flatnonzero(arm))), n_dropped=0)
+        replace(design, rows=ArrayRows(block.take(np.flatnonzero(arm))), dropped=Dropped())
         for arm in (in_treated, ~in_treated)
     ]
 

@@ -1,7 +1,7 @@
 """The keywords of `af.fit` that do not describe the data, and the choice of a method."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from affinfer.arrays import Seed
@@ -35,6 +35,13 @@ class Options:
         if self.method != "auto" and (self.method, self.family) not in METHODS:
             others = listing(method for method, family in METHODS if family == self.family)
             raise InputError(f"method={self.method!r} has no form for family={self.family!r}. Choose from: {others}.")
+
+    @classmethod
+    def of(cls, **keywords: Any) -> "Options":
+        """Take the keywords that a user passed on, and refuse an unknown one by name."""
+        for name in keywords:
+            check_choice("A keyword", name, [option.name for option in fields(cls)])
+        return cls(**keywords)
 
     def lookup(self, name: str, design: Design) -> Method:
         """Return the named method, having refused whatever it would otherwise ignore."""

@@ -57,7 +57,7 @@ class Fit:
         the pooled point.
     intercept : float
     terms : tuple of str
-        The names of the terms, with `Intercept` first if there is one.
+        The names of the terms, with `Intercept` first if there is one. `params` pairs them with their values.
     method, family, vcov, outcome : str
     sigma, df_resid, n_obs
         The noise level, its degrees of freedom, and the rows used.
@@ -96,6 +96,13 @@ class Fit:
         self.coef: Vector = theta[design.intercept :]
         self.intercept = float(theta[0]) if design.intercept else 0.0
         self.variance = variance or estimate_variance(estimator.noise, problem.rows, options.vcov)
+
+    @property
+    def params(self) -> Any:
+        """`intercept` and `coef` as one pandas Series, indexed by `terms`."""
+        import pandas as pd
+
+        return pd.Series(np.append([self.intercept] * self.layout.design.intercept, self.coef), list(self.terms))
 
     @property
     def assumes(self) -> str:

@@ -34,7 +34,7 @@ def _model_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
     if variance_kind(fit) == "classical" and fit.family == "gaussian":
         errors += ", with noise variance " + ("inverse to their weights" if design.weighted else "the same in all")
     yield "Assumes", f"{fit.assumes}; {errors}"
-    dropped = f"; {design.n_dropped:,} dropped for missing values" if design.n_dropped else ""
+    dropped = f"; {len(design.dropped):,} dropped for missing values ({design.dropped})" if design.dropped else ""
     yield "Rows", f"{fit.n_obs:,} used{dropped}"
     if fit.layout.aside.any():
         yield "Set aside", f"as constant: {listing(np.array(fit.terms, dtype=object)[fit.layout.aside], 12)}"

@@ -49,16 +49,16 @@ def test_only_the_pair_of_ids_need_be_unique(saved):
 
 
 def test_case_control_coding(saved):
-    path = saved("IID ill dose site\n007 1 0 x\n7 2 1 y\na 0 2 x\nb -9 3 x\nc 2 3 y\n")
+    path = saved("IID ill dose site\n007 1 0 x\n7 2 1 y\na NA 2 x\nb -9 3 x\nc 2 3 y\n")
     traits = read_traits(path, PEOPLE)
     assert (traits.names, traits.binary) == (("ill", "dose"), (True, False))
     assert_array_equal(traits.values.T, [[0, 1, nan, nan, 1], [0, 1, 2, 3, 3]])
     assert "site" in traits.notes[0]
-    assert_array_equal(read_covariates(path, PEOPLE, ["ill"]).values[:, 0], [1, 2, 0, nan, 2])
+    assert_array_equal(read_covariates(path, PEOPLE, ["ill"]).values[:, 0], [1, 2, nan, nan, 2])
 
 
 def test_text_covariates_become_indicators(saved):
-    path = saved("IID site age\nz alpha 1\n007 north 30\n7 south 40\na NONE 50\nb west -9\nc north 60\n")
+    path = saved("IID site age\nz alpha 1\n007 north 30\n7 south 40\na NA 50\nb west -9\nc north 60\n")
     covariates = read_covariates(path, PEOPLE)
     assert covariates.names == ("site[south]", "site[west]", "age")
     assert_array_equal(covariates.values.T, [[0, 1, nan, 0, 0], [0, 0, nan, 1, 0], [30, 40, 50, nan, 60]])

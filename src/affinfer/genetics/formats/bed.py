@@ -17,6 +17,7 @@ from affinfer.genetics.formats.variants import Variants
 from affinfer.kernels.bit_calls import Bytes, count_codes, selection_bits, unpack
 
 _MAGIC = b"\x6c\x1b\x01"
+_PADDING_CHECKED = 256
 _COPIES = np.array([2.0, 0.0, 1.0, 0.0])
 """Of allele A1, for each code. The second code is a missing call."""
 
@@ -86,6 +87,14 @@ def open_bed(prefix: PathLike) -> tuple[Calls, Variants, Samples]:
             f"{counted(len(samples), 'sample')} take {expected:,}. It is truncated, or the .bim or .fam file "
             "was edited or belongs to another fileset. Copy all three again."
         )
+    # Up to three lost people leave the size as it was, but their calls show in the bits that pad each variant.
+    if spare := len(samples) % 4:
+        padding = calls.packed()[:: len(variants) // _PADDING_CHECKED + 1, -1] >> 2 * spare
+        if len(np.unique(padding)) > 1 or padding[0] not in (0, 0x55 >> 2 * spare, 0xFF >> 2 * spare):
+            raise InputError(
+                f"{bed} has calls for more people than the {len(samples):,} in {fam}, so IDs would get other "
+                "people's genotypes. Restore the .fam file's lost lines, and choose people with --keep."
+            )
     return calls, variants, samples
 
 

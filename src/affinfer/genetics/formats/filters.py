@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from affinfer.arrays import Mask
-from affinfer.errors import InputError, counted
+from affinfer.arrays import Indices, Mask
+from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.formats.calls import Tally
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.kernels.linalg import nonzero
@@ -47,6 +47,24 @@ def filter_variants(genotypes: Genotypes, filters: Filters | None = None) -> tup
     note = f"Left out {counted(genotypes.m - int(kept.sum()), 'variant')} of {genotypes.m:,}: "
     notes = (note + "; ".join(reasons) + ".",) if reasons else ()
     return with_frequencies(genotypes, tally).select(variants=kept), notes
+
+
+def well_called(variants: Genotypes, called: Indices) -> tuple[Mask, tuple[str, ...]]:
+    """Return which variants can be fitted with their missing calls filled, and notes on those that miss many.
+
+    A column that is mostly its own mean no longer has the variant's LD, on which joint and borrowed estimates rest.
+    """
+    enough = 2 * called >= variants.n
+    findings = {
+        "No estimate, as under half of the people have a call (--keep those who do)": ~enough,
+        f"Over {Filters.missing:.0%} of calls are filled with the mean, which moves effect to correlated variants": (
+            enough & (called < (1 - Filters.missing) * variants.n)
+        ),
+    }
+    names = {finding: variants.variants.take(np.flatnonzero(which)).name for finding, which in findings.items()}
+    return enough, tuple(
+        f"{finding}: {counted(len(own), 'variant')} ({listing(own, 12)})." for finding, own in names.items() if len(own)
+    )
 
 
 def passing(genotypes: Genotypes, tally: Tally, filters: Filters) -> tuple[Mask, list[str]]:

@@ -39,6 +39,8 @@ class Genotypes:
     variant_rows: Indices
     """Where the variants are in the file."""
     sample_rows: Indices
+    notes: tuple[str, ...] = ()
+    """On the people who were asked for and are not in the file."""
 
     @property
     def n(self) -> int:
@@ -139,4 +141,8 @@ def open_genotypes(
     whole = Genotypes(str(path), variants, samples, calls, np.arange(len(variants)), np.arange(len(samples)))
     if keep is None:
         return whole
-    return whole.select(people=samples.rows_in(read_samples(keep), keep, repeats=True) >= 0)
+    listed = read_samples(keep).distinct()
+    rows = samples.rows_in(listed, keep)
+    absent = np.delete(listed.individual, rows[rows >= 0])
+    note = f"The genotypes lack {counted(len(absent), 'sample')} that --keep lists: {listing(absent)}."
+    return replace(whole.select(people=rows >= 0), notes=(note,) if len(absent) else ())

@@ -11,7 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted, listing
 from affinfer.files import PathLike
 from affinfer.genetics.formats import text
@@ -26,6 +26,8 @@ from affinfer.limits import require_memory
 _MISSING = -9
 _NOT_VALUES = ("", "FID", "SID", "PAT", "MAT")
 _FEW_LEVELS = 20
+_MOST_ZEROS = 0.1
+"""The largest share of a trait of 0, 1 and 2 whose zeros are taken for missing values."""
 
 
 @dataclass(frozen=True)
@@ -36,30 +38,42 @@ class Columns:
     binary: tuple[bool, ...]
     """Which are case/control traits, now 1 for a case and 0 for a control."""
     notes: tuple[str, ...]
+    gaps: tuple[tuple[str, Mask], ...] = ()
+    """Each cause of a missing value, as `Dropped` words it, and the people who have it."""
+    three_valued: tuple[str, ...] = ()
+    """The traits that hold all of 0, 1 and 2 and nothing else, so that 0 may be a value or PLINK's missing one."""
 
 
 def read_traits(path: PathLike, samples: Samples, names: Sequence[str] | None = None) -> Columns:
     """Read the named traits, or else every one that can be used.
 
-    As in PLINK, −9 is missing, and a trait that holds only −9, 0, 1 and 2 is case/control with 0 missing.
+    As in PLINK, −9 is missing, and a trait of 1 and 2 is case/control, in which a few zeros are missing too.
     The traits of a file without a header are called PHENO1, PHENO2 and so on.
     """
     frame, rows, notes = _read(path, samples, names, "PHENO")
-    traits, binary, unusable = {}, [], []
+    traits, binary, unusable, three_valued, gaps = {}, [], [], [], [_absent(path, rows)]
     for name in frame:
         is_text = _is_text(frame, name, path)
         values = np.full(len(frame), np.nan) if is_text else _numbers(frame, name, path)
         present = values[~np.isnan(values)]
-        is_binary = bool(np.isin(present, (0, 1, 2)).all())
+        zeros, ones, twos = (int(np.sum(present == code)) for code in (0, 1, 2))
+        is_binary = zeros + ones + twos == len(present)
+        if is_binary and zeros and twos:
+            three_valued.append(name)
+            # Many zeros are a count's, or the controls of a 0/1 trait with a stray 2.
+            is_binary = bool(ones) and zeros <= min(_MOST_ZEROS * len(present), 5 * twos)
+        if is_binary:
+            gaps.append((f"in {name} (written 0)", _aligned(values, rows) == 0))
         values = _aligned(np.where(values > 0, values - 1, np.nan) if is_binary else values, rows)
         if np.fmax.reduce(values) > np.fmin.reduce(values):
             traits[name] = values
             binary.append(is_binary)
+            gaps.append((f"in {name}", np.isnan(values)))
         elif names is None:
             unusable.append(name)
         elif is_text:
             raise InputError(f"{path}: {name!r} is text. Use numbers, with 1 for a control and 2 for a case.")
-        elif is_binary and 0 in present and 1 in present and 2 not in present:
+        elif is_binary and zeros and ones and not twos:
             raise InputError(
                 f"{path}: {name!r} holds only 0 and 1, but in a case/control trait 0 means missing. "
                 "Recode it with 1 for a control and 2 for a case."
@@ -70,7 +84,8 @@ def read_traits(path: PathLike, samples: Samples, names: Sequence[str] | None = 
         raise InputError(f"{path} has no column of numbers that varies among the genotyped people.")
     if unusable:
         notes += (f"Not used as traits, being text, empty or constant: {listing(unusable)}.",)
-    return Columns(tuple(traits), np.array(list(traits.values())).T, tuple(binary), notes)
+    table = np.array(list(traits.values())).T
+    return Columns(tuple(traits), table, tuple(binary), notes, tuple(gaps), tuple(three_valued))
 
 
 def read_covariates(
@@ -81,7 +96,7 @@ def read_covariates(
     The covariates of a file without a header are called COVAR1, COVAR2 and so on.
     """
     frame, rows, notes = _read(path, samples, names, "COVAR")
-    labels, columns = [], []
+    labels, columns, gaps = [], [], [_absent(path, rows)]
     for name in (name for name in frame if names is not None or name not in but):
         if _is_text(frame, name, path):
             codes, levels = _levels(frame[name], rows)
@@ -101,8 +116,11 @@ def read_covariates(
             missing = np.isnan(columns[-1])
         if missing.all():
             raise InputError(f"{path}: no genotyped person has {name!r}. Leave it out with --covar-name.")
+        gaps.append((f"in {name}", missing))
     values = np.array(columns).reshape(len(labels), len(rows)).T
-    return Columns(distinct_names(labels, f"{path}: the covariates"), values, (False,) * len(labels), notes)
+    return Columns(
+        distinct_names(labels, f"{path}: the covariates"), values, (False,) * len(labels), notes, tuple(gaps)
+    )
 
 
 def read_labels(path: PathLike, samples: Samples, name: str) -> Indices:
@@ -117,8 +135,12 @@ def column_names(path: PathLike) -> list[str]:
     return read_grid(path).names if _has_header(path) else []
 
 
+def _absent(path: PathLike, rows: Indices) -> tuple[str, Mask]:
+    return f"absent from {Path(path).name}", rows < 0
+
+
 def _levels(cells: Any, rows: Indices) -> tuple[Indices, Any]:
-    known = cells.mask(cells.isin(["NONE", str(_MISSING)])).reset_index(drop=True)
+    known = cells.mask(cells == str(_MISSING)).reset_index(drop=True)
     codes, levels = pd.factorize(known.reindex(rows), sort=True)
     return codes, levels
 

@@ -55,7 +55,7 @@ class Samples:
         ranked = self.table.select(key.str.reverse().str.replace_all("_", "\t").arg_sort())
         return ranked.to_series().to_numpy().astype(np.intp)
 
-    def rows_in(self, other: "Samples", path: PathLike, *, repeats: bool = False) -> Indices:
+    def rows_in(self, other: "Samples", path: PathLike) -> Indices:
         """Return each person's row in `other`, which was read from `path`, or −1. Someone must be there."""
         paired = self._has_families() and other._has_families()
         spellings = [(_pair("\t"), _pair("\t"))] if paired else [(_INDIVIDUAL, _INDIVIDUAL)]
@@ -72,7 +72,7 @@ class Samples:
                 f"have {self._examples()}. Its first two columns must be FID and IID, or else be named in a "
                 "header. IDs are compared as text, so 007 is not 7."
             )
-        twice = found.filter(found["row"].is_duplicated() | (found["own"].is_duplicated() & (not repeats)))
+        twice = found.filter(found["row"].is_duplicated() | found["own"].is_duplicated())
         if len(twice):
             remedy = "Keep one row for each person." if paired else "Give both files FIDs, or keep one row."
             who = twice["key"].min()
@@ -80,6 +80,9 @@ class Samples:
         rows = np.full(len(self), -1)
         rows[found["own"].to_numpy()] = found["row"].to_numpy()
         return rows
+
+    def distinct(self) -> "Samples":
+        return Samples(self.table.unique(maintain_order=True))
 
     def check_distinct(self, path: PathLike) -> "Samples":
         if (repeated := self.table.select(key=_pair(" "))["key"]).is_duplicated().any():
@@ -118,16 +121,25 @@ def read_samples(path: PathLike) -> Samples:
     head = list(islice((row for row in text.lines(path) if not row[1].startswith("##")), 50))
     if not head:
         raise InputError(f"{path} lists nobody. Copy or export it again.")
-    for number, line in head:
+    for at, (number, line) in enumerate(head):
         separator = separator_of_row(line)
         cells = text.split(line, separator)
-        if columns := id_columns(cells):
+        below = [text.split(row, separator) for _, row in head[at + 1 :]]
+        if (columns := id_columns(cells)) and not _is_person(cells, columns["individual"], below):
             return Samples.from_frame(text.Layout(path, separator, len(cells), number).read(columns))
     number, line = next((row for row in head if not row[1].startswith("#")), head[0])
     separator = separator_of_row(line)
     cells = text.split(line, separator)
     columns = {"family": 0, "individual": 1} if any(cells[1:]) else {"individual": 0}
     return Samples.from_frame(text.Layout(path, separator, len(cells), number - 1).read(columns))
+
+
+def _is_person(cells: list[str], column: int, below: list[list[str]]) -> bool:
+    """Tell someone whose ID is a word such as Sample from a header, which has no numbers and is not repeated."""
+    if text.heading(cells[column]) == "IID":
+        return False
+    numbered = any(cell.lstrip("-").isdigit() for cell in cells)
+    return numbered or any(row[column : column + 1] == [cells[column]] for row in below)
 
 
 def separator_of_row(line: str) -> str:

@@ -13,7 +13,7 @@ from affinfer.files import PathLike
 from affinfer.genetics.adjustment import Adjustment
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.calls import Tally
-from affinfer.genetics.formats.filters import Filters, passing, with_frequencies
+from affinfer.genetics.formats.filters import Filters, passing, well_called, with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.residuals import covariate_basis, trait_residuals
 from affinfer.genetics.joint import JointModel
@@ -75,6 +75,9 @@ def plan_loci(
     )
 
     variants = genome.select(variants=rows)
+    called, remarks = well_called(variants, tally.called[rows])
+    estimable[rows] &= called
+    notes += remarks
     loci = group_loci(variants, replace(own.ld, source=rows, sign=np.ones(len(rows))))
     predictors = [*(each.predictor for each in fitted), *others]
     plan = Plan(fitted, predictors, rows, loci, estimable[rows], listed is None, adjustment.kind == "kinship", options)
