@@ -51,3 +51,12 @@ def test_the_missing_extra_is_named():
         "pip install '.[sklearn]'"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+def test_weights_follow_a_shuffled_frame(data):
+    X, y = data
+    order, weights = np.random.default_rng(1).permutation(60), pd.Series(np.arange(1.0, 61))
+    ours = ConstrainedRegressor().fit(X.iloc[order], y.iloc[order], weights=weights.iloc[order])
+    np.testing.assert_allclose(ours.coef_, LinearRegression().fit(X, y, weights).coef_)
+    with pytest.raises(ValueError, match="another order"):
+        ConstrainedRegressor().fit(X.iloc[order], y.iloc[order], weights=weights)

@@ -16,6 +16,9 @@ from affinfer.parallel import local_map
 
 T = TypeVar("T")
 
+TALL = 8
+"""A block in memory has at least this many rows for each column, or else all the rows."""
+
 
 @dataclass(frozen=True)
 class Block:
@@ -77,39 +80,46 @@ class Rows(ABC):
 
 
 class ArrayRows(Rows):
-    """Rows in memory. X may be of any real type, or a SciPy CSR matrix: blocks are made dense as needed."""
+    """Rows in memory. X may be of any real type, or a SciPy CSR matrix: blocks are made dense as needed.
 
-    def __init__(self, data: Block, *, threads: bool = True) -> None:
-        self.data, self.threads = data, threads
+    A `borrowed` X is still its owner's to change. Each reading checks that it is as the first one found it, and
+    whoever takes it whole, and may keep it, gets a copy.
+    """
+
+    def __init__(self, data: Block, *, threads: bool = True, borrowed: bool = False) -> None:
+        self.data, self.threads, self.borrowed = data, threads, borrowed
         self.n, self.p = data.X.shape
         self.clustered = data.clusters is not None
-        self._fingerprint = self._sample()
+        self._checksums: dict[int, int] = {}
 
-    def _sample(self) -> bytes:
-        X: Any = self.data.X
-        return bytes((X[:: self.n // 4 + 1] if isinstance(X, np.ndarray) else X.data[:: X.nnz // 64 + 1]).tobytes())
+    def _parts(self) -> list[slice]:
+        # Narrow blocks stay in cache; wide ones are tall enough to dwarf the merging of p × p summaries.
+        height = max(2**18 // (self.p + 1), TALL * self.p)
+        return [slice(start, start + height) for start in range(0, max(self.n, 1), height)]
 
-    def _require_unchanged(self) -> None:
-        if self._sample() != self._fingerprint:
+    def _read(self, part: slice) -> Block:
+        block = self.data.take(part)
+        if self.borrowed and self._checksums.setdefault(part.start, now := _checksum(block.X)) != now:
             raise InputError("X was overwritten after the fit, and this answer must read it again. Fit a copy of X.")
+        return block
 
     def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        self._require_unchanged()
-        # Narrow blocks stay in cache; wide ones are tall enough to dwarf the merging of p × p summaries.
-        height = max(2**18 // (self.p + 1), 8 * self.p)
-        parts = [slice(start, start + height) for start in range(0, max(self.n, 1), height)]
+        parts = self._parts()
         # Each thread merges a run of blocks itself. The runs are the same for any number of threads.
         runs = [parts[start : start + 8] for start in range(0, len(parts), 8)]
 
         def summarise_run(run: list[slice]) -> T:
-            return functools.reduce(merge, (summarise(_dense(self.data.take(part))) for part in run))
+            return functools.reduce(merge, (summarise(_dense(self._read(part))) for part in run))
 
         return functools.reduce(merge, (local_map if self.threads else map)(summarise_run, runs))
 
     def whole(self) -> Block:
-        self._require_unchanged()
-        if not isinstance(self.data.X, np.ndarray):
+        if self.borrowed or not isinstance(self.data.X, np.ndarray):
             self._require_room()
+        if self.borrowed:
+            for part in self._parts() if self._checksums else ():
+                self._read(part)
+            self.data, self.borrowed = replace(self.data, X=self.data.X.copy(order="K")), False
         return _dense(self.data)
 
     def constants(self) -> Vector:
@@ -137,6 +147,17 @@ class _Selection(Rows):
 
     def whole(self) -> Block:
         return _on_columns(lambda block: block, self.columns, self.source.whole())
+
+
+def _checksum(X: Matrix) -> int:
+    """Sum the entries' bits, with a multiplier for each row and column so that a shuffle shows too."""
+    bits = X.view(f"u{X.itemsize}")
+    return int(np.einsum("ij,i->j", bits, _multipliers(len(X))) @ _multipliers(X.shape[1]))
+
+
+@functools.lru_cache(maxsize=4)
+def _multipliers(count: int) -> np.ndarray:
+    return np.random.default_rng(count).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
 
 
 def _dense(block: Block) -> Block:

@@ -6,6 +6,7 @@ import numpy as np
 
 from affinfer.arrays import Vector
 from affinfer.errors import import_extra
+from affinfer.inputs.names import require_all_aligned
 from affinfer.model.api import fit
 
 if not TYPE_CHECKING:
@@ -74,6 +75,9 @@ class ConstrainedRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         `weights` are precision weights. They are not called `sample_weight`, by which scikit-learn means
         repeated rows: repeats would shorten the intervals and change the choice of method.
         """
+        # Validation takes X's index off, so the others are held to it first, and then lose theirs too.
+        require_all_aligned({"X": X, "weights": weights, "clusters": clusters})
+        weights, clusters = (v.reset_index(drop=True) if hasattr(v, "iloc") else v for v in (weights, clusters))
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float, y_numeric=True, ensure_min_samples=2)
         keywords = self.get_params(deep=False)
         intercept, seed = keywords.pop("fit_intercept"), keywords.pop("random_state")

@@ -89,3 +89,11 @@ def test_scores_with_biases_too_small_to_detect_still_cover(bias, assert_covers)
         covered.append((found.conf_low < 0) & (found.conf_high > 0))
     assert_covers(covered)
     assert np.mean(covered, axis=0).min() > 0.88
+
+
+def test_rows_in_another_order_are_refused():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 4)), columns=list("abty"))
+    shuffled = frame.sample(frac=1, random_state=0)
+    for auxiliary, y in ((frame.t, shuffled.y), (shuffled.t, frame.y)):
+        with pytest.raises(af.InputError, match="another order"):
+            af.Constraints.from_reference(frame[["a", "b"]], auxiliary, y)

@@ -69,3 +69,17 @@ def test_any_text_is_read_or_refused(text):
     with contextlib.suppress(af.InputError):
         exact = gather(text, TERMS, False, "gaussian").exact
         assert exact is None or np.isfinite(exact.A).all()
+
+
+@pytest.mark.parametrize(
+    "value", ["49 +- 5", "49+-5", "49 +/- 5", "49 ± 5", "49 + - 5", "49 +- 2*2.5", "44-54", "44–54"]
+)
+def test_a_margin_or_a_range_is_not_arithmetic(value):
+    with pytest.raises(af.InputError, match="margin of error"):
+        Reader(["a", "b"]).equations(f"a = {value}")
+
+
+@pytest.mark.parametrize("text", ["a+-2*b = 0.5", "a + -2.0*b = 1-0.5", "a+-b+-b = 1 + -0.5", "a+-2e0*`b` = 0.5"])
+def test_signs_that_a_program_writes_are_arithmetic(text):
+    A, c, _ = Reader(["a", "b"]).equations(text)
+    assert (A.tolist(), c.tolist()) == ([[1, -2]], [0.5])

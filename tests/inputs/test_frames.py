@@ -181,3 +181,47 @@ def test_a_formula_may_fill_in_missing_values(data, terms):
     ours, theirs = af.fit(f"y ~ {terms}", data), smf.ols(f"y ~ {terms}", data).fit()
     assert ours.n_obs == theirs.nobs
     assert_allclose(ours.predict(data).estimate[theirs.fittedvalues.index], theirs.fittedvalues)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "I(z > 3):x",
+        "x + I(z > 3):x",
+        "I(z > 3) + I(z > 3):x",
+        "I(z > 3) - 1",
+        "I((z > 3) & (w < 4)):g",
+        "I(z > 3):I(w > 3)",
+        "C(k):I(g == 'a'):x",
+    ],
+)
+def test_a_condition_spans_what_it_does_in_statsmodels(data, terms):
+    ours, theirs = af.fit(f"y ~ {terms}", data), smf.ols(f"y ~ {terms}", data).fit()
+    assert len(ours.terms) == len(theirs.params)
+    assert_allclose(ours.predict(data[:1]).estimate, theirs.fittedvalues[:1])
+
+
+def test_a_condition_keeps_its_name(data):
+    assert af.fit("y ~ I(z > 3):x", data).terms[1:] == ("I(z > 3)[False]:x", "I(z > 3)[True]:x")
+    assert af.fit("y ~ I(z > 3)*x", data).terms[1:] == ("I(z > 3)", "x", "I(z > 3):x")
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ("(x + z)**40", "100,000 products"),
+        ("(.)**9", "100,000 products"),
+        ("*".join(f"I(x + {k})" for k in range(30)), "100,000 products"),
+        ("I(x + 9**9**9)", "not a number below"),
+        ("I(x + I(9)**I(9)**9)", "not a number below"),
+        ("I(x + (1 << 10**12))", "not allowed"),
+        ("np.isin(x, [0] * 10**12)", "not allowed"),
+        ("bs(x, df=1000000)", "df may be 1,000 at most"),
+        ("cr(x, 10**6)", "df may be 1,000 at most"),
+        ("poly(x, 5000)", "degree may be 100 at most"),
+        ("bs(x, df=999):bs(z, df=999):bs(w, df=999)", "GiB"),
+    ],
+)
+def test_a_formula_past_the_limits_is_refused_at_once(data, terms, message):
+    with pytest.raises(af.InputError, match=message):
+        af.fit(f"y ~ {terms}", data)

@@ -84,6 +84,7 @@ REFUSED = {
     CLEAN + '1,2,"b\n': "quotes on line 5",
     "y;x\n1;2\n2;1.234\n": "Line 3, column 'x': 1.234 could mean 1234 or 1.234",
     'y,x\n1,2\n2,"1,234"\n': "Line 3, column 'x': 1,234 could mean 1234 or 1.234",
+    'y,x\n"1,2",1.234\n"2,3",2\n': "Line 2, column 'x': 1.234 could mean 1234 or 1.234",
     "y,größe\n1,2\n".encode("cp1252"): "Line 1 is not UTF-8",
     CLEAN.encode("utf-16"): "not UTF-8",
     CLEAN.encode("utf-16-le"): "not UTF-8",
@@ -108,7 +109,8 @@ def test_a_refusal_names_the_file_and_the_cause(read, content, cause):
         ('y,x\n0.5,"1,234"\n1,2\n', 1234),
         ("y,x\n1,1.234\n1,2\n", 1.234),
         ("y\tx\n1\t1.234\n1\t2\n", 1.234),
-        ('codes,x\n"1,2",1.234\n"2,3",2\n', 1.234),
+        ('y,x\n"4.663,08",7.730\n"2,3",2\n', 7730),
+        ('y,x\n"4,5",7.730\n"2,3",2.00\n', 7.73),
     ],
 )
 def test_other_numbers_settle_an_ambiguous_one(read, content, x):
@@ -241,3 +243,19 @@ def test_any_text_gives_a_table_or_a_refusal(read, pieces):
 def test_titles_labels_and_margins_that_look_like_columns(tmp_path, text):
     (tmp_path / "table").write_text(text)
     assert read_table(tmp_path / "table").to_dict("list") == {"y": [1.224, 2.517, 4.101], "a": [3, 5, 4]}
+
+
+def test_a_workbooks_text_has_thousands_but_its_own_numbers_do_not(tmp_path):
+    for x, expected in ((["7.730", "12"], [7730, 12]), ([7.731, 12], [7.731, 12])):
+        pd.DataFrame({"y": ["4.663,08", "2,5"], "x": x}).to_excel(tmp_path / "t.xlsx", index=False)
+        assert read_table(tmp_path / "t.xlsx").to_dict("list") == {"y": [4663.08, 2.5], "x": expected}
+
+
+def test_a_folder_gives_its_parts_and_their_keys_and_no_bookkeeping(tmp_path):
+    kept = ["year=9/site=01/a.parquet", "year=10/site=001/a.parquet"]
+    for name in (*kept, "_temporary/0/a.parquet", "year=9/site=01/.a.parquet", ".trash/year=3/a.parquet"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        pd.DataFrame({"y": [1.5 if name in kept else 99], "x": [2]}).to_parquet(tmp_path / name)
+    frame = read_parquet_folder(tmp_path, lambda _: ["site"])
+    assert frame.compute().to_dict("list") == {"y": [1.5, 1.5], "x": [2, 2], "year": [10, 9], "site": ["001", "01"]}
+    assert frame[["year"]].compute().to_dict("list") == {"year": [10, 9]}

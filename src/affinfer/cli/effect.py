@@ -8,7 +8,7 @@ from typer import Option
 
 from affinfer.cli.groups import Invocation
 from affinfer.cli.options import ModelFlags, OutputFlags, choice
-from affinfer.cli.table import TableFlags
+from affinfer.cli.table import TableFlags, read_new_rows
 from affinfer.errors import InputError
 
 
@@ -32,11 +32,11 @@ def effect(
     invocation: Invocation,
 ) -> None:
     """Estimate each person's treatment effect, and the average, in a two-arm trial."""
-    from affinfer.inputs.tables import read_table
     from affinfer.model.effects import trial_effects
     from affinfer.reports.trial import trial_report
 
-    data, people = source.read_data(), None if at is None else read_table(at)
+    data = source.read_data(model.clusters, id_column, treatment if arms else None)
+    people = read_new_rows(at, data, id_column)
     if id_column is not None and people is not None:
         people = _named_by(people, id_column)
     elif id_column is not None:

@@ -7,7 +7,7 @@ from typer import Option
 
 from affinfer.cli.groups import Invocation
 from affinfer.cli.options import ModelFlags, OutputFlags, Scheduler
-from affinfer.cli.table import TableFlags
+from affinfer.cli.table import TableFlags, read_new_rows
 
 
 def fit(
@@ -26,14 +26,14 @@ def fit(
     invocation: Invocation,
 ) -> None:
     """Fit a regression to a table, with an interval for every coefficient."""
-    from affinfer.inputs.tables import read_table
     from affinfer.model import api
     from affinfer.parallel import cluster
     from affinfer.reports.content import Report, Table, fit_record
 
-    new_rows = None if predict is None else read_table(predict)
     with cluster(scheduler):
-        result = api.fit(source.formula, source.read_data(), source.read_constraints(), **model.keywords())
+        data = source.read_data(model.clusters)
+        new_rows = read_new_rows(predict, data)
+        result = api.fit(source.formula, data, source.read_constraints(), **model.keywords())
         # What was asked for by name comes first, so that a mistake in it is refused before the long work.
         asked = [Table("contrasts", result.linear(contrast, level=output.level))] if contrast else []
         if new_rows is not None:

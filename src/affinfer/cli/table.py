@@ -1,5 +1,6 @@
 """The flags that name a table and a model of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,13 +23,35 @@ class TableFlags:
     constraints: Annotated[Path | None, Option(metavar="FILE", help="A constraints file (JSON).")] = None
     sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet, if not the first.")] = None
 
-    def read_data(self) -> Any:
+    def read_data(self, *labels: str | None) -> Any:
+        """Read the table. The columns in `C()` hold labels, and so do these, unless the formula computes with them."""
+        from affinfer.inputs.formula import label_columns, parse_formula
+        from affinfer.inputs.frames import non_numbers, with_columns
+        from affinfer.inputs.labels import as_labels
         from affinfer.inputs.tables import read_parquet_folder, read_table
 
-        return read_parquet_folder(self.table) if self.table.is_dir() else read_table(self.table, self.sheet)
+        as_text: set[str] = set()
+
+        def choose(columns: Sequence[str]) -> set[str]:
+            formula = parse_formula(self.formula, columns, not_in_dot=set(columns))
+            as_text.update(label_columns([formula.outcome, *formula.terms], [name for name in labels if name]))
+            return as_text
+
+        if self.table.is_dir():
+            return read_parquet_folder(self.table, choose)
+        data = read_table(self.table, self.sheet, choose)
+        return with_columns(data, {name: as_labels(data[name]) for name in non_numbers(data) if name in as_text})
 
     def read_constraints(self) -> "list[Constraints | str] | None":
         from affinfer.constraints.value import Constraints
 
         from_file = [] if self.constraints is None else [Constraints.read(self.constraints)]
         return [*(self.constraint or ()), *from_file] or None
+
+
+def read_new_rows(path: Path | None, data: Any, *labels: str | None) -> Any:
+    """Read rows to predict for. What is text in the `data` is text in them, even where all they show is 001."""
+    from affinfer.inputs.frames import non_numbers
+    from affinfer.inputs.tables import read_table
+
+    return None if path is None else read_table(path, labels=lambda _: {*non_numbers(data), *filter(None, labels)})

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
 from affinfer.constraints.value import FROM_REFERENCE, Constraints
 from affinfer.errors import InputError, listing
-from affinfer.inputs.names import column_names
+from affinfer.inputs.names import column_names, require_all_aligned
 from affinfer.inputs.numbers import as_floats, as_seed, as_vector, check_finite
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, triangular_inverse
 from affinfer.limits import require_memory
@@ -28,6 +28,7 @@ _PENALTIES = np.geomspace(1e-4, 1e3, 29)
 
 def from_reference(X: ArrayLike, auxiliary: ArrayLike, y: ArrayLike, *, rng: Seed = 0) -> Constraints:
     """See `Constraints.from_reference`."""
+    require_all_aligned({"X": X, "auxiliary": auxiliary, "y": y})
     covariates, traits = _columns(X, "X"), _columns(auxiliary, "auxiliary")
     outcome = as_vector(y, "y (one entry for each row of X)", len(covariates), finite=False)
     if len(traits) != len(covariates):

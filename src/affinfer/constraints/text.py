@@ -14,6 +14,10 @@ from affinfer.errors import InputError, suggestion
 _TOKEN = re.compile(r"`([^`]*)`|((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)|([^\W\d][\w.]*)|(\s+)|(.)", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _TYPED = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{MULTIPLICATION SIGN}": "*"})
+_TERM = rf"(?:{_NUMBER.pattern}\s*\*\s*)?(?:[^\W\d]|`)"
+_MARGIN = re.compile(rf"[±∓]|\+\s*/\s*[-−]|(?:\+[-−]|-\+)(?!{_TERM})|(?<=\d\s)\+\s+-\s")
+"""49 +- 5, which Python reads as 44. A program may write `a+-2*b`, so there a term must not follow."""
+_RANGE = re.compile(r"(\d+\.?\d*)[-–](\d+\.?\d*)")
 _CONSTANT = -1
 
 Form = dict[int, float]
@@ -64,7 +68,10 @@ class Reader:
                 code.append(token)
                 continue
             if code:
-                statements[-1].append((text[start:begin].strip(), self._form(code, text)))
+                side = text[start:begin].strip()
+                if (ends := _RANGE.fullmatch(side)) and float(ends[1]) < float(ends[2]):
+                    raise _inexact(text)
+                statements[-1].append((side, self._form(code, text)))
             elif token == "=" and text[begin - 1 : begin] == "=" and statements[-1]:
                 pass  # Python's ==
             elif token == "=" or statements[-1]:
@@ -97,6 +104,8 @@ class Reader:
                 if re.match(r",\d", text[end : end + 2]):
                     raise InputError(f"In {text!r}, write numbers with a decimal point and no commas.")
                 tokens.append((at, end, repr(min(float(number), 1e300))))
+            elif _MARGIN.match(text, at):
+                raise _inexact(text)
             elif space is None or "\n" in space:
                 tokens.append((at, end, "\n" if space else _symbol(symbol, text)))
             at = end
@@ -144,6 +153,13 @@ def _symbol(symbol: str, text: str) -> str:
     if symbol not in "+-*/()=,;":
         raise _unreadable(text)
     return symbol
+
+
+def _inexact(text: str) -> InputError:
+    return InputError(
+        f"{text!r} seems to give a margin of error or a range, but text states only exact values. Give an estimate "
+        "with its error as Constraints(A, c, covariance=...), or in a constraints file. To subtract, write 'a - 5'."
+    )
 
 
 def _unreadable(text: str) -> InputError:

@@ -11,7 +11,8 @@ import pandas as pd
 from affinfer.arrays import Matrix
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
-from affinfer.inputs.formula import ONE, Term, filled_columns
+from affinfer.inputs.formula import ONE, Term, filled_columns, label_columns, printed
+from affinfer.inputs.labels import EXACT
 from affinfer.inputs.names import positions, spelled
 from affinfer.limits import require_memory
 
@@ -23,6 +24,7 @@ class Encoder:
         uses = Counter(name for term in terms for name in term.variables)
         self.variables = list(uses)
         self.declared = {name for term in terms for name in term.categories}
+        self._labels = label_columns(terms)
         self.filled = filled_columns(terms)
         self.levels: dict[str, Any] = {}
         self.set_aside: list[str] = []
@@ -59,8 +61,8 @@ class Encoder:
         from formulaic.parser.types import Term as Parsed
 
         sizes = {name: frame[name].nunique() for name in {*self.levels, *self.declared}}
-        width = sum(np.prod([float(sizes.get(name, 1)) for name in set(term.variables)]) for term in terms)
-        require_memory(32 * width * len(frame), f"A design of {width:,.0f} columns", "Use fewer categories.")
+        width = sum(t.width * np.prod([float(sizes.get(name, 1)) for name in set(t.variables)]) for t in terms)
+        require_memory(32 * width * len(frame), f"A design of {width:,.0f} columns", "Use fewer categories or terms.")
         parsed = [t.parsed or Parsed([Factor(ONE if t.name == "1" else t.name, eval_method="lookup")]) for t in terms]
         constant = [Parsed([Factor("1", eval_method="literal")])] if self._intercept else []
         matrix = self._evaluate(formulaic.SimpleFormula([*constant, *parsed]), frame)
@@ -71,7 +73,7 @@ class Encoder:
 
     def _built_names(self) -> list[str]:
         names = () if self._spec is None else self._spec.column_names[self._intercept :]
-        return [name.replace(ONE, "1") for name in names]
+        return list(map(printed, names))
 
     def _evaluate(self, recipe: Any, frame: Any) -> Any:
         from formulaic.errors import DataMismatchWarning, FormulaicError
@@ -79,7 +81,7 @@ class Encoder:
         columns = {
             ONE if name == "1" else name: self._categories(frame, name)
             if name in self.levels
-            else _numbers(frame[name], name in self.declared)
+            else _numbers(frame[name], name in self.declared, name in self._labels)
             for name in self._built_variables
         }
         context = {"sqrt": np.sqrt, "abs": np.abs}
@@ -133,8 +135,14 @@ class Encoder:
         return X
 
 
-def _numbers(column: Any, categories: bool) -> Any:
+def _numbers(column: Any, categories: bool, labels: bool) -> Any:
     """Arithmetic is done in floats, since integers overflow silently. Whole-numbered categories print as such."""
+    if labels and column.dtype.kind in "iu":
+        return column.to_numpy()
     values = column.to_numpy(dtype=float)
-    whole = categories and np.all(np.abs(values) < 2**31) and np.array_equal(values, np.round(values))
+    whole = (
+        categories
+        and np.all(np.abs(values) < (EXACT if labels else 2**31))
+        and np.array_equal(values, np.round(values))
+    )
     return values.astype(np.int64) if whole else values

@@ -3,13 +3,14 @@
 import ast
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from affinfer.errors import InputError, listing, suggestion
+from affinfer.inputs.formula_size import basis_size, constant, require_few_products
 
 STATEFUL = frozenset({"bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize"})
 """Transforms that learn from the whole column."""
@@ -23,11 +24,14 @@ _MEMBERS = {
 _NAN_AWARE = frozenset({"isnan", "isfinite", "nan_to_num", "fmax", "fmin"})
 _SYNTAX = (
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.List, ast.Tuple, ast.keyword),
-    *(ast.operator, ast.unaryop, ast.cmpop, ast.Load),
+    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.BitAnd, ast.BitOr),
+    *(ast.unaryop, ast.cmpop, ast.Load),
 )
 
 ONE = "1\N{ZERO WIDTH SPACE}"
 """Stands in for a column named `1`, which formulaic would take for the intercept."""
+_BOTH_SIDES = ", levels=(False,True))"
+"""Closes the `C(` that is put around a condition. A user's own would be respaced, so it can be told apart."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,16 @@ class Term:
     parsed: Any = None
     """formulaic's term, or `None` for a column as it stands."""
     categories: frozenset[str] = frozenset()
-    """The columns that it reads inside `C()`."""
+    """The columns that it declares to be categories, as `C(g)` does."""
     calls: frozenset[str] = frozenset()
     checked: frozenset[str] = frozenset()
     """The columns whose missing values it looks for, as `np.isnan` does."""
     bare: frozenset[str] = frozenset()
     """The columns that are factors of it as they stand."""
+    computed: frozenset[str] = frozenset()
+    """The columns that it computes with."""
+    width: int = 1
+    """About how many columns its splines and polynomials give."""
 
     @classmethod
     def column(cls, name: str) -> "Term":
@@ -64,6 +72,12 @@ class Formula:
 def filled_columns(terms: Sequence[Term]) -> set[str]:
     """Return the columns whose missing values the formula deals with itself."""
     return {name for term in terms for name in term.checked} - {name for term in terms for name in term.bare}
+
+
+def label_columns(terms: Sequence[Term], others: Collection[str] = ()) -> set[str]:
+    """Return the columns in `C()`, and those of the `others`, that no term also takes as numbers."""
+    declared = {*others, *(name for term in terms for name in term.categories)}
+    return declared - {name for term in terms for name in term.bare | term.computed}
 
 
 def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str] = ()) -> Formula:
@@ -87,6 +101,7 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
                     f"In a formula, {token}{following}2 crosses the term with itself, which changes nothing. "
                     f"For a power, write I({token}**2)."
                 )
+        require_few_products(source, in_dot)
         parsed = formulaic.Formula(source, _context={"__formulaic_variables_available__": in_dot})
     except InputError:
         raise
@@ -102,7 +117,51 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
     terms = [_term(term, known) for term in parsed.rhs if str(term) != "1"]
     if any(term.name == outcome.name for term in terms):
         raise InputError(f"The outcome {outcome.name!r} is on both sides of the formula. Remove it from the right.")
-    return Formula(outcome, tuple(terms), len(terms) < len(parsed.rhs))
+    intercept = len(terms) < len(parsed.rhs)
+    return Formula(outcome, _with_both_sides(terms, intercept), intercept)
+
+
+def _with_both_sides(terms: Sequence[Term], intercept: bool) -> tuple[Term, ...]:
+    """Make a condition two categories where the model lacks the term without it, as R and statsmodels do.
+
+    `I(z > 3):x` alone then has a slope on each side. Beside `x`, its one column of 0 and 1 says the same.
+    """
+    from formulaic.parser.types import Factor
+    from formulaic.parser.types import Term as Parsed
+
+    present = {frozenset(map(str, t.parsed.factors) if t.parsed else [t.name]) for t in terms}
+    present |= {frozenset()} if intercept else set()
+
+    def widened(term: Term) -> Term:
+        own = frozenset(map(str, term.parsed.factors))
+        factors = [
+            Factor(f"C({factor.expr}{_BOTH_SIDES}", eval_method="python")
+            if factor.eval_method.name == "PYTHON" and _is_condition(factor.expr) and own - {str(factor)} not in present
+            else factor
+            for factor in term.parsed.factors
+        ]
+        return replace(term, parsed=Parsed(factors))
+
+    return tuple(term if term.parsed is None else widened(term) for term in terms)
+
+
+def _is_condition(expression: str) -> bool:
+    def is_true_or_false(node: ast.AST) -> bool:
+        match node:
+            case ast.Call(func=ast.Name(id="I"), args=[inner]) | ast.UnaryOp(op=ast.Invert(), operand=inner):
+                return is_true_or_false(inner)
+            case ast.BinOp(left=left, op=ast.BitAnd() | ast.BitOr(), right=right):
+                return is_true_or_false(left) and is_true_or_false(right)
+            case ast.Call(func=ast.Attribute(attr=name)):
+                return name.startswith(("is", "logical_", "greater", "less", "equal", "not_equal"))
+        return isinstance(node, ast.Compare)
+
+    return is_true_or_false(ast.parse(re.sub("`[^`]*`", "_", expression), mode="eval").body)
+
+
+def printed(name: str) -> str:
+    """Return a column's name without the stand-ins that formulaic was given."""
+    return re.sub(rf"C\(((?:`[^`]*`|[^:`])*){re.escape(_BOTH_SIDES)}", r"\1", name).replace(ONE, "1")
 
 
 def _quote_dotted(columns: Collection[str], match: re.Match[str]) -> str:
@@ -131,8 +190,16 @@ def _term(parsed: Any, columns: Collection[str]) -> Term:
     if [factor.eval_method.name for factor in parsed.factors] == ["LOOKUP"]:
         return Term.column(reader.variables[0])
     name = str(parsed).replace(ONE, "1")
-    found = map(frozenset, (reader.categories, reader.calls, reader.checked, bare))
-    return Term(name, tuple(reader.variables), parsed, *found)
+    categories, calls, checked, computed = map(
+        frozenset, (reader.categories, reader.calls, reader.checked, reader.computed)
+    )
+    return Term(
+        name, tuple(reader.variables), parsed, categories, calls, checked, frozenset(bare), computed, reader.width
+    )
+
+
+def _is_sequence(node: ast.expr) -> bool:
+    return isinstance(node, ast.List | ast.Tuple) or isinstance(getattr(node, "value", None), str | bytes)
 
 
 class _Reader:
@@ -144,6 +211,8 @@ class _Reader:
         self.categories: set[str] = set()
         self.calls: set[str] = set()
         self.checked: set[str] = set()
+        self.computed: set[str] = set()
+        self.width = 1
         self.aliases: dict[str, str] = {}
         self.expression = ""
 
@@ -162,17 +231,22 @@ class _Reader:
             raise InputError(f"In {expression}, write a power with ** in place of ^.")
         self._visit(tree.body)
 
-    def _visit(self, node: ast.AST) -> None:
+    def _visit(self, node: ast.AST, *, declared: bool = False) -> None:
         if isinstance(node, ast.Call):
             self._visit_call(node)
         elif isinstance(node, ast.Name):
             if node.id not in _CONTRASTS or node.id in self.columns:
                 self.variables.append(_require_column(self.aliases.get(node.id, node.id), self.columns))
+                (self.categories if declared else self.computed).add(self.variables[-1])
         elif isinstance(node, ast.Attribute):
             owner = node.value.id if isinstance(node.value, ast.Name) else ""
             if node.attr not in _MEMBERS.get(owner, ()):
                 raise self._refusal()
         elif isinstance(node, _SYNTAX):
+            if isinstance(node, ast.BinOp):
+                constant(node, self.expression)
+                if _is_sequence(node.left) or _is_sequence(node.right):  # [0] * 10**10 would fill the memory.
+                    raise self._refusal()
             for child in ast.iter_child_nodes(node):
                 self._visit(child)
         else:
@@ -186,11 +260,10 @@ class _Reader:
             self.calls.add(str(name))
         else:
             raise self._refusal()
+        self.width *= basis_size(call, self.expression)
         before = len(self.variables)
         for argument in (*call.args, *call.keywords):
-            self._visit(argument)
-        if name == "C":
-            self.categories.update(self.variables[before:])
+            self._visit(argument, declared=name == "C")
         if isinstance(call.func, ast.Attribute) and call.func.attr in _NAN_AWARE:
             self.checked.update(self.variables[before:])
 

@@ -9,6 +9,7 @@ import pandas as pd
 from affinfer.arrays import Mask, Matrix
 from affinfer.errors import InputError
 from affinfer.inputs.dropped import Dropped
+from affinfer.inputs.labels import EXACT, split_level
 from affinfer.inputs.names import distinct_names
 from affinfer.inputs.numbers import LARGEST
 
@@ -39,8 +40,16 @@ def _converted(data: Any) -> Any:
     frame = narwhals.from_native(data).lazy().collect()
     # Polars lists a Categorical's levels as it meets them. The baseline must not depend on the order of the rows.
     unordered = [name for name, dtype in frame.schema.items() if dtype == narwhals.Categorical]
-    converted = frame.to_pandas()
+    converted = from_arrow(frame.to_arrow())
     return with_columns(converted, {name: converted[name].astype(object).astype("category") for name in unordered})
+
+
+def from_arrow(table: Any) -> Any:
+    """Return a pandas frame in which whole numbers with gaps stay whole: as floats, long IDs would merge."""
+    frame = table.to_pandas()
+    gappy = [name for name, column in zip(table.column_names, table.columns, strict=True) if column.null_count]
+    whole = [name for name in gappy if name in frame and str(table[name].type) in ("int64", "uint64")]
+    return with_columns(frame, {name: pd.array(table[name].to_pandas(integer_object_nulls=True)) for name in whole})
 
 
 def place(frame: Any, row: int) -> str:
@@ -64,6 +73,12 @@ def typed(frame: Any, categories: Collection[str] = (), n_rows: int | None = Non
     changed = {
         name: _typed_column(frame, name, name in categories, n_rows or len(frame)) for name in non_numbers(frame)
     }
+    for name in (name for name in categories if name in frame and frame[name].dtype.kind == "f"):
+        if EXACT <= frame[name].abs().max() < np.inf:
+            raise InputError(
+                f"Column {name!r} holds labels as floats, which keep only 15 digits, so some may have merged. "
+                "Read it as text or as integers."
+            )
     # Arrow's and pandas' nullable floats tell NaN from missing.
     nullable = [name for name, dtype in frame.dtypes.items() if dtype.kind == "f" and not isinstance(dtype, np.dtype)]
     return with_columns(frame, changed | {name: frame[name].to_numpy(float, na_value=np.nan) for name in nullable})
@@ -79,9 +94,10 @@ def with_columns(frame: Any, columns: Mapping[str, Any]) -> Any:
 def _typed_column(frame: Any, name: str, declared: bool, n_rows: int) -> Any:
     column = frame[name]
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return column
+        return _spelled_alike(column, declared=True)
     kind = pd.api.types.infer_dtype(column, skipna=True)
-    if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
+    long = declared and kind in ("integer", "decimal") and column.dropna().abs().max() >= EXACT
+    if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty") and not long:
         return column.where(column.notna(), np.nan).astype(float)
     text = column.astype(str).where(column.notna()).astype("category")
     if not declared:
@@ -91,7 +107,16 @@ def _typed_column(frame: Any, name: str, declared: bool, n_rows: int) -> Any:
                 f"Column {name!r} {fault}. Make it plain numbers (an empty cell is a missing value) or leave it out. "
                 f"If it is a predictor that really holds categories, write C(`{name}`) in a formula."
             )
-    return text
+    return _spelled_alike(text, declared=declared)
+
+
+def _spelled_alike(column: Any, *, declared: bool) -> Any:
+    if split_level(column.cat.categories, declared=declared) and (
+        fault := split_level(column.dropna().unique(), declared=declared)
+    ):
+        codes = f" For codes such as Aa and aa, write C(`{column.name}`) in a formula." * (not declared)
+        raise InputError(f"Column {column.name!r} {fault}.{codes}")
+    return column
 
 
 def _not_categories(frame: Any, text: Any, n_rows: int) -> str | None:
@@ -117,7 +142,12 @@ def complete_rows(frame: Any, optional: Collection[str] = ()) -> tuple[Mask, Dro
     """Return which rows have a value in each column that is not `optional`, and the count of the others."""
     missing = frame.isna().to_numpy()
     gaps = ((frame.columns[j], missing[:, j]) for j in np.flatnonzero(missing.any(axis=0)))
-    return Dropped.among(len(frame), ((f"in {name}", rows) for name, rows in gaps if name not in optional))
+    return Dropped.among(len(frame), ((cause(frame, name), rows) for name, rows in gaps if name not in optional))
+
+
+def cause(frame: Any, name: str) -> str:
+    """Word a column's missing values for `Dropped`. Among words, NA may have been meant as one of them."""
+    return f"in {name}" + " (written NA)" * (name in frame.attrs.get("written_na", ()))
 
 
 def require_rows(frame: Any, complete: Mask) -> None:

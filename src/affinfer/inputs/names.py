@@ -51,6 +51,13 @@ def require_aligned(rows: Any, values: Any, what: str) -> None:
         raise InputError(f"{what} has other rows than the data, or has them in another order. Reindex it to match.")
 
 
+def require_all_aligned(given: Mapping[str, Any]) -> None:
+    """The same, for arguments of which any may be the first to have an index."""
+    indexed = {what: values for what, values in given.items() if hasattr(values, "iloc")}
+    for what, values in list(indexed.items())[1:]:
+        require_aligned(next(iter(indexed.values())), values, what)
+
+
 def distinct_names(names: Sequence[object], what: str) -> tuple[str, ...]:
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise InputError(f"{what} must be a list of names, not {names!r}.")

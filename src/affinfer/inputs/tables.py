@@ -2,20 +2,24 @@
 
 import gzip
 import io
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
 
 from affinfer.errors import InputError, import_extra, listing, suggestion
 from affinfer.files import PathLike
+from affinfer.inputs.frames import from_arrow
+from affinfer.inputs.labels import as_labels
 from affinfer.inputs.names import spelled
 from affinfer.inputs.tables_layout import Grid, grid_from_records, grid_from_text
-from affinfer.inputs.tables_values import frame_from_grid
+from affinfer.inputs.tables_values import column_names, frame_from_grid
 from affinfer.limits import require_memory
 
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
@@ -26,8 +30,11 @@ _WAY_OUT = "Save it as a folder of Parquet files, which is read in parts."
 _COPIES = 5
 """The bytes of memory that one byte of text takes while it is parsed."""
 
+Labels = Callable[[Sequence[str]], Collection[str]]
+"""Says which of a table's columns hold labels."""
 
-def read_table(path: PathLike, sheet: str | None = None) -> pd.DataFrame:
+
+def read_table(path: PathLike, sheet: str | None = None, labels: Labels = lambda _: ()) -> pd.DataFrame:
     """Read a table as people save it, or refuse it with the cause.
 
     Parameters
@@ -37,6 +44,8 @@ def read_table(path: PathLike, sheet: str | None = None) -> pd.DataFrame:
         The content decides which, not the name.
     sheet
         The workbook's sheet. The default is the first visible one with rows of numbers.
+    labels
+        Those columns stay text, so that 250.1 is not 250.10.
 
     Returns
     -------
@@ -46,7 +55,12 @@ def read_table(path: PathLike, sheet: str | None = None) -> pd.DataFrame:
     """
     with _naming(path):
         content = _content(Path(path), sheet)
-        return _parquet(content) if content.startswith(_PARQUET) else frame_from_grid(_grid(content, sheet))
+        if content.startswith(_PARQUET):
+            return _parquet(content)
+        grid = _grid(content, sheet)
+    wanted = labels(column_names(grid))
+    with _naming(path):
+        return frame_from_grid(grid, wanted)
 
 
 def read_grid(path: PathLike, sheet: str | None = None) -> Grid:
@@ -55,12 +69,14 @@ def read_grid(path: PathLike, sheet: str | None = None) -> Grid:
         return _grid(_content(Path(path), sheet), sheet)
 
 
-def read_parquet_folder(path: PathLike) -> Any:
+def read_parquet_folder(path: PathLike, labels: Labels = lambda _: ()) -> Any:
     """Return a folder of Parquet files as a Dask frame, which is read one part at a time."""
     from pyarrow import parquet
 
-    # Names that start with . or _ are other programs' bookkeeping.
-    parts = sorted(file for file in Path(path).rglob("[!._]*") if file.suffix in _PARTS and file.is_file())
+    # Files and folders whose names start with . or _ are other programs' bookkeeping, unless they are key=value.
+    found = {file: file.relative_to(path).parts for file in sorted(Path(path).rglob("*")) if file.suffix in _PARTS}
+    hidden = re.compile(r"\.|_[^=]*$").match
+    parts = [file for file, steps in found.items() if file.is_file() and not any(map(hidden, steps))]
     if not parts:
         raise InputError(f"{path} is a folder without .parquet files. Name the table's own file.")
     columns: set[str] = set()
@@ -74,8 +90,26 @@ def read_parquet_folder(path: PathLike) -> Any:
             )
         columns = names
     frames = import_extra("dask.dataframe", "dask", "A folder of Parquet files")
+    keys = pd.DataFrame([dict(step.split("=", 1) for step in found[part][:-1] if "=" in step) for part in parts])
+    keys = keys.drop(columns=list(columns), errors="ignore")
+    wanted = labels([*columns, *keys])
+    for name in keys:
+        words = keys[name].map(unquote, na_action="ignore").mask(keys[name] == "__HIVE_DEFAULT_PARTITION__")
+        numbers = pd.to_numeric(words, errors="coerce")
+        keys[name] = as_labels(words) if name in wanted else numbers if numbers.count() == words.count() else words
     with _naming(path), _reading_parquet():
-        return frames.read_parquet(str(Path(path).resolve()))
+        stored = [str(part.resolve()) for part in parts]
+        return frames.from_map(_read_part, stored, [keys.iloc[[k]] for k in range(len(parts))], enforce_metadata=False)
+
+
+def _read_part(path: str, keys: pd.DataFrame, columns: list[str] | None = None) -> pd.DataFrame:
+    """Read one file, with the one row of `keys` that its folders' names give. Dask passes the `columns` it needs."""
+    from pyarrow import parquet
+
+    with _naming(path), _reading_parquet(), parquet.ParquetFile(path) as file:
+        frame = from_arrow(file.read(None if columns is None else [name for name in columns if name not in keys]))
+    frame = frame.assign(**{name: keys[name].array.repeat(len(frame)) for name in keys})
+    return frame if columns is None else frame[columns]
 
 
 @contextmanager
@@ -133,7 +167,7 @@ def _parquet(content: bytes) -> pd.DataFrame:
     with _reading_parquet():
         file = parquet.ParquetFile(pa.BufferReader(content))
         require_memory(16 * file.metadata.num_rows * file.metadata.num_columns, "Reading it", _WAY_OUT)
-        frame = file.read().to_pandas()
+        frame = from_arrow(file.read())
     # An unnamed index that pandas stored is a row label, like a text file's unnamed first column.
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(named) if named else frame
@@ -161,6 +195,11 @@ def _sheet(content: bytes, name: str | None) -> Grid:
             f"It cannot be read as a workbook ({error}). "
             "If it is a zip archive, unpack it; otherwise save it again, without a password."
         ) from error
-    # A float's `str` reads back as the same float.
-    cells = (list(map(spelled, row)) for row in rows)
-    return grid_from_records(enumerate(cells, 1), "row")
+    commas = any(type(cell) is str and re.search(r"\d,\d", cell) for row in rows for cell in row)
+
+    def written(cell: object) -> str:
+        """Beside text such as 1.234,5, a fourth decimal keeps a cell's own number 1.234 from being read as 1234."""
+        text = spelled(cell)  # A float's `str` reads back as the same float.
+        return text + "0" if commas and type(cell) is float and re.fullmatch(r"-?[1-9]\d?\d?\.\d{3}", text) else text
+
+    return grid_from_records(enumerate((list(map(written, row)) for row in rows), 1), "row")

@@ -6,7 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 import numpy as np
@@ -37,6 +37,8 @@ class Grid:
     unit: str
     """What those numbers count: "line" or "row"."""
     separator: str | None = None
+    source: bytes = b""
+    """The text that was cut, which still shows what was quoted."""
 
 
 def grid_from_text(content: bytes) -> Grid:
@@ -55,8 +57,8 @@ def grid_from_text(content: bytes) -> Grid:
     header, names = _header(head, "line", separator)
     cells = _regular_cells(content, separator, head[header][0], len(names))
     if cells is None:
-        return grid_from_records(_records(content, separator), "line", separator)
-    return Grid(names, cells, head[header][0] + 1 + np.arange(len(cells)), "line", separator)
+        return replace(grid_from_records(_records(content, separator), "line", separator), source=content)
+    return Grid(names, cells, head[header][0] + 1 + np.arange(len(cells)), "line", separator, content)
 
 
 def grid_from_records(records: Iterable[Record], unit: str, separator: str | None = None) -> Grid:
@@ -186,7 +188,7 @@ def _regular_cells(content: bytes, separator: str, skip: int, width: int) -> pa.
             arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
-                null_values=MISSING,
+                null_values=[word for word in MISSING if word != "NA"],  # It may be a label.
                 strings_can_be_null=True,
                 check_utf8=False,
             ),

@@ -1,6 +1,7 @@
 """Turn a table's cells of text into numbers and words, and refuse rows that are not data."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError
+from affinfer.inputs.labels import as_truths
 from affinfer.inputs.names import distinct_names
 from affinfer.inputs.tables_layout import MISSING, Grid
 from affinfer.parallel import local_map
@@ -18,14 +20,20 @@ _GAPS = " \u00a0\u202f\u2009'’"
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _INFINITE = r"^[-+]?(?i:inf|infinity)$"
 _SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average|summe|gesamt):?", re.IGNORECASE)
-_TRUTH = {"true": 1, "false": 0}
 
 
-def frame_from_grid(grid: Grid) -> pd.DataFrame:
-    """Return the grid's rows and columns that are not empty, each column as numbers if it all is."""
+def frame_from_grid(grid: Grid, labels: Collection[str] = ()) -> pd.DataFrame:
+    """Return the grid's rows and columns that are not empty, each column as numbers if it all is, but for `labels`.
+
+    Its `attrs["written_na"]` lists the columns of text in which NA was taken for a missing value.
+    """
     if not len(grid.places):
         raise InputError("It has a header but no rows of data. Export the table again.")
-    numbers, text = _values(grid)
+    numbers, text = _values(grid, np.array([name in labels for name in column_names(grid)]))
+    written_na = [j for j in text if _has_na(grid.cells.column(j))]
+    for j in [j for j in written_na if _na_is_a_code(grid, j, text)]:
+        text[j] = pc.if_else(_is_na(grid.cells.column(j)), "NA", text[j])
+        written_na.remove(j)
     is_number = ~np.isnan(numbers)
     present = is_number.copy()
     for j, column in text.items():
@@ -39,49 +47,89 @@ def frame_from_grid(grid: Grid) -> pd.DataFrame:
     columns: dict[int, Any] = {}
     kept = slice(None) if rows.all() else rows
     for j, name in enumerate(grid.names):
-        values = _words(text[j])[kept] if j in text else numbers[j, kept]
+        values = _words(text[j], name in labels)[kept] if j in text else numbers[j, kept]
         unnamed = not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name)
         if unnamed and (name or not columns or 2 * present[j].sum() < rows.sum()):
             continue  # The row labels that R and pandas write, a trailing separator, or a note in the margin.
         columns[j] = values if j in text else _whole_if_possible(values, grid.cells.column(j))
     frame = pd.DataFrame(columns, index=pd.Index(grid.places[rows], name=grid.unit), copy=len(columns) > 50)
-    frame.columns = distinct_names([grid.names[j] or f"column_{j + 1}" for j in columns], "The columns")
+    names = column_names(grid)
+    frame.columns = distinct_names([names[j] for j in columns], "The columns")
+    frame.attrs = {"written_na": [names[j] for j in written_na]} if written_na else {}
     return frame
 
 
-def _values(grid: Grid) -> tuple[Matrix, dict[int, Any]]:
-    """Return every cell that is a number (columns × rows, NaN elsewhere), and the columns that hold words.
+def column_names(grid: Grid) -> list[str]:
+    return [name or f"column_{j + 1}" for j, name in enumerate(grid.names)]
+
+
+def may_be_grouped(cells: Any) -> bool:
+    """Whether the column has 1.672 or 1,672, and no number such as 25,3 to show what that means."""
+    first = pc.match_substring_regex(cells[:100], r"^\s*[-+−]?(0[.,]|\d*[.,](\d\d?|\d{4,})\s*$)")
+    return not pc.any(first).as_py() and bool(pc.any(pc.match_substring_regex(cells, r"\d[.,]\d{3}\s*$")).as_py())
+
+
+def _is_na(cells: Any) -> Any:
+    return pc.equal(pc.utf8_trim_whitespace(cells), "NA")
+
+
+def _has_na(cells: Any) -> bool:
+    return bool(pc.any(_is_na(cells)).as_py())
+
+
+def _na_is_a_code(grid: Grid, column: int, text: dict[int, Any]) -> bool:
+    """Whether NA stands among codes such as EU and APAC, in a file that does not write a missing value so."""
+    codes = pc.unique(text[column]).drop_null().to_pylist()
+    if min(map(len, codes), default=0) != 2 or not all(re.fullmatch("[A-Z]{2,5}", code) for code in codes):
+        return False
+    if all(re.fullmatch("[ACGT]+", code) for code in codes):  # Genotypes.
+        return False
+    if f'"{codes[0]}"'.encode() in grid.source:  # R quotes each label, and no missing value.
+        return b'"NA"' in grid.source
+    return not any(_has_na(cells) for j, cells in enumerate(grid.cells.columns) if j not in text)
+
+
+def _values(grid: Grid, labels: Mask) -> tuple[Matrix, dict[int, Any]]:
+    """Return every cell that is a number (columns × rows, NaN elsewhere), and the columns of words or `labels`.
 
     Columns are handled end to end as one array, so that a wide table costs no more than a long one.
     """
     columns = grid.cells.columns
     n = len(grid.places)
     numbers = np.empty((len(columns), n))
+    numbers[labels] = np.nan
+    text = {int(j): _cleaned(columns[j]) for j in np.flatnonzero(labels)}
     first = _joined([column[:5] for column in columns])
-    plain = pc.match_substring_regex(first, _PLAIN).fill_null(True).to_numpy().reshape(len(columns), -1).all(axis=1)
+    looks_plain = pc.match_substring_regex(first, f"{_PLAIN}|^NA$").fill_null(True).to_numpy()
+    plain = looks_plain.reshape(len(columns), -1).all(axis=1) & ~labels
 
     def convert(group: Indices) -> None:
+        cells = _joined([columns[j] for j in group])
+        missing = pc.equal(cells, "NA")
         try:
-            numbers[group] = _floats(_joined([columns[j] for j in group]), n)
+            numbers[group] = _floats(pc.if_else(missing, None, cells) if pc.any(missing).as_py() else cells, n)
         except pa.ArrowInvalid:
             plain[group] = False
 
     guessed, step = np.flatnonzero(plain), 2**20 // max(n, 1) + 1
     list(local_map(convert, [guessed[start : start + step] for start in range(0, len(guessed), step)]))
     # Where 1.234 may mean 1234, the columns that look plain must be heard too.
-    rest = np.flatnonzero(~plain)
+    rest = np.flatnonzero(~plain & ~labels)
     if grid.separator == ";" or _has_comma_numbers(_joined([columns[j] for j in rest])):
-        rest = np.arange(len(columns))
+        rest = np.flatnonzero(~labels)
     if not len(rest):
-        return numbers, {}
+        return numbers, text
 
-    cells = pc.utf8_trim_whitespace(_joined([columns[j] for j in rest]))
-    cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
-    cells = _with_points(cells, grid, [grid.names[j] for j in rest])
+    cells = _with_points(_cleaned(_joined([columns[j] for j in rest])), grid, [grid.names[j] for j in rest])
     is_number = pc.match_substring_regex(cells, f"{_PLAIN}|{_INFINITE}")
     numbers[rest] = _floats(pc.if_else(is_number, cells, None), n)
     has_words = ~is_number.fill_null(True).to_numpy().reshape(-1, n).all(axis=1)
-    return numbers, {int(rest[k]): cells[k * n : (k + 1) * n] for k in np.flatnonzero(has_words)}
+    return numbers, text | {int(rest[k]): cells[k * n : (k + 1) * n] for k in np.flatnonzero(has_words)}
+
+
+def _cleaned(cells: Any) -> Any:
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
 
 
 def _joined(columns: list[Any]) -> Any:
@@ -121,8 +169,11 @@ def _with_points(cells: Any, grid: Grid, names: list[str]) -> Any:
     commas, points = (votes > 0).any(), (votes < 0).any()
     if grid.separator == ";" and not points:  # Semicolons are used where the comma is the decimal mark.
         commas |= (_matches(cells, ",", n) & as_comma & numeric[:, None]).any()
-    if commas == points:
-        marks = "[.,]" if grid.separator == ";" or (commas and grid.separator not in (",", None)) else ","
+    marks = "" if commas != points else "[.,]" if commas or grid.separator == ";" else ","
+    # Between commas and in a workbook, 1,5 may be a list or typed by hand. Only 1.234,5 shows what a point means.
+    if not marks and commas and grid.separator in (",", None) and not _matches(cells, r"\.\d{3}[.,]\d", n).any():
+        marks = r"\."
+    if marks:
         for k, i in np.argwhere(_matches(cells, marks, n) & as_point & ((votes == 0) & numeric)[:, None])[:1]:
             cell = cells[k * n + i].as_py()
             raise InputError(
@@ -131,8 +182,6 @@ def _with_points(cells: Any, grid: Grid, names: list[str]) -> Any:
                 f"separators, or, if this is a decimal mark, write the cell as {cell}0."
             )
     uses_comma = (votes > 0) | ((votes == 0) & (commas and not points))
-    if grid.separator in (",", None):  # Here a column of decimal commas says nothing of another's points.
-        uses_comma &= _matches(cells, ",", n).any(axis=1)
     as_comma &= (numeric & uses_comma)[:, None]
     as_point &= (numeric & ~uses_comma)[:, None]
     for chosen, thousands in ((as_comma, "."), (as_point, ",")):
@@ -155,15 +204,13 @@ def _whole_if_possible(values: Vector, cells: Any) -> Any:
         return values
 
 
-def _words(column: Any) -> Any:
-    """Return a column of text, or of ones and zeros if it holds only TRUE and FALSE."""
+def _words(column: Any, labels: bool) -> Any:
+    """Return a column of text; or, unless it is `labels`, of ones and zeros if it holds only TRUE and FALSE."""
     words = column.to_pandas()
     if not pc.all(pc.string_is_ascii(column)).as_py():
         words = words.str.normalize("NFC")  # The two spellings of é are one category.
-    levels = pc.unique(column).drop_null()[:7].to_pylist()
-    if all(level.lower() in _TRUTH for level in levels):
-        return words.str.lower().map(_TRUTH).to_numpy()
-    return words.array
+    words = words if labels else as_truths(words, pc.unique(column).drop_null()[:7].to_pylist())
+    return words.to_numpy() if words.dtype.kind in "if" else words.array
 
 
 def _refuse_headings(grid: Grid, text: dict[int, Any], is_number: Mask, present: Mask) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from affinfer.arrays import Matrix, Vector
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
-from affinfer.inputs.build import Request, checked_weights, cluster_codes, finish
+from affinfer.inputs.build import Request, checked_weights, cluster_codes, cluster_labels, finish
 from affinfer.inputs.design import Design
 from affinfer.inputs.encoding import Encoder
 from affinfer.inputs.formula import Formula, Term, filled_columns, parse_formula
@@ -124,7 +124,7 @@ def _with_column(frame: Any, values: Any, role: str) -> tuple[Any, str | None]:
         name += "_"
     require_aligned(frame, values, role)
     if role == "clusters":
-        labels = values.to_numpy() if hasattr(values, "to_numpy") else cluster_codes(values, len(frame))
+        labels = cluster_labels(values) if hasattr(values, "to_numpy") else cluster_codes(values, len(frame))
         if labels.size != len(frame):
             raise InputError(f"clusters must hold one label for each of the {len(frame):,} rows.")
         return frames.with_columns(frame, {name: labels.reshape(-1)}), name

@@ -96,3 +96,19 @@ def test_refusals_name_the_cause(saved, read, content, message):
 def test_a_trait_of_zeros_and_ones_is_not_left_with_controls_alone(saved):
     with pytest.raises(InputError, match="1 for a control and 2 for a case"):
         read_traits(saved("IID y\n007 0\n7 1\na 1\n"), PEOPLE, ["y"])
+
+
+def test_other_columns_say_what_a_point_means(saved):
+    for bmi, height in (("25,3", 1672), ("25.3", 1.672)):
+        path = saved(f"IID\ty\tbmi\n007\t1.672\t{bmi}\n7\t1.801\t{bmi}\n")
+        assert read_traits(path, PEOPLE, ["y"]).values[0, 0] == height
+
+
+def test_labels_stay_as_they_were_written(saved):
+    path = saved("IID smoke area plot sex\n007 NONE EU 1.1 M\n7 SOME NA 1.10 m\na NONE EU 1.1 F\n")
+    covariates = read_covariates(path, PEOPLE, ["smoke", "area"])
+    assert covariates.names == ("smoke[SOME]", "area[NA]")
+    assert_array_equal(covariates.values[:3].T, [[0, 1, 0], [0, 1, 0]])
+    assert_array_equal(read_labels(path, PEOPLE, "plot"), [0, 1, 0, -1, -1])
+    with pytest.raises(InputError, match="holds both 'M' and 'm'"):
+        read_covariates(path, PEOPLE, ["sex"])

@@ -1,7 +1,7 @@
 """Phenotype and covariate files, lined up with a cohort's genotypes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,12 @@ from affinfer.errors import InputError, counted, listing
 from affinfer.files import PathLike
 from affinfer.genetics.formats import text
 from affinfer.genetics.formats.samples import Samples, id_columns, separator_of_row
-from affinfer.inputs.frames import is_number, place, require_finite
+from affinfer.inputs.frames import cause, is_number, place, require_finite
+from affinfer.inputs.labels import split_level
 from affinfer.inputs.names import distinct_names, positions
 from affinfer.inputs.tables import read_grid
-from affinfer.inputs.tables_layout import MISSING, Grid
-from affinfer.inputs.tables_values import frame_from_grid
+from affinfer.inputs.tables_layout import Grid
+from affinfer.inputs.tables_values import frame_from_grid, may_be_grouped
 from affinfer.limits import require_memory
 
 _MISSING = -9
@@ -105,6 +106,8 @@ def read_covariates(
                     f"{path}: {name!r} is text with {len(levels):,} different values, such as {levels[0]!r}. "
                     "Turn it into plain numbers, or leave it out with --covar-name."
                 )
+            if fault := split_level(levels, declared=False):
+                raise InputError(f"{path}: {name!r} {fault}.")
             job = f"The {len(levels):,} levels of {name!r}"
             require_memory(16 * len(levels) * len(rows), job, "Leave it out with --covar-name.")
             missing = codes < 0
@@ -116,7 +119,7 @@ def read_covariates(
             missing = np.isnan(columns[-1])
         if missing.all():
             raise InputError(f"{path}: no genotyped person has {name!r}. Leave it out with --covar-name.")
-        gaps.append((f"in {name}", missing))
+        gaps.append((cause(frame, name), missing))
     values = np.array(columns).reshape(len(labels), len(rows)).T
     return Columns(
         distinct_names(labels, f"{path}: the covariates"), values, (False,) * len(labels), notes, tuple(gaps)
@@ -126,8 +129,11 @@ def read_covariates(
 def read_labels(path: PathLike, samples: Samples, name: str) -> Indices:
     """Return a number for each person's label in one column, such as a clinic or the FID, and −1 if it is missing."""
     grid, rows = _located(path, samples, "COVAR")
-    cells = grid.cells.column(int(positions([name], grid.names, str(path))[0])).to_pandas().str.strip()
-    return _levels(cells.mask(cells.isin(MISSING)), rows)[0]
+    cells = _frame(grid, positions([name], grid.names, str(path)).tolist(), path, labels=[name])[name]
+    codes, levels = _levels(cells, rows)
+    if fault := split_level(levels, declared=True):
+        raise InputError(f"{path}: {name!r} {fault}.")
+    return codes
 
 
 def column_names(path: PathLike) -> list[str]:
@@ -163,22 +169,30 @@ def _read(
     grid, rows = _located(path, samples, stem)
     ids = id_columns(grid.names) or {}
     offered = [j for j, name in enumerate(grid.names) if j not in ids.values() and name not in _NOT_VALUES]
+    wanted = offered
     if names is not None:
         hint = "" if _has_header(path) else " has no header that starts with FID and IID"
         chosen = positions(list(dict.fromkeys(names)), [grid.names[j] for j in offered], f"{path}{hint}")
-        offered = [offered[j] for j in chosen]
-    if not offered:
+        wanted = [offered[j] for j in chosen]
+    if not wanted:
         raise InputError(f"{path} has no columns beside the IDs. Check its header and separators.")
-    # Every line is a named person, so none is to be dropped as empty or refused as a row of totals.
-    cells = grid.cells.select(offered).append_column("IID", pa.array(grid.places).cast(pa.string()))
-    try:
-        kept = Grid([*(grid.names[j] for j in offered), "IID"], cells, grid.places, grid.unit, grid.separator)
-        frame = frame_from_grid(kept).drop(columns="IID")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+    # Only the other columns can say whether 1.672 has a decimal point or a thousands mark.
+    heard = offered if any(may_be_grouped(grid.cells.column(j)) for j in wanted) else wanted
+    frame = _frame(grid, heard, path)
+    frame = frame[[name for name in (grid.names[j] for j in wanted) if name in frame]]
     absent = int(np.count_nonzero(rows < 0))
     note = f"{Path(path).name} lacks {absent:,} of the {counted(len(rows), 'genotyped sample')}."
     return frame, rows, (note,) if absent else ()
+
+
+def _frame(grid: Grid, columns: list[int], path: PathLike, labels: Collection[str] = ()) -> Any:
+    # Every line is a named person, so none is to be dropped as empty or refused as a row of totals.
+    cells = grid.cells.select(columns).append_column("#", pa.array(grid.places).cast(pa.string()))
+    try:
+        kept = replace(grid, names=[*(grid.names[j] for j in columns), "#"], cells=cells)
+        return frame_from_grid(kept, labels).drop(columns="#")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def _has_header(path: PathLike) -> bool:
