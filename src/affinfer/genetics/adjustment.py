@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from affinfer.errors import InputError, check_choice
+from affinfer.errors import InputError, check_choice, counted
 from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.genome.duplicates import repeated
 from affinfer.genetics.genome.kinship import DENSE_LIMIT
 from affinfer.genetics.genome.structure import assess_relatedness, families, principal_components
 
@@ -34,12 +35,19 @@ class Adjustment:
 
 
 def choose_adjustment(cohort: Cohort, relatedness: str, family: str) -> Adjustment:
-    """For `"auto"`, adjust only where the genotypes show relatives or structure that the covariates leave."""
+    """For `"auto"`, adjust only where the genotypes show relatives or structure that the covariates leave.
+
+    Unless it is `"none"`, whoever was entered more than once is first cut to one row.
+    """
     check_choice("relatedness", relatedness, CHOICES)
-    reason = f"Chosen by --relatedness {relatedness}."
+    reason, once = f"Chosen by --relatedness {relatedness}.", ""
+    if relatedness != "none" and (repeats := repeated(cohort.genotypes, cohort.y)).any():
+        cohort = cohort.take(~repeats)
+        once = f" Left out {counted(int(repeats.sum()), 'duplicate')}, with another sample's genotypes and trait value."
     if relatedness == "auto":
         found = assess_relatedness(cohort.genotypes, cohort.covariates)
         relatedness, reason = "kinship" if found.verdict == "related" else "none", found.note
+    reason += once
     if relatedness == "none":
         return Adjustment("none", reason, cohort)
     if cohort.n > DENSE_LIMIT:
