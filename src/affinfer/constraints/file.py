@@ -38,7 +38,7 @@ _KINDS = {str: "text", list: "a list", dict: "an object", int: "a whole number",
 
 
 def write_constraints(constraints: Constraints, path: PathLike) -> None:
-    """Write every number at full precision, with a line for each term, constraint and row of a matrix."""
+    """Write every number as it is, with a line for each term, constraint and row of a matrix."""
     names, variants = constraints.terms, constraints.variants
     terms: Any = constraints.A.shape[1] if names is None else [{"name": name} for name in names]
     for term, variant in zip(terms if variants else (), variants or (), strict=True):

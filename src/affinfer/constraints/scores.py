@@ -1,10 +1,13 @@
 """Constraints from published scores: the covariance of the score XW with the outcome is WᵀΣβ."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from affinfer.constraints.value import FROM_SCORES, Constraints
+from affinfer.arrays import Vector
+from affinfer.constraints.masked_scores import Spread, masked_published
+from affinfer.constraints.value import FROM_SCORES, Constraints, Numbers
 from affinfer.errors import InputError
 from affinfer.inputs.names import column_names, entry_names
 from affinfer.inputs.numbers import as_covariance, as_floats, as_matrix, as_named_vector
@@ -15,7 +18,7 @@ _UNSELECTED = (
 )
 
 
-def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any = None) -> Constraints:
+def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any, n_ld: int) -> Constraints:
     """See `Constraints.from_scores`."""
     W = as_matrix(weights, "weights")
     if as_floats(weights, "weights").ndim < 2:
@@ -27,13 +30,24 @@ def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any = None)
     errors = np.zeros(q) if std_errors is None else as_named_vector(std_errors, "std_errors", q, labels)
     if (errors < 0).any():
         raise InputError(f"std_errors holds {errors.min():g}. A standard error cannot be negative.")
+    if not isinstance(n_ld, int | np.integer) or n_ld < 2:
+        raise InputError(f"n_ld must be the number of people behind ld, not {n_ld!r}.")
+    exact = Numbers(W.T @ sigma, c, np.diag(errors**2))
+    spread = Spread(int(n_ld), exact.A @ W, _scales(np.sqrt(sigma.diagonal()), n_ld))
     return Constraints(
-        W.T @ sigma,
-        c,
-        terms,
-        covariance=np.diag(errors**2),
+        **exact._asdict(),
+        terms=terms,
+        mask=partial(masked_published, exact, spread),
         labels=labels,
         family="gaussian",
         notes=[_UNSELECTED],
         source={"method": FROM_SCORES},
     )
+
+
+def _scales(sd: Vector, n: int) -> Vector:
+    """Without the rows, a column that varies less than the others may be a count that only one or two people have.
+
+    It gets the noise of a common count, whose standard deviation is a half. But nobody lies over sd·√n from the mean.
+    """
+    return np.asarray(np.clip(min(sd.max(initial=0), 0.5), sd, sd * max(np.sqrt(n) / 2, 1)))

@@ -1,12 +1,12 @@
 """What is known about the coefficients: Aβ = c, exactly or with an error."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from affinfer.arrays import Seed
+from affinfer.arrays import Matrix, Seed, Vector
 from affinfer.errors import InputError, check_choice, counted
 from affinfer.files import PathLike
 from affinfer.inputs.names import column_names, distinct_names, entry_names, series_names
@@ -28,6 +28,19 @@ class Variant:
     frequency: float | None = None
     traits: tuple[str, ...] = ()
     """The auxiliary traits that it was chosen for."""
+
+
+class Numbers(NamedTuple):
+    A: Matrix
+    c: Vector
+    covariance: Matrix
+
+
+def _changed_since_learning() -> Numbers:
+    raise InputError(
+        "These constraints were learned from individuals, and A, c or the covariance was then replaced, so they can "
+        "no longer be masked for sharing. Call masked() first, and replace() on its result."
+    )
 
 
 class Constraints:
@@ -60,6 +73,8 @@ class Constraints:
         The variant behind each column, by which another cohort's alleles are matched.
     ld : array, (p, p), optional
         The columns' covariance where the constraints were learned. It lets a cohort lack some variants.
+    mask : callable, optional
+        Set by the methods that learn constraints from individuals. It gives the numbers of `masked`.
     """
 
     def __init__(
@@ -77,6 +92,7 @@ class Constraints:
         doubt: float | None = None,
         variants: Sequence[Variant] | None = None,
         ld: Any = None,
+        mask: Callable[[], Numbers] | None = None,
     ) -> None:
         self.A = as_matrix(A, "A").copy()
         q, p = self.A.shape
@@ -104,6 +120,7 @@ class Constraints:
         if self.variants is not None and (self.terms is None or len(self.variants) != p):
             raise InputError(f"A has {counted(p, 'column')}. Give a variant and a term's name for each.")
         self.ld = None if ld is None else as_covariance(ld, "ld", p, self.terms)
+        self.mask = mask
 
     def __len__(self) -> int:
         return len(self.c)
@@ -120,7 +137,17 @@ class Constraints:
 
     def replace(self, **changes: Any) -> "Constraints":
         """Return a copy with other values for some of the constructor's arguments."""
+        if self.mask is not None and not changes.keys().isdisjoint(Numbers._fields):
+            changes = {"mask": _changed_since_learning} | changes
         return Constraints(**(vars(self) | changes))
+
+    def masked(self) -> "Constraints":
+        """Return the constraints as `write` shares them.
+
+        Those from `from_reference`, `from_scores` and `from_marginal` get noise that hides each individual, a
+        covariance that allows for it, and no more digits than it warrants. Any others are returned as they are.
+        """
+        return self if self.mask is None else self.replace(**self.mask()._asdict(), mask=None)
 
     def in_units(self, outcome_sd: float) -> "Constraints":
         """Turn standardised constraints into those for an outcome with this standard deviation."""
@@ -150,7 +177,9 @@ class Constraints:
         return from_reference(X, auxiliary, y, rng=rng)
 
     @classmethod
-    def from_scores(cls, weights: Any, ld: Any, covariances: Any, std_errors: Any = None) -> "Constraints":
+    def from_scores(
+        cls, weights: Any, ld: Any, covariances: Any, std_errors: Any = None, *, n_ld: int = 500
+    ) -> "Constraints":
         """Build constraints from published scores and their genetic covariances with the outcome.
 
         They are Wᵀ·ld·β = covariances, and always estimated.
@@ -163,10 +192,13 @@ class Constraints:
             The covariance matrix of those columns.
         covariances, std_errors : array, (q,)
             In the score's units times the outcome's.
+        n_ld : int
+            The number of people behind `ld`, which sets the noise that hides them in a file. The default is that of a
+            small panel, such as one continent of the 1000 Genomes Project.
         """
         from affinfer.constraints.scores import from_scores
 
-        return from_scores(weights, ld, covariances, std_errors)
+        return from_scores(weights, ld, covariances, std_errors, n_ld)
 
     @classmethod
     def from_marginal(
@@ -203,7 +235,7 @@ class Constraints:
         return read_constraints(path)
 
     def write(self, path: PathLike) -> None:
-        """Write a constraints file: versioned JSON, with names and numbers only."""
+        """Write a constraints file: versioned JSON, with names and numbers only. Learned ones are `masked` first."""
         from affinfer.constraints.file import write_constraints
 
-        write_constraints(self, path)
+        write_constraints(self.masked(), path)
