@@ -93,8 +93,11 @@ def _from_reference(
         refuse_unused(choice, "with --auxiliary")
     pruning = Pruning(scan.p_threshold, scan.prune_r2, scan.prune_window)
     automatic = TraitChoice(choice.min_heritability, choice.top_traits)
+    cohort = samples.load(genotypes)
+    for note in cohort.notes:  # They may quote the cohort's files, so they stay out of the constraints.
+        tell(f"Note: {note}")
     return constrain(
-        samples.load(genotypes),
+        cohort,
         automatic if scan.auxiliary is None else split_names(scan.auxiliary),
         relatedness=samples.relatedness,
         family=scan.family,

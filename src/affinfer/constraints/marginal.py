@@ -8,13 +8,16 @@ The target's outcome gives only its units, so the constraints are independent of
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from affinfer.arrays import Matrix, Vector
-from affinfer.constraints.value import FROM_MARGINAL, Constraints
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.constraints import masking
+from affinfer.constraints.value import FROM_MARGINAL, Constraints, Numbers
 from affinfer.constraints.z_scores import contradicted, correlations, without_overlap
 from affinfer.errors import InputError, counted, listing
 from affinfer.inputs.build import Request, build_design
@@ -22,6 +25,7 @@ from affinfer.inputs.names import column_names
 from affinfer.inputs.numbers import as_named_vector
 from affinfer.kernels.linalg import nonzero
 from affinfer.limits import require_memory
+from affinfer.rows import constant_values, extremes, merge_extremes
 
 _SCALE_ERROR = 0.25
 """The relative error of all effects at once. Z-scores have no units, so they are scaled by the target's outcome, whose
@@ -39,32 +43,69 @@ def from_marginal(
     stated = _positive(n_reference, "n_reference", scores, names)
     if np.ndim(overlap) or not isinstance(overlap, int | float | np.number):
         raise InputError(f"overlap must be one number, a count of rows, not {overlap!r}.")
-    varies = np.isnan(rows.constants())
+    lowest, highest = rows.reduce(extremes, merge_extremes)
+    varies = np.isnan(constant_values(lowest, highest))
     if not varies[-1]:
         raise InputError("The outcome is constant in the target, so z-scores cannot be put into its units.")
     covariance = rows.moments.gram * varies * varies[:, None] / (rows.n - 1)
     sd = nonzero(np.sqrt(covariance.diagonal()))
     R = covariance / sd / sd[:, None]
-    outside_sd = sd[:-1] if sd_reference is None else _positive(sd_reference, "sd_reference", scores, names)
-    outside_sd = np.where(np.isnan(outside_sd), sd[:-1], outside_sd)
+    outside_sd = np.full(rows.p, np.nan)
+    if sd_reference is not None:
+        outside_sd = _positive(sd_reference, "sd_reference", scores, names)
 
     wrong = contradicted(R[:-1, :-1], scores, 1 / rows.n)
     given = np.flatnonzero(~np.isnan(scores) & varies[:-1] & ~wrong)
     if not len(given):
         raise InputError("No column that varies in the target has a usable z-score. Check their names and signs.")
-    r, size = without_overlap(correlations(scores, stated)[given], stated[given], overlap, R[-1, given], rows.n)
-    R = _denoised(R[:-1, :-1], rows.n - 1)
+    study = _Study(given, correlations(scores, stated)[given], stated[given], outside_sd, overlap, rows.n)
+    reach = np.maximum(highest - rows.moments.mean, rows.moments.mean - lowest) * varies
     terms = np.array(design.columns, dtype=object)
     return Constraints(
-        R[given] * outside_sd,
-        r * sd[-1],
-        names,
-        covariance=_error_covariance(R[np.ix_(given, given)], r, size, rows.n - 1) * sd[-1] ** 2,
+        **study.numbers(covariance)._asdict(),
+        terms=names,
+        mask=partial(study.masked, covariance, reach),
         labels=terms[given].tolist(),
         family="gaussian",
         notes=_notes(terms[np.isnan(scores)].tolist(), terms[wrong].tolist()),
         source={"method": FROM_MARGINAL, "n_reference": float(np.nanmax(stated)), "overlap": overlap},
     )
+
+
+@dataclass(frozen=True)
+class _Study:
+    """The outside study's correlations with the outcome, for the columns `given`, and a target of n rows."""
+
+    given: Indices
+    r: Vector
+    size: Vector
+    sd: Vector
+    """Of every column, and NaN where the target's stands in."""
+    overlap: float
+    n: int
+
+    def numbers(self, covariance: Matrix, noise: Vector | float = 0.0) -> Numbers:
+        """`covariance` is the target's, of [X, y]. `noise` is the size of what was added to each row of R."""
+        given, sd = self.given, nonzero(np.sqrt(covariance.diagonal()))
+        R = covariance / sd / sd[:, None]
+        r, size = without_overlap(self.r, self.size, self.overlap, R[-1, given], self.n)
+        R = _denoised(R[:-1, :-1], self.n - 1)
+        error = _error_covariance(R[np.ix_(given, given)], r, size, self.n - 1, noise)
+        return Numbers(R[given] * np.where(np.isnan(self.sd), sd[:-1], self.sd), r * sd[-1], error * sd[-1] ** 2)
+
+    def masked(self, covariance: Matrix, reach: Vector) -> Numbers:
+        """The target's rows enter only through their covariance, so it is that which is masked."""
+        scale = masking.scales(np.sqrt(covariance.diagonal()), reach)
+        noise, unit = masking.noise_size(self.n, len(scale)) / self.n, nonzero(scale)
+        rng = masking.keyed(covariance / unit / unit[:, None], np.log(unit))
+        covariance = masking.masked_gram(covariance, scale, noise, rng)
+        in_rows = noise * np.maximum(scale / nonzero(np.sqrt(covariance.diagonal())), 1)[self.given]
+        A, c, error = self.numbers(covariance, in_rows)
+        return Numbers(
+            masking.rounded(A, noise * np.abs(A).max(axis=0)),
+            masking.rounded(c, masking.NEGLIGIBLE * np.sqrt(np.linalg.eigvalsh(error)[0].clip(0))),
+            masking.rounded_covariance(error),
+        )
 
 
 def _positive(value: Any, what: str, scores: Vector, names: Sequence[str] | None) -> Vector:
@@ -91,7 +132,7 @@ def _denoised(R: Matrix, df: int) -> Matrix:
     return np.asarray(R - share * pull)
 
 
-def _error_covariance(R: Matrix, r: Vector, size: Vector, df: int) -> Matrix:
+def _error_covariance(R: Matrix, r: Vector, size: Vector, df: int, noise: Vector | float) -> Matrix:
     """R is given a sample's whole error, since shrinking trades variance for bias where correlations are real."""
     variance = 1 / size
     # Smaller samples may be nested in the larger ones, or may each lack rows of their own: allow for both.
@@ -103,6 +144,7 @@ def _error_covariance(R: Matrix, r: Vector, size: Vector, df: int) -> Matrix:
     products = np.outer(r, r)
     # The last of the target's terms is the noise in its standard deviations, which matters for collinear columns.
     total: Matrix = outside + (g * R + products * R**2 / 2) / df + _SCALE_ERROR**2 * products
+    total[np.diag_indices(len(r))] += g * noise**2
     return total
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
-from affinfer.constraints.value import FROM_REFERENCE, Constraints
+from affinfer.constraints.masked_scores import ReferenceSums
+from affinfer.constraints.value import FROM_REFERENCE, Constraints, Numbers
 from affinfer.errors import InputError, listing
 from affinfer.inputs.names import column_names, require_all_aligned
 from affinfer.inputs.numbers import as_floats, as_seed, as_vector, check_finite
@@ -129,10 +130,11 @@ def score_constraints(
     noise = _noise_covariances(X, np.column_stack([traits, y]), n - n_adjusted)
     covariance = noise[-1] * (Z.T @ Z) + np.outer(noise[:-1], noise[:-1]) * scores.flexibility
     idle = list(compress(labels, ~used))
+    exact = Numbers(Z.T[used] @ X / n, Z.T[used] @ y / n, covariance[np.ix_(used, used)] / n**2)
+    pull = (scores.flexibility.diagonal() * traits.var(axis=0))[used]
     return Constraints(
-        Z.T[used] @ X / n,
-        Z.T[used] @ y / n,
-        covariance=covariance[np.ix_(used, used)] / n**2,
+        **exact._asdict(),
+        mask=ReferenceSums.of(exact, Z[:, used] - Z[:, used].mean(axis=0), X, y, pull).masked,
         labels=list(compress(labels, used)),
         family="gaussian",
         notes=[f"No constraint comes from {listing(idle)}, which nothing predicts."] if idle else [],
