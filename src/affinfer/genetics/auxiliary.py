@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from affinfer.arrays import Matrix
+from affinfer.constraints.masking import NEGLIGIBLE, rounded
 from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.phenotypes import read_traits
 from affinfer.genetics.genome.heritability import Heritabilities, moment_estimates
 from affinfer.genetics.genome.kinship import Kinship
 
-_ESTIMATES = ("heritability", "heritability_se", "correlation", "correlation_se")
 _FEWEST_VALUES = 20
 
 
@@ -71,7 +71,7 @@ def auxiliary_traits(cohort: Cohort, wanted: Sequence[str] | TraitChoice, kinshi
             f"Chose {len(chosen)} of {counted(len(names), 'trait')}, for a heritability above "
             f"{wanted.min_heritability:g} and the largest genetic correlations with {cohort.trait}."
         ]
-    records = [{"name": names[k]} | {key: _rounded(getattr(found, key)[k]) for key in _ESTIMATES} for k in chosen]
+    records = [{"name": names[k]} | _estimates(found, k) for k in chosen]
     return Auxiliary(tuple(names[k] for k in chosen), values[:, chosen], records, tuple(notes))
 
 
@@ -91,5 +91,11 @@ def _best(names: Sequence[str], found: Heritabilities, choice: TraitChoice, outc
     return [int(k) for k in heritable[np.argsort(-np.abs(found.correlation[heritable]), kind="stable")[: choice.top]]]
 
 
-def _rounded(value: float) -> float | None:
-    return round(float(value), 4) if np.isfinite(value) else None
+def _estimates(found: Heritabilities, trait: int) -> dict[str, float | None]:
+    """Return a trait's estimates and standard errors, with the digits that those warrant."""
+    record: dict[str, float | None] = {}
+    for key in ("heritability", "correlation"):
+        value, error = getattr(found, key)[trait], getattr(found, f"{key}_se")[trait]
+        short = rounded([value, error], NEGLIGIBLE * (error if 0 < error < 1 else 1)).tolist()
+        record |= {name: x if np.isfinite(x) else None for name, x in zip((key, f"{key}_se"), short, strict=True)}
+    return record

@@ -22,7 +22,7 @@ from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, span, trait_residuals
 from affinfer.genetics.genome.scan import scan
 from affinfer.genetics.joint import JointModel
-from affinfer.genetics.portable import portable, without_private
+from affinfer.genetics.sharing import Panel, shareable, without_private
 from affinfer.model.api import fit_design
 from affinfer.model.choice import EVENTS_FOR_EACH_COEFFICIENT
 from affinfer.model.options import Options
@@ -56,7 +56,7 @@ def constrain(
     pruning: Pruning | None = None,
     rng: Seed = 0,
 ) -> Constraints:
-    """Learn one estimated constraint for each auxiliary trait. They hold no individual's data.
+    """Learn one estimated constraint for each auxiliary trait. They are masked, to hide each individual.
 
     Parameters
     ----------
@@ -92,15 +92,17 @@ def constrain(
         "genotypes": Path(cohort.genotypes.path).name,
         "outcome": cohort.trait,
         "n_obs": cohort.n,
-        "covariates": list(cohort.covariate_names),
+        # A level of a text covariate may be one person's, and so may what the cohort's notes quote from its files.
+        "covariates": list(dict.fromkeys(name.partition("[")[0] for name in cohort.covariate_names)),
         "relatedness": adjustment.kind,
         "pruning": asdict(pruning),
         "traits": [
             record | {"variants": int(own.sum())} for record, own in zip(traits.records, chosen_for, strict=True)
         ],
-        "steps": [*cohort.notes, f"Relatedness: {adjustment.description}", *traits.notes, *steps],
+        "steps": [f"Relatedness: {adjustment.description}", *traits.notes, *steps],
     }
-    return portable(learned.replace(family=family, source=source), variants, traits.names, chosen_for, X.T @ X / len(X))
+    panel = Panel(variants, X.T @ X / len(X), np.abs(X).max(axis=0), secret=y @ X)
+    return shareable(learned.replace(family=family, source=source), panel, traits.names, chosen_for)
 
 
 def _one_of_each_family(adjustment: Adjustment) -> Adjustment:

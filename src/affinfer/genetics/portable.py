@@ -2,75 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import compress
 
 import numpy as np
 import polars as pl
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
-from affinfer.constraints.value import Constraints, Variant
+from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.alleles import Match, match_variants
 from affinfer.genetics.formats.filters import Filters, filter_variants, with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.variants import Variants
-from affinfer.genetics.genome.genotype_rows import GenotypeRows
-from affinfer.kernels.linalg import covariance_root, nonzero, row_norms, whitener
-from affinfer.rows import Block
+from affinfer.kernels.linalg import nonzero, row_norms
 
-_FEWEST_COPIES = 5
-_MOST_IN_LD = 2000
-_LD_DECIMALS = 7
 _NEGLIGIBLE = 1e-4
 """What is left of a constraint by a lost variant that has a perfect proxy, once the LD has been rounded."""
-
-
-def portable(
-    constraints: Constraints, genotypes: Genotypes, traits: Sequence[str], chosen_for: Mask, ld: Matrix
-) -> Constraints:
-    """Add what another cohort needs to use constraints on these variants. `chosen_for` is traits × variants."""
-    table = genotypes.variants.table.select(
-        "id", "chromosome", "position", "effect_allele", "other_allele", pl.col("frequency").round(6)
-    )
-    variants = [
-        Variant(**row, traits=tuple(compress(traits, own)))
-        for row, own in zip(table.iter_rows(named=True), chosen_for.T, strict=True)
-    ]
-    shareable = genotypes.m <= min(_MOST_IN_LD, genotypes.n // 2) and not _isolates_someone(genotypes)
-    return constraints.replace(terms=genotypes.variants.name, variants=variants, ld=_rounded(ld) if shareable else None)
-
-
-def without_private(genotypes: Genotypes) -> tuple[Genotypes, list[str]]:
-    """Leave out the variants so rare that a column of A would describe their few carriers. Say so."""
-    frequency = with_frequencies(genotypes).variants.frequency
-    private = np.round(2 * genotypes.n * np.minimum(frequency, 1 - frequency)) < _FEWEST_COPIES
-    note = (
-        f"Left out {counted(int(private.sum()), 'variant')} with fewer than {_FEWEST_COPIES} copies of the minor "
-        "allele, to keep their carriers private."
-    )
-    return genotypes.select(variants=~private), [note] * bool(private.any())
-
-
-def _isolates_someone(genotypes: Genotypes) -> bool:
-    """If some combination of variants picks out one person, that combination of the LD's rows is their genotypes.
-
-    Two variants that differ in a single person are enough. Such a person has a leverage of 1.
-    """
-    rows = GenotypeRows(genotypes, np.empty((genotypes.n, 0)), np.zeros(genotypes.n))
-    centre, basis = rows.moments.mean[:-1], whitener(covariance_root(rows.moments.gram[:-1, :-1]))
-    return rows.reduce(partial(_largest_leverage, centre, basis), max) > 0.9
-
-
-def _largest_leverage(centre: Vector, basis: Matrix, block: Block) -> float:
-    return float(row_norms((block.X - centre) @ basis.T).max(initial=0)) ** 2
-
-
-def _rounded(ld: Matrix) -> Matrix:
-    """Keep the file short, and the matrix positive semi-definite to within rounding."""
-    smallest = ld.diagonal()[ld.diagonal() > 1e-9].min(initial=1)
-    return np.round(ld, _LD_DECIMALS - int(np.floor(np.log10(smallest))))
 
 
 def possible_matches(target: Variants, source: Variants) -> Mask:
@@ -146,8 +94,8 @@ def _marginalised(constraints: Constraints, kept: Indices, cohort: Cohort) -> tu
     """Return constraints that stay true without some variants, and a note.
 
     The kept variants absorb what they tag of the lost ones: their coefficients become β* = β_kept + Tβ_lost, with
-    T from the reference LD. So Aβ = A_kept·β* + (A_lost − A_kept·T)β_lost. The combinations of constraints in which
-    the last term cancels are kept. If there are none, it becomes an error, as large as β_lost could make it.
+    T from the reference LD. So Aβ = A_kept·β* + (A_lost − A_kept·T)β_lost. The last term becomes an error, as large
+    as β_lost could make it. Exact constraints keep instead the combinations in which it cancels, if there are any.
     """
     assert constraints.terms is not None
     A, ld, lost = constraints.A, constraints.ld, np.setdiff1d(np.arange(len(constraints.terms)), kept)
@@ -164,18 +112,13 @@ def _marginalised(constraints: Constraints, kept: Indices, cohort: Cohort) -> tu
     remainder = unit[:, lost] - unit[:, kept] @ tagging
     combinations, labels = _cancelling(remainder, nonzero(row_norms(unit)), constraints.labels)
     covariance = constraints.covariance
-    if not len(combinations):
+    if covariance is not None or not len(combinations):
         # A variant's effect for one standard deviation is at most the outcome's own.
         largest = 1.0 if constraints.standardised or constraints.family == "binomial" else np.var(cohort.y)
         wider = largest * remainder @ remainder.T + (0 if covariance is None else covariance)
         note = f"{lacking} Their errors now allow for any effect of those, which may leave little gain. {rebuild}"
         return constraints.replace(covariance=wider), note
-    reduced = constraints.replace(
-        A=combinations @ A,
-        c=combinations @ constraints.c,
-        covariance=None if covariance is None else combinations @ covariance @ combinations.T,
-        labels=labels,
-    )
+    reduced = constraints.replace(A=combinations @ A, c=combinations @ constraints.c, labels=labels)
     return reduced, f"{lacking} Marginalising with the reference LD leaves {len(reduced)} of the {len(A)} constraints."
 
 

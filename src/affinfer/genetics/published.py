@@ -1,13 +1,16 @@
 """Constraints from published scores and their genetic covariances with the outcome."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
+from affinfer.arrays import Matrix, Vector
+from affinfer.constraints.masked_scores import Spread, masked_published
 from affinfer.constraints.scores import from_scores
-from affinfer.constraints.value import FROM_SCORES, Constraints
+from affinfer.constraints.value import FROM_SCORES, Constraints, Numbers
 from affinfer.errors import InputError, listing
 from affinfer.files import PathLike
 from affinfer.genetics.formats.alleles import match_variants, unsettled
@@ -16,7 +19,8 @@ from affinfer.genetics.formats.genetic_covariances import read_genetic_covarianc
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
-from affinfer.genetics.portable import portable, possible_matches, without_private
+from affinfer.genetics.portable import possible_matches
+from affinfer.genetics.sharing import Panel, shareable, without_private
 from affinfer.inputs.names import distinct_names
 from affinfer.limits import require_memory
 
@@ -28,7 +32,7 @@ def constrain_from_scores(
     *,
     filters: Filters | None = None,
 ) -> Constraints:
-    """Build one estimated constraint for each published score.
+    """Build one estimated constraint for each published score. They are masked, to hide each individual.
 
     Parameters
     ----------
@@ -81,6 +85,22 @@ def constrain_from_scores(
         "steps": steps,
     }
     errors = None if covariances.std_error is None else covariances.std_error[known]
-    learned = from_scores(weights.T, ld, covariances.covariance[known], errors)
-    learned = learned.replace(labels=names, source=source, standardised=covariances.standardised)
-    return portable(learned, variants, names, weights != 0, ld)
+    learned = from_scores(weights.T, ld, covariances.covariance[known], errors, variants.n)
+    assert learned.covariance is not None
+    Z, reach, secret = _individuals(variants, weights)
+    exact, spread = Numbers(learned.A, learned.c, learned.covariance), Spread.of(Z, np.sqrt(ld.diagonal()), reach)
+    mask = partial(masked_published, exact, spread, secret)
+    learned = learned.replace(labels=names, source=source, standardised=covariances.standardised, mask=mask)
+    return shareable(learned, Panel(variants, ld, reach, secret), names, weights != 0)
+
+
+def _individuals(variants: Genotypes, weights: Matrix) -> tuple[Matrix, Vector, Vector]:
+    """Return everyone's centred scores, and the `reach` and `secret` of a `Panel`."""
+    Z, (reach, secret) = np.zeros((variants.n, len(weights))), np.zeros((2, variants.m))
+    ranks = np.argsort(variants.samples.order())
+    for block in variants.blocks():
+        X = variants.filled(block)
+        X -= X.mean(axis=0)
+        Z += X @ weights[:, block].T
+        reach[block], secret[block] = np.abs(X).max(axis=0), ranks @ X
+    return Z, reach, secret

@@ -61,7 +61,8 @@ def assess_relatedness(genotypes: Genotypes, covariates: Matrix) -> Relatedness:
     z = max(z, covariance * len(people) ** 3 / np.sqrt(2 * np.vdot(first, first) * np.vdot(second, second) + 1e-300))
     inflation = 1 + max(float(genotypes.n * covariance), 0)
     if z > 4 and inflation > 1 + _NEGLIGIBLE:
-        note = f"The genotypes show relatives or ancestry groups, which could inflate tests {inflation:,.2f}-fold."
+        fold = f"{inflation:,.{2 if inflation < 2 else 1 if inflation < 10 else 0}f}"
+        note = f"The genotypes show relatives or ancestry groups, which could inflate tests {fold}-fold."
         return Relatedness("related", inflation, note)
     return Relatedness("unrelated", inflation, "The genotypes show no relatives or ancestry groups that matter.")
 
