@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from affinfer import InputError
-from affinfer.inputs.tables import read_grid, read_parquet_folder, read_table
+from affinfer.inputs import parquet_folder
+from affinfer.inputs.parquet_folder import read_parquet_folder
+from affinfer.inputs.tables import read_grid, read_table
 
 CLEAN = "y,x,g\n1.5,1200.25,a\n2.25,3,b\n3.125,-4.5,a\n"
 EXPECTED = {"y": [1.5, 2.25, 3.125], "x": [1200.25, 3, -4.5], "g": ["a", "b", "a"]}
@@ -259,3 +261,10 @@ def test_a_folder_gives_its_parts_and_their_keys_and_no_bookkeeping(tmp_path):
     frame = read_parquet_folder(tmp_path, lambda _: ["site"])
     assert frame.compute().to_dict("list") == {"y": [1.5, 1.5], "x": [2, 2], "year": [10, 9], "site": ["001", "01"]}
     assert frame[["year"]].compute().to_dict("list") == {"year": [10, 9]}
+
+
+def test_a_large_file_of_a_folder_is_read_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_folder, "_PART_BYTES", 1)
+    pd.DataFrame(EXPECTED).to_parquet(tmp_path / "a.parquet", row_group_size=1)
+    frame = read_parquet_folder(tmp_path)
+    assert (frame.npartitions, frame.compute().to_dict("list")) == (3, EXPECTED)

@@ -28,7 +28,8 @@ class TableFlags:
         from affinfer.inputs.formula import label_columns, parse_formula
         from affinfer.inputs.frames import non_numbers, with_columns
         from affinfer.inputs.labels import as_labels
-        from affinfer.inputs.tables import read_parquet_folder, read_table
+        from affinfer.inputs.parquet_folder import read_parquet_folder
+        from affinfer.inputs.tables import read_table
 
         as_text: set[str] = set()
 

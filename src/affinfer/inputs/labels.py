@@ -1,6 +1,7 @@
 """Labels of categories, clusters and people. They are compared as text, and never pass through floats."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -44,7 +45,7 @@ def split_level(levels: Iterable[object], *, declared: bool) -> str | None:
     """
     seen: dict[str, str] = {}
     for label in (level for level in levels if isinstance(level, str)):
-        bare = label.strip()
+        bare = unicodedata.normalize("NFKC", label).strip()
         is_word = re.fullmatch(r"([^\W\d_]| ){3,}", bare) and (bare[1:].islower() or bare.isupper() or bare.istitle())
         first = seen.setdefault(bare.casefold() if is_word or not declared else bare, label)
         if first != label:

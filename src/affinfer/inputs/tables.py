@@ -8,15 +8,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
 
-from affinfer.errors import InputError, import_extra, listing, suggestion
+from affinfer.errors import InputError, suggestion
 from affinfer.files import PathLike
 from affinfer.inputs.frames import from_arrow
-from affinfer.inputs.labels import as_labels
 from affinfer.inputs.names import spelled
 from affinfer.inputs.tables_layout import Grid, grid_from_records, grid_from_text
 from affinfer.inputs.tables_values import column_names, frame_from_grid
@@ -24,7 +22,6 @@ from affinfer.limits import require_memory
 
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_PARTS = (".parquet", ".parq", ".pq")
 _OTHER_PROGRAMS = {".dta": "Stata", ".sav": "SPSS", ".sas7bdat": "SAS", ".rds": "R", ".rdata": "R"}
 _WAY_OUT = "Save it as a folder of Parquet files, which is read in parts."
 _COPIES = 5
@@ -53,67 +50,24 @@ def read_table(path: PathLike, sheet: str | None = None, labels: Labels = lambda
         Its index, named "line" or "row", holds each row's number in the file. A column of numbers
         with a stray word stays text, so that only a model that uses it is refused.
     """
-    with _naming(path):
+    with naming(path):
         content = _content(Path(path), sheet)
         if content.startswith(_PARQUET):
             return _parquet(content)
         grid = _grid(content, sheet)
     wanted = labels(column_names(grid))
-    with _naming(path):
+    with naming(path):
         return frame_from_grid(grid, wanted)
 
 
 def read_grid(path: PathLike, sheet: str | None = None) -> Grid:
     """Read the same files as `read_table`, but leave every cell as text, as IDs such as 007 need."""
-    with _naming(path):
+    with naming(path):
         return _grid(_content(Path(path), sheet), sheet)
 
 
-def read_parquet_folder(path: PathLike, labels: Labels = lambda _: ()) -> Any:
-    """Return a folder of Parquet files as a Dask frame, which is read one part at a time."""
-    from pyarrow import parquet
-
-    # Files and folders whose names start with . or _ are other programs' bookkeeping, unless they are key=value.
-    found = {file: file.relative_to(path).parts for file in sorted(Path(path).rglob("*")) if file.suffix in _PARTS}
-    hidden = re.compile(r"\.|_[^=]*$").match
-    parts = [file for file, steps in found.items() if file.is_file() and not any(map(hidden, steps))]
-    if not parts:
-        raise InputError(f"{path} is a folder without .parquet files. Name the table's own file.")
-    columns: set[str] = set()
-    for part in parts:  # Dask would meet a bad part only in the middle of the work.
-        with _naming(part), _reading_parquet():
-            names = {name for name in parquet.read_schema(part).names if not name.startswith("__")}
-        if columns and names != columns:
-            raise InputError(
-                f"{part} and {parts[0]} do not both have {listing(sorted(names ^ columns))}. "
-                "Give every part the same columns."
-            )
-        columns = names
-    frames = import_extra("dask.dataframe", "dask", "A folder of Parquet files")
-    keys = pd.DataFrame([dict(step.split("=", 1) for step in found[part][:-1] if "=" in step) for part in parts])
-    keys = keys.drop(columns=list(columns), errors="ignore")
-    wanted = labels([*columns, *keys])
-    for name in keys:
-        words = keys[name].map(unquote, na_action="ignore").mask(keys[name] == "__HIVE_DEFAULT_PARTITION__")
-        numbers = pd.to_numeric(words, errors="coerce")
-        keys[name] = as_labels(words) if name in wanted else numbers if numbers.count() == words.count() else words
-    with _naming(path), _reading_parquet():
-        stored = [str(part.resolve()) for part in parts]
-        return frames.from_map(_read_part, stored, [keys.iloc[[k]] for k in range(len(parts))], enforce_metadata=False)
-
-
-def _read_part(path: str, keys: pd.DataFrame, columns: list[str] | None = None) -> pd.DataFrame:
-    """Read one file, with the one row of `keys` that its folders' names give. Dask passes the `columns` it needs."""
-    from pyarrow import parquet
-
-    with _naming(path), _reading_parquet(), parquet.ParquetFile(path) as file:
-        frame = from_arrow(file.read(None if columns is None else [name for name in columns if name not in keys]))
-    frame = frame.assign(**{name: keys[name].array.repeat(len(frame)) for name in keys})
-    return frame if columns is None else frame[columns]
-
-
 @contextmanager
-def _reading_parquet() -> Iterator[None]:
+def reading_parquet() -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:
@@ -121,7 +75,7 @@ def _reading_parquet() -> Iterator[None]:
 
 
 @contextmanager
-def _naming(path: PathLike) -> Iterator[None]:
+def naming(path: PathLike) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -164,7 +118,7 @@ def _content(path: Path, sheet: str | None = None) -> bytes:
 def _parquet(content: bytes) -> pd.DataFrame:
     from pyarrow import parquet
 
-    with _reading_parquet():
+    with reading_parquet():
         file = parquet.ParquetFile(pa.BufferReader(content))
         require_memory(16 * file.metadata.num_rows * file.metadata.num_columns, "Reading it", _WAY_OUT)
         frame = from_arrow(file.read())

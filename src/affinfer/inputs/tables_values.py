@@ -79,8 +79,10 @@ def _has_na(cells: Any) -> bool:
 
 def _na_is_a_code(grid: Grid, column: int, text: dict[int, Any]) -> bool:
     """Whether NA stands among codes such as EU and APAC, in a file that does not write a missing value so."""
-    codes = pc.unique(text[column]).drop_null().to_pylist()
-    if min(map(len, codes), default=0) != 2 or not all(re.fullmatch("[A-Z]{2,5}", code) for code in codes):
+    words = text[column].drop_null()
+    coded = words.filter(pc.match_substring_regex(words, "^[A-Z]{2,5}$"))
+    codes = pc.unique(coded).to_pylist()
+    if 2 * len(coded) <= len(words) or min(map(len, codes)) != 2:
         return False
     if all(re.fullmatch("[ACGT]+", code) for code in codes):  # Genotypes.
         return False
