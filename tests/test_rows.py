@@ -13,7 +13,7 @@ from affinfer.rows import ArrayRows, Block
 
 @pytest.mark.parametrize("copied", [0, 2**23])
 @pytest.mark.parametrize("wrap", [np.asarray, lambda X: pd.DataFrame(X, copy=False)], ids=["array", "frame"])
-def test_a_sparse_fit_keeps_its_own_x(monkeypatch, copied, wrap):
+def test_a_sparse_fit_keeps_a_small_x_and_watches_a_large_one(monkeypatch, copied, wrap):
     monkeypatch.setattr(build, "_COPIED", copied)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(60, 100))
@@ -21,7 +21,21 @@ def test_a_sparse_fit_keeps_its_own_x(monkeypatch, copied, wrap):
     expected, fit = af.fit(wrap(X.copy()), y).coefficients().conf_low, af.fit(wrap(X), y)
     X *= 10
     y *= 3
-    assert_array_equal(fit.coefficients().conf_low, expected)
+    if copied:
+        assert_array_equal(fit.coefficients().conf_low, expected)
+        return
+    a, b = fit.terms[1:3]
+    for ask in (
+        fit.coefficients,
+        fit.test_group,
+        lambda: fit.test(f"`{a}` = `{b}`"),
+        lambda: fit.linear({a: 1}, sparsity=2),
+        lambda: fit.predict(X[:1]),
+        lambda: fit.quadratic([a, b]),
+        lambda: fit.coefficients([a, b], simultaneous=True),
+    ):
+        with pytest.raises(af.InputError, match="overwritten after the fit"):
+            ask()
 
 
 @pytest.mark.parametrize("dtype", [float, np.float32, np.int8])

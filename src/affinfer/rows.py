@@ -63,6 +63,10 @@ class Rows(ABC):
         joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in columns]
         return Block(*joined)
 
+    def require_unchanged(self) -> None:
+        """Refuse to go on if an estimator may hold rows from `whole` that their owner has changed since."""
+        return
+
     def constants(self) -> Vector:
         """Return the value of each column of [X, y] that never varies, and NaN for the others."""
         return constant_values(*self.reduce(extremes, merge_extremes))
@@ -82,8 +86,7 @@ class Rows(ABC):
 class ArrayRows(Rows):
     """Rows in memory. X may be of any real type, or a SciPy CSR matrix: blocks are made dense as needed.
 
-    A `borrowed` X is still its owner's to change. Each reading checks that it is as the first one found it, and
-    whoever takes it whole, and may keep it, gets a copy.
+    A `borrowed` X is still its owner's to change. Each reading checks that it is as the first one found it.
     """
 
     def __init__(self, data: Block, *, threads: bool = True, borrowed: bool = False) -> None:
@@ -91,6 +94,7 @@ class ArrayRows(Rows):
         self.n, self.p = data.X.shape
         self.clustered = data.clusters is not None
         self._checksums: dict[int, int] = {}
+        self._lent = False
 
     def _parts(self) -> list[slice]:
         # Narrow blocks stay in cache; wide ones are tall enough to dwarf the merging of p × p summaries.
@@ -114,13 +118,15 @@ class ArrayRows(Rows):
         return functools.reduce(merge, (local_map if self.threads else map)(summarise_run, runs))
 
     def whole(self) -> Block:
-        if self.borrowed or not isinstance(self.data.X, np.ndarray):
+        if not isinstance(self.data.X, np.ndarray):
             self._require_room()
-        if self.borrowed:
-            for part in self._parts() if self._checksums else ():
-                self._read(part)
-            self.data, self.borrowed = replace(self.data, X=self.data.X.copy(order="K")), False
+        self._lent = self.borrowed
+        self.require_unchanged()
         return _dense(self.data)
+
+    def require_unchanged(self) -> None:
+        for part in self._parts() if self._lent else ():
+            self._read(part)
 
     def constants(self) -> Vector:
         # Nearly every column shows that it varies within a few rows, which spares a pass over the rest.

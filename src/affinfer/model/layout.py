@@ -68,6 +68,7 @@ class Layout:
 
         A `sparse` method trusts sparsity on a dense loading's small entries, so it can on a constant column too.
         """
+        self.design.rows.require_unchanged()  # Every question about loadings passes through here.
         if not self.aside.any():
             return loadings, np.zeros(len(loadings), dtype=bool)
         if loadings.ndim == 1:

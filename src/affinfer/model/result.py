@@ -203,6 +203,7 @@ class Fit:
         free, exact = self.unconstrained, self.problem.exact
         if free is None or exact is None:
             return None
+        self.layout.design.rows.require_unchanged()
         free = free.focused(exact.A)
         seen = free.estimator.estimate(exact.A)
         if not (free.estimator.noise.joint and has_covariance(free.estimator.noise, seen)):
