@@ -211,7 +211,59 @@ def test_exact_constraints_are_met_and_known(data, method):
     assert known.estimate[0] == pytest.approx(c[0] - 2 * c[3]) and known.std_error[0] == 0
     alone = af.fit(*data, method=method).coefficients()
     np.testing.assert_allclose(table(fit.unconstrained.coefficients()), table(alone))
-    assert np.all((fit.coefficients().std_error > 0) & (fit.coefficients().std_error <= alone.std_error + 1e-12))
+    result = fit.coefficients()
+    np.testing.assert_allclose(A @ result.estimate[1:], c, atol=1e-10)
+    assert np.all(result.std_error > 0) and np.mean(result.std_error[1:13] / alone.std_error[1:13]) < 0.95
+
+
+@pytest.mark.parametrize(
+    ("method", "family", "n_unseen"),
+    [("sparse", "gaussian", 0), ("sparse", "gaussian", 30), ("sparse", "binomial", 0), ("hits", "gaussian", 0)],
+)
+def test_log_counts_proportions_and_ratios_are_one_model(shared, method, family, n_unseen):
+    soil = pd.read_csv(shared / "regression" / "soil_ph.csv")
+    y = soil.pop("ph").to_numpy()
+    y, counts = y if family == "gaussian" else y > np.median(y), np.pad(soil, ((0, 0), (0, n_unseen))) + 0.5
+    logs, zero_sum = np.log(counts), af.Constraints(np.ones((1, counts.shape[1])), [0])
+    origins = (0, np.log(counts.sum(axis=1, keepdims=True)), logs.mean(axis=1, keepdims=True), logs[:, [3]])
+    answers = []
+    for origin in origins:
+        X = logs - origin
+        fit = af.fit(X, y, zero_sum, method=method, family=family)
+        result = fit.coefficients()
+        assert n_unseen or result.estimate[1:].sum() == pytest.approx(0, abs=1e-10)
+        answers.append(np.column_stack([table(result), table(fit.predict(X[:3])), fit.coef[:2]]))
+        np.testing.assert_allclose(answers[-1], answers[0], atol=1e-5)
+
+
+@both_methods
+def test_rows_that_differ_only_along_the_constraints_give_one_answer(data, method):
+    (X, y), rng = data, np.random.default_rng(5)
+    A = np.vstack([np.arange(P) < 8, rng.standard_normal((2, P))])
+    c, U, mixing = A @ effects([2, -2, 1.5], 5, P), rng.normal(3, 5, (N, 3)), rng.standard_normal((3, 3))
+    one = af.fit(X, y, af.Constraints(A, c), method=method)
+    other = af.fit(X + U @ A, y + U @ c, af.Constraints(mixing @ A, mixing @ c), method=method)
+    expected = table(one.coefficients())
+    np.testing.assert_allclose(table(other.coefficients()), expected, atol=1e-5)
+    np.testing.assert_allclose(table(other.coefficients([9, 0])), expected[:, [10, 1]], atol=1e-5)
+    np.testing.assert_allclose(table(other.linear(3 * np.eye(P)[[5]])), 3 * expected[:, [6]], atol=1e-5)
+
+
+def test_with_nothing_penalised_constraints_give_restricted_least_squares(data):
+    X, y, known = data[0][:, :12], data[1], ["x0 + x1 + x5 = 0.5", "x2 = x3", "x10 = 1.5"]
+    ours = af.fit(X, y, known, method="sparse", vcov="classical", unpenalised=range(12)).coefficients()
+    np.testing.assert_allclose(table(ours), table(af.fit(X, y, known, vcov="classical").coefficients()), atol=1e-8)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_the_table_meets_constraints_on_the_intercept_and_beside_estimated_ones(data, family):
+    A, c = np.vstack([np.ones(P + 1), np.arange(P + 1) % 2, np.arange(P + 1) % 3 == 1]), [1.5, 3.5, 2]
+    terms = ["Intercept", *(f"x{j}" for j in range(P))]
+    known = [af.Constraints(A, c, terms), af.Constraints(np.eye(P)[[5]], [-2], covariance=[[0.04]])]
+    y = data[1] if family == "gaussian" else data[1] > 0
+    fit = af.fit(data[0], y, known, family=family, on_conflict="ignore")
+    np.testing.assert_allclose(A @ fit.coefficients().estimate, c, atol=1e-9)
+    np.testing.assert_allclose(A @ np.append(fit.intercept, fit.coef), c, atol=1e-9)
 
 
 def test_simple_constraints_show_in_the_table(data):

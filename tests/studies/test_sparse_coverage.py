@@ -99,6 +99,18 @@ def test_constraints_shorten_intervals_that_still_cover(kind):
     assert draws["length / unconstrained"].mean() < (0.95 if "dense" in kind else 0.85)
 
 
+def test_real_taxa_under_a_zero_sum(shared):
+    logs = np.log(pd.read_csv(shared / "regression" / "soil_ph.csv").drop(columns="ph").to_numpy() + 0.5)
+    n, p = logs.shape
+
+    def trial(_, rng):
+        at, beta = rng.choice(p, 4, replace=False), np.array([0.2, 0.2, 0.2, -0.6])
+        y = logs[:, at] @ beta + rng.normal(0, 0.5, n)
+        return score("signal", af.fit(logs, y, af.Constraints(np.ones((1, p)), [0])).coefficients(at), beta)
+
+    assert 0.925 < simulate(trial, None, 150)["signal coverage"].mean() < 0.975
+
+
 def test_quadratic_functionals():
     design = DESIGNS["slides"]
     setting = design, explained_variances(design, np.random.default_rng(0))

@@ -9,9 +9,10 @@ import numpy as np
 
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.estimators.base import Estimator, Problem
-from affinfer.estimators.penalised.debiased import Debiased, Plan, fit_with, own_columns, prepare, refitted_noise
+from affinfer.estimators.penalised.constrained import fit_with
+from affinfer.estimators.penalised.debiased import Debiased, Plan, own_columns, prepare, refitted_noise
 from affinfer.estimators.penalised.loadings import Parts
-from affinfer.estimators.penalised.repeats import distinct
+from affinfer.estimators.penalised.repeats import Distinct
 from affinfer.estimators.penalised.selection import Lasso, quantile_level
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso_duals import Programs
@@ -38,8 +39,7 @@ class Hits(Debiased):
         return Plan(Programs(parts.linear, tight, own, own_linear, nonzero(norms) / length, slack))
 
 
-def _unconstrained(problem: Problem) -> Hits:
-    rows = distinct(problem)
+def _unconstrained(rows: Distinct, problem: Problem) -> Hits:
     given, y, mean = prepare(rows, problem)
     columns, coef, residuals = Hits.pilot(given, y)
     coef[0] += mean

@@ -11,9 +11,10 @@ from scipy.special import ndtri
 
 from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.estimators.base import Estimator, Noise, Problem
-from affinfer.estimators.penalised.debiased import Debiased, Plan, fit_with, own_columns, prepare, refitted_noise
+from affinfer.estimators.penalised.constrained import fit_with
+from affinfer.estimators.penalised.debiased import Debiased, Plan, own_columns, prepare, refitted_noise
 from affinfer.estimators.penalised.loadings import Parts, involved
-from affinfer.estimators.penalised.repeats import distinct
+from affinfer.estimators.penalised.repeats import Distinct
 from affinfer.estimators.penalised.selection import (
     borderline,
     detection_threshold,
@@ -137,7 +138,7 @@ class Sparse(Debiased):
         near[at] = 0.0
         # So many loadings measure the undetected effects precisely, and must allow for more than their average.
         caution = float(np.clip(1.5 * len(loadings) / span, 1, 2))
-        coef, residuals = self.coef + columns.regress(self.residuals), columns.residual(self.residuals)
+        coef, residuals = self.imposed(self.coef + columns.regress(self.residuals)), columns.residual(self.residuals)
         noise = self.noise_of(columns, residuals, self.clusters, near)
         return replace(self, columns=columns, coef=coef, residuals=residuals, noise=noise, near=near, caution=caution)
 
@@ -146,8 +147,7 @@ class Sparse(Debiased):
         return refitted_noise(columns, residuals, clusters, search_df(columns, near))
 
 
-def _unconstrained(problem: Problem) -> Sparse:
-    rows = distinct(problem)
+def _unconstrained(rows: Distinct, problem: Problem) -> Sparse:
     given, y, mean = prepare(rows, problem)
     clusters = rows.data.clusters
     columns, coef, residuals = Sparse.pilot(given, y, clusters)

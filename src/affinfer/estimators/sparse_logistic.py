@@ -12,9 +12,10 @@ from scipy.special import expit
 from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.errors import InputError, SolverError
 from affinfer.estimators.base import Estimates, Estimator, Noise, Problem
-from affinfer.estimators.penalised.debiased import fit_with, prepare, refitted_noise
+from affinfer.estimators.penalised.constrained import fit_with
+from affinfer.estimators.penalised.debiased import prepare, refitted_noise
 from affinfer.estimators.penalised.informed import allowances
-from affinfer.estimators.penalised.repeats import distinct
+from affinfer.estimators.penalised.repeats import Distinct
 from affinfer.estimators.penalised.selection import (
     borderline,
     design_effect,
@@ -130,8 +131,7 @@ class SparseLogistic(Sparse):
         return replace(refitted_noise(columns, residuals, clusters), scale=1.0, df=np.inf)
 
 
-def _unconstrained(problem: Problem) -> SparseLogistic:
-    rows = distinct(problem)
+def _unconstrained(rows: Distinct, problem: Problem) -> SparseLogistic:
     data = rows.data
     if data.y.min() == data.y.max():
         raise InputError(f"The outcome is {data.y[0]:g} in every row. A logistic fit needs both 0 and 1.")

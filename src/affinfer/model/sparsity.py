@@ -16,6 +16,7 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.estimators.base import Estimates
+from affinfer.estimators.penalised.constrained import Constrained
 from affinfer.estimators.penalised.debiased import Debiased
 from affinfer.estimators.penalised.informed import Informed
 from affinfer.estimators.penalised.loadings import split
@@ -54,7 +55,7 @@ def bounded(
 ) -> Inference:
     """Return an interval for each loading of θ, valid if at most `sparsity` penalised coefficients are not zero."""
     t = t_quantile(1 - tail_area(level, alternative), fit.variance.df)
-    estimator = fit.estimator
+    estimator = fit.estimator.inner if isinstance(fit.estimator, Constrained) else fit.estimator
     base = estimator.base if isinstance(estimator, Informed) else estimator
     assert isinstance(base, Debiased)
     given = base.columns.released().holding(fit.problem.unpenalised)
@@ -84,7 +85,7 @@ def bounded(
     std_error[np.isnan(value)] = np.nan
 
     notes = [f"Valid for up to {sparsity:,} non-zero coefficients: {'; or '.join(_FORMS[i] for i in sorted(used))}."]
-    if (found := np.count_nonzero(base.coef[given.centred :][given.length > 0])) > sparsity and fit.method != "hits":
+    if (found := len(base.columns.held) - len(given.held)) > sparsity and fit.method != "hits":
         notes.append(f"But {found:,} coefficients stand out in these data, which is more than sparsity allows.")
     # The test gives the null the benefit of the whole bias.
     pull = {"greater": bias, "less": -bias}.get(alternative, np.clip(value, -bias, bias))
@@ -95,7 +96,7 @@ def bounded(
 
 def _widened(fit: "Fit", base: Debiased, given: Columns, eta: Matrix, errors: Matrix) -> list[_Form]:
     """Return the debiased and the plug-in form, each widened by its largest slack times its ℓ₁ error."""
-    parts, debiased = split(given, eta), base.debias(eta, np.zeros(len(eta), dtype=bool))
+    parts, debiased = split(given, base.unknown(eta)), base.debias(eta, np.zeros(len(eta), dtype=bool))
     plug_in = Estimates(eta @ base.coef, parts.weights)
     forms = []
     for estimates, (mean, sd) in zip((debiased, plug_in), errors, strict=True):

@@ -1,8 +1,8 @@
 """What the sparse methods share: a pilot fit, corrected for each loading by a weighted sum of its residuals."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
@@ -13,23 +13,17 @@ from affinfer.estimators.base import Estimates, Estimator, Influence, Noise, Pro
 from affinfer.estimators.penalised.informed import Informed
 from affinfer.estimators.penalised.loadings import Parts, dense, split, widespread
 from affinfer.estimators.penalised.repeats import Distinct
+from affinfer.estimators.penalised.restriction import Restriction
 from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.lasso import UNBOUNDED
 from affinfer.kernels.lasso_duals import RAISED, Programs, Table, shortest
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.limits import require_memory
-from affinfer.parallel import local_map, threads_for
+from affinfer.parallel import local_map
 from affinfer.progress import track
 
 # The effect, in standard errors, that is allowed for on the unselected collinear column where w misses most.
 _HIDDEN = 1.0
-
-
-def fit_with(method: Callable[[Problem], "Debiased"], problem: Problem) -> Estimator:
-    """Run a method, whose work is some twenty passes over X, and impose any exact constraints."""
-    with threads_for(flops=20 * problem.rows.n * problem.rows.p):
-        estimator, exact = method(problem), problem.exact
-        return estimator if exact is None else estimator.informed(exact.A, exact.c, np.empty((len(exact.c), 0)))
 
 
 def prepare(rows: Distinct, problem: Problem) -> tuple[Columns, Vector, float]:
@@ -69,6 +63,8 @@ class Debiased(Estimator):
     residuals: Vector
     noise: Noise
     notes: tuple[str, ...] = ()
+    restriction: Restriction | None = field(default=None, kw_only=True)
+    """The exact constraints that are built into the columns."""
 
     @staticmethod
     @abstractmethod
@@ -78,6 +74,14 @@ class Debiased(Estimator):
     @abstractmethod
     def plan(self, parts: Parts, lenient: Mask) -> Plan:
         """Pose the search for the part of w that is orthogonal to the held columns."""
+
+    def unknown(self, eta: Matrix) -> Matrix:
+        """Return the part of each loading that the built-in constraints leave for the rows to estimate."""
+        return eta if self.restriction is None else self.restriction.loadings(eta)
+
+    def imposed(self, coef: Vector) -> Vector:
+        """Return the θ with the same fitted values that satisfies the built-in constraints."""
+        return coef if self.restriction is None else self.restriction.imposed(coef)
 
     def estimate(self, loadings: Loadings) -> Estimates:
         return self.debias(loadings, widespread(self.columns, loadings))
@@ -93,7 +97,7 @@ class Debiased(Estimator):
 
         def solve(batch: slice) -> tuple[str, ...]:
             eta = dense(loadings[batch], len(self.coef))
-            parts = split(self.columns, eta)
+            parts = split(self.columns, self.unknown(eta))
             plan = self.plan(parts, lenient[batch])
             rest, status, conceded = shortest(self.columns, plan.programs, table)
             weights[batch] = parts.weights + rest
@@ -117,7 +121,7 @@ class Debiased(Estimator):
     def df_resid(self) -> float:
         return self.columns.room
 
-    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> Estimator:
+    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> Informed:
         return Informed(self, A, c, error_root)
 
     def focused(self, loadings: Loadings) -> "Debiased":

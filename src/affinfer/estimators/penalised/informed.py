@@ -1,4 +1,4 @@
-"""Constraints, exact or estimated, for a sparse method.
+"""Constraints that cannot be built into a sparse method's rows: estimated ones, above all.
 
 For any γ, ηᵀθ = γᵀc + (η − Aᵀγ)ᵀθ up to the error of c. So a loading is first reduced by the combination of
 constraints that should leave the least variance, and what remains is debiased afresh like any other loading.
@@ -54,14 +54,16 @@ class Informed(Estimator):
     """`base`, told that Aθ = c + error_root·ζ for a standard normal ζ. Exact rows of the root are zero."""
 
     def __init__(self, base: "Debiased", A: Matrix, c: Vector, error_root: Matrix) -> None:
-        columns = base.columns
+        columns, unknown = base.columns, base.unknown(A)
+        A, c = unknown, c - (A - unknown) @ base.coef
         self.base, self.columns, self.A, self.c, self.error_root = base, columns, A, c, error_root
         self.noise, self.notes = base.noise, base.notes
         # After a perfect fit, constraints with any error are worthless, but must not be infinitely so.
         tiny = 1e-8 * np.max(row_norms(error_root) / nonzero(row_norms(Errors(columns, 1.0).of(A)[0])))
         relative_error = error_root / (max(base.noise.scale, tiny) or 1.0)
         self.gain = _Gain(Errors(columns.holding(self._involved()), 1.0), A, relative_error)
-        self.coef = base.coef + correction(columns, base.residuals, A, c - A @ base.coef, relative_error)
+        self.change = correction(columns, base.residuals, A, c - A @ base.coef, relative_error)
+        self.coef = base.imposed(base.coef + self.change)
 
     def _involved(self) -> Indices:
         """Return the columns on which the constraints bear most, then those that debiasing them would hold."""
@@ -81,11 +83,12 @@ class Informed(Estimator):
         allowance = allowances(alone)
         outside, plain = np.zeros((len(value), self.error_root.shape[1])), self._variances(alone)
         others = self.columns.collinear
-        hidden = self.coef[self.columns.centred + others] * nonzero(self.columns.spread[others])
+        hidden = self.change[self.columns.centred + others] * nonzero(self.columns.spread[others])
         for part in batches(len(value), max(2**22 // len(self.coef), 64)):
+            eta = dense(loadings[part], len(self.coef))
             if loadings.ndim == 2 and hidden.any():  # The rows cannot see what constraints put on collinear columns.
-                value[part] += split(self.columns, dense(loadings[part], len(self.coef))).drift @ hidden
-            gain, reduced = self.reduce(dense(loadings[part], len(self.coef)))
+                value[part] += split(self.columns, self.base.unknown(eta)).drift @ hidden
+            gain, reduced = self.reduce(eta)
             moved = np.flatnonzero(gain.any(axis=1))
             if not len(moved):
                 continue
@@ -120,22 +123,19 @@ class Informed(Estimator):
         columns = self.columns
         units = 1 / nonzero(np.append([np.linalg.norm(columns.root)] * columns.centred, columns.spread))
         size = row_norms(eta * units)[:, None]
-        gain = self.gain(eta)
+        gain = self.gain(self.base.unknown(eta))
         gain[np.abs(gain) * row_norms(self.A * units) <= 1e-13 * size] = 0.0
         reduced = eta - gain @ self.A
         reduced[row_norms(reduced * units) <= 1e-9 * size[:, 0]] = 0.0
         return gain, reduced
 
-    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> Estimator:
+    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> "Informed":
         errors = block_diag(self.error_root, error_root)
         return Informed(self.base, np.vstack([self.A, A]), np.append(self.c, c), errors)
 
-    def focused(self, loadings: Loadings) -> Estimator:
+    def focused(self, loadings: Loadings) -> "Informed":
         base = self.base.focused(loadings)
         return self if base is self.base else Informed(base, self.A, self.c, self.error_root)
-
-    def unconstrained(self) -> Estimator:
-        return self.base
 
     @property
     def df_resid(self) -> float:
