@@ -2,23 +2,30 @@
 
 import multiprocessing
 import os
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from concurrent.futures import BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from affinfer.errors import InputError, import_extra
+from affinfer.errors import InputError, SolverError, import_extra
 from affinfer.progress import track
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _client: ContextVar[Any] = ContextVar("client", default=None)
+_limiting = threading.Lock()
+
+_PATIENCE = 30.0
+"""The seconds for which a cluster may have no workers or give no answer: time for a worker to be restarted."""
+_LOST = "The Dask scheduler stopped answering, or cancelled the work. Start it again, and run this again."
 
 
 @cache
@@ -35,8 +42,14 @@ def thread_count() -> int:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS off the other cores: they are busy with our tasks, or the matrices are too small to share."""
-    with _blas().limit(limits=1):
+    """Keep BLAS off the other cores: they are busy with our tasks, or the matrices are too small to share.
+
+    Its count belongs to the whole process. So one caller at a time lowers it, or another would "restore" it to 1.
+    """
+    with ExitStack() as stack:
+        if _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_blas().limit(limits=1))
         yield
 
 
@@ -49,16 +62,18 @@ def _start_worker() -> None:
     _blas().limit(limits=1)
 
 
-def _in_order(submit: Callable[[T], Future[R]], items: Sequence[T], ahead: int) -> Iterator[R]:
+def _in_order(
+    submit: Callable[[T], Future[R]], result: Callable[[Future[R]], R], items: Sequence[T], ahead: int
+) -> Iterator[R]:
     """Keep only `ahead` tasks in flight, so that neither results nor a Ctrl-C wait behind a long queue."""
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
             pending.append(submit(item))
             if len(pending) > ahead:
-                yield pending.popleft().result()
+                yield result(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield result(pending.popleft())
     finally:
         for future in pending:
             future.cancel()
@@ -77,21 +92,80 @@ def local_map(function: Callable[[T], R], items: Sequence[T], *, processes: bool
             if processes
             else ThreadPoolExecutor(workers)
         )
-        yield from _in_order(lambda item: pool.submit(function, item), items, 2 * workers)
+        try:
+            yield from _in_order(lambda item: pool.submit(function, item), Future.result, items, 2 * workers)
+        except BrokenExecutor as error:
+            raise SolverError(
+                "A worker process died, perhaps for want of memory. Set OMP_NUM_THREADS=1 to work in this one."
+            ) from error
 
 
 def spread(function: Callable[[T], R], items: Sequence[T], label: str, *, processes: bool = False) -> list[R]:
     """Apply a picklable `function` to each item, on the cluster if one is connected, and report progress."""
     client = _client.get()
     if client is None:
-        results = local_map(function, items, processes=processes)
-    else:
-        from dask import delayed
+        return list(track(local_map(function, items, processes=processes), label, len(items)))
+    from dask import delayed
 
+    with _losses_explained(client):
+        ahead = 4 * max(1, _worker_threads(client))
         shared = client.compute(delayed(function))  # Sent once, and sent again if its worker dies.
-        ahead = 4 * max(1, sum(client.nthreads().values()))
-        results = _in_order(lambda item: client.submit(_call, shared, item, pure=False), items, ahead)
-    return list(track(results, label, len(items)))
+        submit = partial(client.submit, _call, shared, pure=False)
+        return list(track(_in_order(submit, partial(_awaited, client), items, ahead), label, len(items)))
+
+
+def computed(*collections: Any) -> tuple[Any, ...]:
+    """Do what `dask.compute` does, but give up on a cluster that can no longer finish."""
+    from dask.base import compute, get_scheduler
+
+    client: Any = getattr(get_scheduler(collections=collections), "__self__", None)
+    if not collections or not hasattr(client, "nthreads"):
+        return tuple(compute(*collections))
+    with _losses_explained(client):
+        return tuple(_awaited(client, future) for future in client.compute(list(collections)))
+
+
+def _awaited(client: Any, future: Any) -> Any:
+    """Return a task's result. Dask itself would wait for ever for a worker, or for a silent scheduler."""
+    from distributed import wait
+
+    last_alive = time.monotonic()
+    while not future.done():
+        with suppress(TimeoutError):
+            wait(future, timeout=_PATIENCE / 30)
+            break
+        # A cluster that has asked for workers, as from a job queue, will get them in time.
+        if _worker_threads(client) or getattr(client.cluster, "plan", None):
+            last_alive = time.monotonic()
+        elif time.monotonic() - last_alive > _PATIENCE:
+            raise InputError(
+                f"The Dask scheduler at {client.scheduler.address} has had no workers for {_PATIENCE:g} seconds. "
+                "Start some with `dask worker`, or run without it."
+            )
+    return future.result()
+
+
+def _worker_threads(client: Any) -> int:
+    try:  # A large graph keeps a scheduler busy for a while, so it is given longer than the workers.
+        return int(sum(client.nthreads(callback_timeout=4 * _PATIENCE).values()))
+    except (OSError, RuntimeError, AttributeError) as error:  # The last, once the client has let go of it.
+        raise SolverError(_LOST) from error
+
+
+@contextmanager
+def _losses_explained(client: Any) -> Iterator[None]:
+    from distributed import KilledWorker
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise SolverError("Dask's workers keep dying on one task. Give them more memory, or smaller chunks.") from error
+    except (InputError, SolverError):
+        raise
+    except Exception as error:  # Dask reports a lost scheduler by several kinds of error.
+        if client.status == "running" and not isinstance(error, CancelledError):
+            raise
+        raise SolverError(_LOST) from error
 
 
 def _call(function: Callable[[T], R], item: T) -> R:

@@ -7,6 +7,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from affinfer.genetics.polars_threads import follow_thread_limit
+
 if TYPE_CHECKING:
     from affinfer.genetics.association import associate
     from affinfer.genetics.auxiliary import TraitChoice
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from affinfer.genetics.outside.gwas import OutsideStudy
     from affinfer.genetics.published import constrain_from_scores
     from affinfer.genetics.result import Association
+
+follow_thread_limit()
 
 __all__ = [
     "Association",

@@ -15,6 +15,7 @@ from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.joint_analysis import analyse_jointly
 from affinfer.genetics.loci.planning import plan_loci
 from affinfer.genetics.outside.gwas import OutsideStudy
+from affinfer.genetics.polars_threads import refuse_after_fork
 from affinfer.genetics.result import Association, Origin
 from affinfer.model.options import Options
 
@@ -59,6 +60,7 @@ def associate(
     **keywords
         Those of `affinfer.fit`: `method`, `vcov`, `on_conflict`, `rng` and so on.
     """
+    refuse_after_fork()
     options = Options.of(family=cohort.family(family), **keywords)
     studies = [each if isinstance(each, OutsideStudy) else OutsideStudy(each) for each in _listed(gwas)]
     panels, scores = _listed(ld_panel), _listed(score)

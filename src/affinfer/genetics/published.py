@@ -19,6 +19,7 @@ from affinfer.genetics.formats.genetic_covariances import read_genetic_covarianc
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
+from affinfer.genetics.polars_threads import refuse_after_fork
 from affinfer.genetics.portable import possible_matches
 from affinfer.genetics.sharing import Panel, shareable, without_private
 from affinfer.inputs.names import distinct_names
@@ -45,6 +46,7 @@ def constrain_from_scores(
     filters
         Which of the scores' variants are kept. The default keeps all but the very rarest.
     """
+    refuse_after_fork()
     read = [read_score(path) for path in ([scores] if isinstance(scores, str | Path) else scores)]
     if not read:
         raise InputError("Give at least one score file with --score.")

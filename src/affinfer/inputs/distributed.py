@@ -20,7 +20,7 @@ from affinfer.inputs.formula import STATEFUL
 from affinfer.inputs.names import distinct_names, spelled
 from affinfer.inputs.tabular import Recipe, Roles
 from affinfer.kernels.moments import Moments
-from affinfer.parallel import one_blas_thread
+from affinfer.parallel import computed, one_blas_thread
 from affinfer.rows import ArrayRows, Block, Rows, constant_values, extremes, merge_extremes
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ class DaskRows(Rows):
             pairs = zip(level[::2], level[1::2], strict=False)
             level = [dask.delayed(merge)(*pair) for pair in pairs] + level[len(level) // 2 * 2 :]
         with one_blas_thread():
-            result: T = level[0].compute()
+            result: T = computed(level[0])[0]
         return result
 
 
@@ -87,6 +87,7 @@ def _reduce_piece(summarise: Callable[[Block], T], merge: Callable[[T, T], T], p
 
 def design_from_dask(first: Any, second: Any, request: Request) -> Design:
     """`first, second` are X and y, or a formula and its data; at least one is a Dask collection."""
+    computed(dask.delayed(int)())  # Find an empty cluster here, before Dask's own calls wait on it.
     if isinstance(first, str) or hasattr(first, "columns"):
         pieces, description = _frame_pieces(first, second, request)
     else:
@@ -164,8 +165,8 @@ def _examples(frame: Any, roles: Roles) -> Any:
     complete = frame.dropna(subset=[name for name in frame.columns if name not in roles.filled])
     complete = complete if roles.weights is None else complete[complete[roles.weights] != 0]
     categorical = {*frames.non_numbers(frame), *roles.categories} & {*roles.formula.variables}
-    examples = dask.compute(*(complete.drop_duplicates(subset=[name]) for name in sorted(categorical)))
-    firsts = (part.map_partitions(pd.DataFrame.head, 1).compute() for part in (complete.partitions[0], complete))
+    examples = computed(*(complete.drop_duplicates(subset=[name]) for name in sorted(categorical)))
+    firsts = (computed(part.map_partitions(pd.DataFrame.head, 1))[0] for part in (complete.partitions[0], complete))
     shown = pd.concat(examples) if examples else next((first for first in firsts if len(first)), ())
     if not len(shown):
         raise InputError("No row is complete. Leave out the columns that have no values.")

@@ -16,6 +16,7 @@ from affinfer.genetics.formats.pgen import open_pgen
 from affinfer.genetics.formats.samples import Samples, read_samples
 from affinfer.genetics.formats.variants import Variants
 from affinfer.genetics.formats.vcf import open_vcf
+from affinfer.genetics.polars_threads import refuse_after_fork
 from affinfer.limits import require_memory
 from affinfer.parallel import spread
 
@@ -132,6 +133,7 @@ def open_genotypes(
     keep
         A file that lists the people to use.
     """
+    refuse_after_fork()
     formats = (bfile, open_bed), (pfile, open_pgen), (vcf, open_vcf)
     given = [(path, opener) for path, opener in formats if path is not None]
     if len(given) != 1:
