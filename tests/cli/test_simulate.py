@@ -45,3 +45,9 @@ def test_on_the_mice(affinfer, shared, tmp_path, given):
 def test_refusals(affinfer, tmp_path, words, message):
     assert message in affinfer("simulate", *words.split(), "--out", tmp_path / "out", status=2).err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_study_replaces_nobodys_table(affinfer, tmp_path):
+    (tmp_path / "treatment.csv").write_text("mine")
+    assert "treatment.csv" in affinfer("simulate", "treatment", "--out", tmp_path, status=2).err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -78,9 +78,12 @@ def test_a_long_table_shows_its_strongest_terms():
 
 
 def test_a_failed_write_leaves_earlier_results_intact(report, tmp_path):
+    write_report(report, tmp_path)
     (tmp_path / "coefficients.csv").write_text("earlier")
+    (tmp_path / "report.html").unlink()
     (tmp_path / "report.html").mkdir()
+    before = set(tmp_path.iterdir())
     with pytest.raises(InputError, match=r"report\.html"):
         write_report(report, tmp_path)
     assert (tmp_path / "coefficients.csv").read_text() == "earlier"
-    assert len(list(tmp_path.iterdir())) == 2
+    assert set(tmp_path.iterdir()) == before

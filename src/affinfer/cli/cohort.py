@@ -26,13 +26,6 @@ class GenotypeFlags:
         Path | None, Option(metavar="FILE", help="The variants to scan or fit. Kinship still comes from them all.")
     ] = None
 
-    @property
-    def members(self) -> list[Path]:
-        """The files behind a prefix."""
-        kinds = (self.bfile, (".bed", ".bim", ".fam")), (self.pfile, (".pgen", ".pvar", ".psam"))
-        stems = [(str(prefix).removesuffix(ends[0]), ends) for prefix, ends in kinds if prefix is not None]
-        return [Path(stem + end) for stem, ends in stems for end in ends]
-
 
 @dataclass(frozen=True)
 class SampleFlags:

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, refuse_unused
 from affinfer.cli.console import tell
-from affinfer.cli.groups import Invocation
 from affinfer.cli.options import Scheduler, split_names
 from affinfer.errors import InputError
 
@@ -58,16 +57,15 @@ def constrain(
     *,
     out: Annotated[Path, Option(metavar="FILE.json", help="Write the constraints here.")],
     scheduler: Scheduler = None,
-    invocation: Invocation,
 ) -> None:
     """Learn constraints on variants' effects from a reference cohort, or from published scores."""
+    from affinfer.constraints.file import check_replaceable
     from affinfer.parallel import cluster
     from affinfer.reports.genetics import constraints_summary
-    from affinfer.reports.output import refuse_overwriting
 
     if out.is_dir():
         raise InputError(f"--out names a file, but {out} is a folder. Give a name such as constraints.json.")
-    refuse_overwriting([out], [*invocation.inputs, *genotypes.members])
+    check_replaceable(out)
     with cluster(scheduler):
         if scores.score or scores.genetic_covariance:
             for flags in (samples, scan, choice):

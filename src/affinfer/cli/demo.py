@@ -2,7 +2,7 @@
 
 import io
 import json
-from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,15 +11,13 @@ from typer import Option
 
 from affinfer.cli.console import tell
 from affinfer.errors import InputError, listing
-from affinfer.files import write_files
+from affinfer.files import write_file, write_files
 
 if TYPE_CHECKING:
     from affinfer.display.summary import Summary
     from affinfer.studies.genetic_example import Population
 
 _REFERENCE, _TARGET, _GWAS = 3000, 2000, 200_000
-_SCRIPT, _MARK = "commands.sh", "# The commands of `affinfer demo`, which wrote this folder.\n"
-_OWNED = ("reference*", "target*", "gwas*", "with-gwas", _SCRIPT)
 _SHOWN = 6
 
 
@@ -29,12 +27,13 @@ def demo(
     ] = None,
 ) -> None:
     """Simulate a cohort and a GWAS of another ancestry, run `associate`, and compare with the truth."""
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory())) if out is None else out
-        _claim(folder)
-        stack.enter_context(chdir(folder))
-        command = _run(with_report=out is not None)
-        write_files({Path(_SCRIPT): f"{_MARK}affinfer {command}\n"})
+    with TemporaryDirectory() as scratch:
+        with chdir(scratch):
+            parts, own = _simulate(with_report=out is not None)
+        if out is not None:
+            _keep(Path(scratch), out)
+        with chdir(out or scratch):
+            _run(parts, own)
     tell(
         "Add --out DIR to keep the files and get the report."
         if out is None
@@ -42,19 +41,18 @@ def demo(
     )
 
 
-def _claim(folder: Path) -> None:
-    """Write only where nothing of the user's own can be replaced."""
-    script = folder / _SCRIPT
-    taken = sorted(path.name for pattern in _OWNED for path in folder.glob(pattern))
-    if taken and not (script.is_file() and script.read_bytes().startswith(_MARK.encode())):
+def _keep(scratch: Path, folder: Path) -> None:
+    """Copy the made-up files. They are the same every time, so any other file of such a name is the user's own."""
+    contents = {folder / path.name: path.read_bytes() for path in sorted(scratch.iterdir())}
+    if taken := [path.name for path, content in contents.items() if path.is_file() and path.read_bytes() != content]:
         raise InputError(f"{folder} already holds {listing(taken)}. Give the demo a new folder with --out.")
-    write_files({script: _MARK})
+    write_files(contents)
 
 
-def _run(*, with_report: bool) -> str:
+def _simulate(*, with_report: bool) -> tuple[list[str], "Population"]:
+    """Write the inputs. Return the lines of the command that analyses them, and the cohort's population."""
     import numpy as np
 
-    from affinfer.cli.app import app
     from affinfer.studies.genetic_example import two_ancestries
 
     print(
@@ -73,11 +71,17 @@ def _run(*, with_report: bool) -> str:
         "--pheno target.pheno.tsv --pheno-name glucose",
         "--gwas gwas.tsv --ld-panel reference" + " --out with-gwas" * with_report,
     ]
+    write_file("commands.sh", f"# The command of `affinfer demo`.\naffinfer {' '.join(parts)}\n")
+    return parts, own
+
+
+def _run(parts: list[str], own: "Population") -> None:
+    from affinfer.cli.app import app
+
     print("\n$ affinfer " + " \\\n    ".join(parts) + "\n", flush=True)
     with redirect_stdout(io.StringIO()) as printed, redirect_stderr(io.StringIO()):
         app([*" ".join(parts).split(), "--format", "json"], prog_name="affinfer", standalone_mode=False)
     print(_against_truth(json.loads(printed.getvalue()), own))
-    return " ".join(parts)
 
 
 def _against_truth(record: dict[str, Any], population: "Population") -> "Summary":

@@ -9,6 +9,7 @@ from typer import Option
 from affinfer.cli.console import tell
 from affinfer.cli.groups import Invocation
 from affinfer.errors import InputError, check_choice
+from affinfer.reports.folder import earlier_results
 
 if TYPE_CHECKING:
     from affinfer.reports.content import Report
@@ -109,11 +110,13 @@ class OutputFlags:
     ] = None
 
     def __post_init__(self) -> None:
-        # Both are refused here, before any long work.
+        # These are refused here, before any long work.
         if not 0 < self.level < 1:
             raise InputError(f"--level must lie between 0 and 1, such as 0.95, not {self.level:g}.")
         if self.out is not None and self.out.exists() and not self.out.is_dir():
             raise InputError(f"--out names a folder, but {self.out} is a file. Choose another name.")
+        if self.out is not None:
+            earlier_results(self.out)
 
     def deliver(self, report: "Report", invocation: Invocation) -> None:
         """Write the report's files if asked, then print it, with its notes on standard error."""

@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from affinfer.cli.cohort import GenotypeFlags
 from affinfer.cli.console import tell
-from affinfer.cli.groups import Invocation
 from affinfer.cli.options import Scheduler
 from affinfer.errors import InputError, check_choice
 from affinfer.studies import STUDIES, run_study
@@ -26,17 +25,16 @@ def simulate(
         Path | None, Option(metavar="FILE", help="A file from `affinfer constrain`, for the study `genotypes`.")
     ] = None,
     scheduler: Scheduler = None,
-    invocation: Invocation,
 ) -> None:
     from affinfer.parallel import cluster
-    from affinfer.reports.output import refuse_overwriting
+    from affinfer.studies.runner import study_paths
 
     check_choice("STUDY", study, STUDIES)
     if out.exists() and not out.is_dir():
         raise InputError(f"--out names a folder, but {out} is a file. Choose another name.")
     if constraints is not None and study != "genotypes":
         raise InputError(f"The study {study!r} makes its own constraints. Leave out --constraints.")
-    refuse_overwriting([out / f"{study}.csv", out / f"{study}.png"], invocation.inputs)
+    study_paths(out, study)  # Refuses a taken name before the long work.
     cohort = None
     if source != GenotypeFlags():
         from affinfer.constraints.value import Constraints

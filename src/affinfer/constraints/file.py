@@ -14,7 +14,7 @@ from affinfer import __version__
 from affinfer.arrays import Matrix
 from affinfer.constraints.value import Constraints, Variant
 from affinfer.errors import InputError, suggestion
-from affinfer.files import PathLike, write_files
+from affinfer.files import PathLike, refuse_other_kind, write_file
 from affinfer.inputs.numbers import as_vector
 from affinfer.limits import require_memory
 
@@ -65,7 +65,13 @@ def write_constraints(constraints: Constraints, path: PathLike) -> None:
         content = f"{_layout(document, 0)}\n".encode()
     except (TypeError, ValueError) as error:
         raise InputError(f"Cannot write {path}: the source may hold only text and finite numbers ({error}).") from error
-    write_files({Path(path): content})
+    check_replaceable(path)
+    write_file(path, content)
+
+
+def check_replaceable(path: PathLike) -> None:
+    """Refuse a path that holds anything but earlier constraints."""
+    refuse_other_kind(path, f'"{FORMAT}"', "a constraints file")
 
 
 def _layout(value: Any, depth: int) -> str:

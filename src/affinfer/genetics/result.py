@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from affinfer.arrays import Indices
 from affinfer.display.summary import Summary
 from affinfer.errors import InputError, listing
-from affinfer.files import PathLike, write_files
+from affinfer.files import PathLike, refuse_other_kind, write_file
 from affinfer.genetics.adjustment import Adjustment
 from affinfer.genetics.formats.alleles import Match
 from affinfer.genetics.formats.scores import score_text
@@ -101,7 +100,9 @@ class Association:
 
     def write_weights(self, path: PathLike) -> None:
         """Write the polygenic score as a PGS Catalog scoring file, in the trait's units."""
-        write_files({Path(path): self.weights_text()})
+        text = self.weights_text()
+        refuse_other_kind(path, text[: text.index("\n") + 1], "a score with these columns")
+        write_file(path, text)
 
     def cross_validate(self) -> Validation:
         """Return the five-fold cross-validated error: pooled, from the cohort alone, and from the covariates alone."""

@@ -1,14 +1,14 @@
 """Send a report to standard output or to a folder."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
-from itertools import product
 from pathlib import Path
 
-from affinfer.errors import InputError
 from affinfer.files import write_files
 from affinfer.reports.content import Report
+from affinfer.reports.folder import RECORD, digest, superseded
 from affinfer.reports.formats import csv_text, report_json, table_columns
 from affinfer.reports.terminal import report_text
 
@@ -23,15 +23,14 @@ def show(report: Report, format: str) -> None:
     sys.stdout.flush()
 
 
-def write_report(report: Report, folder: Path, inputs: Iterable[Path] = ()) -> list[Path]:
-    """Write a CSV for each table, fit.json, the figures and report.html: all of them or none."""
+def write_report(report: Report, folder: Path, inputs: Collection[Path] = ()) -> list[Path]:
+    """Write a CSV for each table, fit.json, the figures and report.html, in place of the last run's."""
     from affinfer.display.plots import interval_plot, pictures, png
     from affinfer.reports.page import report_html
 
     files: dict[str, bytes | str] = {
         **{f"{table.name}.csv": csv_text(table_columns(table, as_text=True)) for table in report.tables},
         **{name: text() for name, text in report.files.items()},
-        "fit.json": report_json(report),
     }
     drawn: dict[str, bytes] = {}
     for section in report.lead:
@@ -40,14 +39,8 @@ def write_report(report: Report, folder: Path, inputs: Iterable[Path] = ()) -> l
     if not report.lead:
         drawn["coefficients"] = png(report.figure or partial(interval_plot, report.tables[0].inference))
     files |= {f"{stem}.png": picture for stem, picture in drawn.items()} | {"report.html": report_html(report, drawn)}
+    listed = replace(report, record={**report.record, "files": {name: digest(files[name]) for name in files}})
+    files = {RECORD: report_json(listed)} | files
     contents = {folder / name: content for name, content in files.items()}
-    refuse_overwriting(contents, inputs)
-    write_files(contents)
+    write_files(contents, partial(superseded, folder, files, inputs))
     return list(contents)
-
-
-def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Refuse an output that is one of the inputs, under whatever name or link."""
-    for output, source in product(outputs, inputs):
-        if output.exists() and source.exists() and output.samefile(source):
-            raise InputError(f"Writing {output} would replace the input {source}. Choose another --out.")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.files import write_files
+from affinfer.files import write_file, write_files
 from affinfer.genetics.formats.bed import write_bed
 from affinfer.genetics.formats.samples import Samples
 from affinfer.genetics.formats.variants import Variants
@@ -114,7 +114,7 @@ class Population:
             "rsid": variants.id,
             "n": [n] * len(variants),
         }
-        write_files({path: _tsv(columns)})
+        write_file(path, _tsv(columns))
 
 
 def two_ancestries(

@@ -12,7 +12,7 @@ import numpy as np
 
 from affinfer.arrays import Mask, Matrix, Vector
 from affinfer.errors import InputError
-from affinfer.files import PathLike, write_files
+from affinfer.files import PathLike, refuse_other_kind, write_files
 from affinfer.parallel import one_blas_thread, spread
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ Draws = dict[str, Matrix]
 Row = Mapping[str, str | float]
 
 _PIECES = 40
+_MARK = "affinfer simulate"
 
 
 @dataclass(frozen=True)
@@ -118,17 +119,21 @@ class Outcome:
         with style.context(["default", _STYLE]):
             figure = Figure(figsize=(9, 3.6), layout="constrained")
             self.draw(figure)
-            figure.savefig(image, format="png", dpi=110)
+            figure.savefig(image, format="png", dpi=110, metadata={"Software": _MARK})
         return image.getvalue()
 
     def write(self, folder: PathLike, name: str) -> list[Path]:
         """Write `name.csv` and `name.png`, both or neither, and return their paths."""
-        contents: dict[Path, bytes | str] = {
-            Path(folder, f"{name}.csv"): self.csv(),
-            Path(folder, f"{name}.png"): self.png(),
-        }
-        write_files(contents)
-        return list(contents)
+        table, figure = study_paths(folder, name)
+        write_files({figure: self.png(), table: self.csv()})
+        return [table, figure]
+
+
+def study_paths(folder: PathLike, name: str) -> tuple[Path, Path]:
+    """Return where a study's table and figure go, unless other files are there. The figure vouches for both."""
+    table, figure = Path(folder, f"{name}.csv"), Path(folder, f"{name}.png")
+    refuse_other_kind(figure if figure.exists() else table, _MARK, "marked as a study's result")
+    return table, figure
 
 
 _STYLE: Any = {

@@ -1,6 +1,5 @@
 """PLINK 1 filesets: `.bed`, `.bim` and `.fam`."""
 
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import polars as pl
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import InputError, counted
-from affinfer.files import PathLike, replacing
+from affinfer.files import PathLike, refuse_pipe, replacing
 from affinfer.genetics.formats import text
 from affinfer.genetics.formats.calls import Calls, Tally
 from affinfer.genetics.formats.samples import Samples, read_samples
@@ -70,6 +69,7 @@ def fileset(prefix: PathLike, *suffixes: str) -> list[Path]:
 
 def open_bed(prefix: PathLike) -> tuple[Calls, Variants, Samples]:
     bed, bim, fam = fileset(prefix, ".bed", ".bim", ".fam")
+    refuse_pipe(bed)
     try:
         with bed.open("rb") as file:
             magic, size = file.read(3), file.seek(0, 2)
@@ -128,8 +128,7 @@ def write_bed(prefix: PathLike, counts: Matrix, variants: Variants, samples: Sam
     n, m = len(samples), len(variants)
     if counts.shape != (n, m):
         raise InputError(f"The counts must be {n:,} people × {m:,} variants, but have shape {counts.shape}.")
-    with ExitStack() as stack:
-        bed, bim, fam = (stack.enter_context(replacing(f)) for f in fileset(prefix, ".bed", ".bim", ".fam"))
+    with replacing(fileset(prefix, ".bed", ".bim", ".fam")) as (bed, bim, fam):
         with bed.open("wb") as file:
             file.write(_MAGIC)
             for start in range(0, m, step := 2**22 // max(n, 1) + 1):

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted, listing
-from affinfer.files import PathLike
+from affinfer.files import PathLike, refuse_pipe
 from affinfer.genetics.formats import text
 from affinfer.genetics.formats.samples import Samples, id_columns, separator_of_row
 from affinfer.inputs.frames import cause, is_number, place, require_finite
@@ -153,6 +153,7 @@ def _levels(cells: Any, rows: Indices) -> tuple[Indices, Any]:
 
 def _located(path: PathLike, samples: Samples, stem: str) -> tuple[Grid, Indices]:
     """Return the file's cells, and each person's row in them or −1."""
+    refuse_pipe(path)
     grid = read_grid(path) if _has_header(path) else _headerless(path, stem)
     if not (ids := id_columns(grid.names)):
         raise InputError(f"{path} has no column called IID. Start its header with FID and IID.")

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from affinfer.errors import InputError, counted
-from affinfer.files import PathLike
+from affinfer.files import PathLike, refuse_pipe
 
 MISSING = ["", ".", "-", "NA", "#NA", "N/A", "#N/A", "NR", "NAN", "-NAN", "NULL", "NONE"]
 
@@ -35,11 +35,10 @@ _BINARY = {
 @contextmanager
 def _opened(path: PathLike) -> Iterator[Any]:
     """Yield a stream of the file's unpacked bytes, and explain whatever goes wrong in reading it."""
+    refuse_pipe(path)
     try:
         with ExitStack() as stack:
             stream: Any = stack.enter_context(Path(path).open("rb"))
-            if not stream.seekable():
-                raise InputError(f"{path} is a pipe, which can be read only once. Save it as a file.")
             if stream.peek(2).startswith(b"\x1f\x8b"):
                 stream = stack.enter_context(gzip.open(stream))
             if kind := _BINARY.get(stream.peek(4)[:4]):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Matrix
 from affinfer.errors import InputError, import_extra
-from affinfer.files import PathLike
+from affinfer.files import PathLike, refuse_pipe
 from affinfer.genetics.formats.calls import Calls
 from affinfer.genetics.formats.pgen import split_alternatives
 from affinfer.genetics.formats.samples import Samples
@@ -85,6 +85,7 @@ class VcfCalls(Calls):
 
 
 def open_vcf(path: PathLike) -> tuple[Calls, Variants, Samples]:
+    refuse_pipe(path)
     calls = VcfCalls(Path(path).resolve())
     return calls, *calls.parse()
 
