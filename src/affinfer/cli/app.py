@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import logging
 import signal
 import sys
 from collections.abc import Sequence
@@ -59,6 +60,9 @@ def _set_up_process() -> None:
     # Looking for garbage among the libraries' objects, as they load and at exit, is a quarter of a small run.
     gc.set_threshold(2000, 20)
     atexit.register(gc.freeze)
+    # Dask logs tracebacks on losing its scheduler, which is reported in one line.
+    for name in ("distributed.client", "distributed.batched"):
+        logging.getLogger(name).disabled = True
     # What is piped is UTF-8 whatever the locale, like the files.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
