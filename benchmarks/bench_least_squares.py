@@ -19,24 +19,24 @@ def sample(n: int, p: int):
     return X, X @ rng.standard_normal(p) / np.sqrt(p) + rng.standard_normal(n)
 
 
-def constrained(n: int, p: int, q: int, goal: float) -> Result:
+def constrained(n: int, p: int, q: int, goal: float, vcov: str) -> Result:
     X, y = sample(n, p)
     A, c = np.random.default_rng(q).standard_normal((q, p)), np.zeros(q)
     repeats = 3 if n > 1000 else 50
-    ours = best_time(lambda: af.fit(X, y, af.Constraints(A, c), intercept=False).coefficients(), repeats)
+    ours = best_time(lambda: af.fit(X, y, af.Constraints(A, c), intercept=False, vcov=vcov).coefficients(), repeats)
     theirs = best_time(lambda: sm.GLM(y, X).fit_constrained((A, c)).bse, repeats, warm_up=False)
-    return Result(f"Constrained fit, all errors, n={n:,} p={p:,} q={q}", "GLM.fit_constrained", ours, theirs, goal)
+    return Result(f"Constrained fit, {vcov} errors, n={n:,} p={p:,} q={q}", "GLM.fit_constrained", ours, theirs, goal)
 
 
-def tall(n: int, p: int) -> Result:
+def tall(n: int, p: int, vcov: str) -> Result:
     X, y = sample(n, p)
     tracemalloc.start()
-    af.fit(X, y).coefficients()
+    af.fit(X, y, vcov=vcov).coefficients()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    ours, product = best_time(lambda: af.fit(X, y).coefficients()), best_time(lambda: X.T @ X)
+    ours, product = best_time(lambda: af.fit(X, y, vcov=vcov).coefficients()), best_time(lambda: X.T @ X)
     remark = f"extra memory {peak / X.nbytes:.2f} of X"
-    return Result(f"Least squares, n={n:,} p={p}", "one XᵀX", ours, product, 1 / 3, remark)
+    return Result(f"Least squares, {vcov} errors, n={n:,} p={p}", "one XᵀX", ours, product, 1 / 3, remark)
 
 
 def robust(n: int, p: int) -> Iterator[Result]:
@@ -79,10 +79,11 @@ def sparse_matrix(n: int, p: int) -> Result:
 
 
 def run() -> Iterator[Result]:
-    for size in ((3280, 1080, 10, 20), (2900, 950, 14, 20), (200, 100, 50, 8), (230, 90, 40, 8)):
-        yield constrained(*size)
-    yield tall(1_000_000, 50)
-    yield tall(800_000, 64)
+    for vcov in ("classical", "auto"):
+        for size in ((3280, 1080, 10, 20), (2900, 950, 14, 20), (200, 100, 50, 8), (230, 90, 40, 8)):
+            yield constrained(*size, vcov)
+        yield tall(1_000_000, 50, vcov)
+        yield tall(800_000, 64, vcov)
     for n in (50_000, 500_000):
         yield from robust(n, 50)
         yield formula(n, 20)

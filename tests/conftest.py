@@ -30,11 +30,15 @@ def shared():
 
 @pytest.fixture(scope="session")
 def assert_covers():
-    """Check a coverage figure, allowing three binomial standard errors. The first axis is replications."""
+    """Check coverage from both sides, allowing three binomial standard errors. The first axis is replications.
 
-    def check(covered, level=0.95):
+    `most` is for intervals that are cautious by design, whose length is then checked in another way.
+    """
+
+    def check(covered, level=0.95, most=None):
         covered = np.asarray(covered)
-        assert covered.mean() >= level - 3 * np.sqrt(level * (1 - level) / len(covered))
+        margin = 3 * np.sqrt(level * (1 - level) / len(covered))
+        assert level - margin <= covered.mean() <= (most or min(level + margin, 0.995))
 
     return check
 

@@ -139,6 +139,21 @@ class ArrayRows(Rows):
         return values
 
 
+class Mapped(Rows):
+    """Another source's rows, each block changed by a picklable function. `n` is given if it leaves some out."""
+
+    def __init__(self, source: Rows, change: Callable[[Block], Block], n: int | None = None) -> None:
+        self.source, self.change = source, change
+        self.n, self.p, self.clustered = source.n if n is None else n, source.p, source.clustered
+
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        return self.source.reduce(functools.partial(_on_changed, summarise, self.change), merge)
+
+
+def _on_changed(summarise: Callable[[Block], T], change: Callable[[Block], Block], block: Block) -> T:
+    return summarise(change(block))
+
+
 class _Selection(Rows):
     def __init__(self, source: Rows, columns: Indices) -> None:
         self.source, self.columns = source, columns

@@ -50,7 +50,7 @@ class ConstrainedRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         *,
         fit_intercept: bool = True,
         method: str = "auto",
-        vcov: str = "classical",
+        vcov: str = "auto",
         design_cov: Any = None,
         degree: int | None = None,
         spectrum: tuple[float, float] | None = None,

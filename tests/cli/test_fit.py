@@ -46,7 +46,7 @@ def test_nerlove_in_a_spreadsheet_matches_the_substituted_regression(affinfer, s
     costs = pd.read_csv(shared / "constrained/nerlove.csv")
     costs.to_excel(tmp_path / "costs.xlsx", startrow=2)
     formula = "ln_cost ~ ln_output + ln_labor + ln_capital + ln_fuel"
-    flags = ("--constraint", "ln_labor + ln_capital + ln_fuel = 1", "--format", "csv")
+    flags = ("--constraint", "ln_labor + ln_capital + ln_fuel = 1", "--vcov", "classical", "--format", "csv")
     ours = rows(affinfer("fit", tmp_path / "costs.xlsx", "--formula", formula, *flags))[:4]
     theirs = smf.ols("I(ln_cost-ln_fuel) ~ ln_output + I(ln_labor-ln_fuel) + I(ln_capital-ln_fuel)", costs).fit()
     np.testing.assert_allclose(
@@ -57,7 +57,7 @@ def test_nerlove_in_a_spreadsheet_matches_the_substituted_regression(affinfer, s
 def test_contrasts_and_predictions(affinfer, data, table, tmp_path):
     (tmp_path / "new.csv").write_text("b;a\n0,5;1\n2;-1\n")
     flags = ("--contrast", "a - b", "--predict", tmp_path / "new.csv", "--format", "csv", "--out", tmp_path / "out")
-    ours = rows(affinfer("fit", table, *MODEL, *flags))[3:]
+    ours = rows(affinfer("fit", table, *MODEL, "--vcov", "classical", *flags))[3:]
     theirs = smf.ols("y ~ a + b", data).fit().t_test([[0, 1, -1], [1, 1, 0.5], [1, -1, 2]])
     assert ours.term.tolist() == ["a - b", "line 2", "line 3"]
     np.testing.assert_allclose(ours[["conf_low", "conf_high"]], theirs.conf_int())
@@ -69,7 +69,9 @@ def test_contrasts_and_predictions(affinfer, data, table, tmp_path):
 
 def test_every_output_shows_the_data_alone(affinfer, data, table, tmp_path):
     af.Constraints([[1.0, 1.0]], [-0.3], ["b", "a"], covariance=[[0.01]]).write(tmp_path / "outside.json")
-    run = affinfer("fit", table, *MODEL, "--constraints", tmp_path / "outside.json", "--out", tmp_path)
+    run = affinfer(
+        "fit", table, *MODEL, "--vcov", "classical", "--constraints", tmp_path / "outside.json", "--out", tmp_path
+    )
     ours, alone = pd.read_csv(tmp_path / "coefficients.csv"), smf.ols("y ~ a + b", data).fit()
     assert list(ours) == [*COLUMNS, "estimate_alone", "std_error_alone", "p_value_alone"]
     np.testing.assert_allclose(ours.iloc[:, -3:].T, [alone.params, alone.bse, alone.pvalues])

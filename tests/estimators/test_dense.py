@@ -54,8 +54,8 @@ def test_intervals_cover(method, kind, assert_covers):
         covered.append((inference.conf_low <= truth) & (truth <= inference.conf_high))
         lengths.append(inference.std_error / inference.alone.std_error if kind == "estimated" else 0)
     covered = np.array(covered)
-    assert_covers(covered[:, 0])
-    assert_covers(covered[:, 1])
+    for column in covered.T[:2]:
+        assert_covers(column, most=1 if method == "polynomial" else None)
     assert covered.mean() > 0.935
     assert method == "polynomial" or covered.mean() < 0.975
     assert np.median(lengths) < 0.95
@@ -194,18 +194,21 @@ def test_ridge_learns_nothing_from_copies_of_its_rows():
 
 @pytest.mark.parametrize("method", ["oracle", "ridge"])
 def test_explained_variance_covers(method, assert_covers):
-    rng, covered = np.random.default_rng(14), []
-    for _ in range(100):
+    """With so weak a signal the interval is cautious, as it must cover a form of zero. Its length is bounded."""
+    rng, found = np.random.default_rng(14), []
+    for _ in range(300):
         X, y, cov, truth = draw(method, rng, 50, 60)
-        inference = fit(method, X, y, cov).quadratic()
-        covered.append(inference.conf_low[0] <= truth[1:] @ cov @ truth[1:] <= inference.conf_high[0])
-    assert_covers(covered)
+        form = fit(method, X, y, cov).quadratic()
+        found.append((form.conf_low[0], form.conf_high[0], form.estimate[0], form.std_error[0]))
+    (low, high, estimate, error), truth = np.transpose(found), truth[1:] @ cov @ truth[1:]
+    assert_covers((low <= truth) & (truth <= high), most=1)
+    assert error.mean() / estimate.std() == pytest.approx({"oracle": 3.5, "ridge": 2.05}[method], rel=0.08)
 
 
 @pytest.mark.parametrize("method", ["oracle", "ridge"])
 def test_a_large_joint_test_keeps_its_size(method, assert_covers):
     rng, kept = np.random.default_rng(15), []
-    for _ in range(100):
+    for _ in range(500):
         X, y, cov, truth = draw(method, rng, 50, 60)
         kept.append(fit(method, X, y, cov).test(af.Constraints(np.eye(60)[:30], truth[1:31])).p_value > 0.05)
-    assert_covers(kept)
+    assert_covers(kept, most=0.995)

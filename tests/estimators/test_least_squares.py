@@ -31,7 +31,7 @@ def test_published_cases(shared, name):
     given = case["constraints"]
     if "c_cov" in case:
         given = af.Constraints(np.array(case["A"])[:, :-1], case["c"], covariance=case["c_cov"])
-    fit = af.fit(formula, data, given)
+    fit = af.fit(formula, data, given, vcov="classical")
     ssr, n = fit.sigma**2 * fit.df_resid, fit.n_obs
     ours = {
         "coef": np.roll(fit.coefficients().estimate, -1),
@@ -71,7 +71,7 @@ def test_matches_the_null_space_formula(n, p, q):
     X, y, A, c, _ = problem(n, p, q)
     V, start = scipy.linalg.null_space(A), np.linalg.lstsq(A, c)[0]
     reduced = sm.OLS(y - X @ start, X @ V).fit()
-    fit = af.fit(X, y, af.Constraints(A, c), intercept=False)
+    fit = af.fit(X, y, af.Constraints(A, c), intercept=False, vcov="classical")
     assert (fit.method, fit.df_resid) == ("least-squares", n - p + q)
     assert_allclose(fit.coef, start + V @ reduced.params, rtol=1e-8)
     assert_allclose(fit.coefficients().std_error, np.sqrt(np.diag(V @ reduced.cov_params() @ V.T)), rtol=1e-8)
@@ -81,7 +81,7 @@ def test_matches_the_null_space_formula(n, p, q):
 def test_compatibility_is_the_usual_f_test():
     X, y, A, c, _ = problem(80, 6, 2)
     theirs = sm.OLS(y, sm.add_constant(X)).fit().f_test((np.c_[np.zeros(2), A], c + 0.3))
-    ours = af.fit(X, y, af.Constraints(A, c + 0.3)).compatibility
+    ours = af.fit(X, y, af.Constraints(A, c + 0.3), vcov="classical").compatibility
     assert (ours.statistic, ours.df, ours.p_value) == pytest.approx((theirs.fvalue, 2, theirs.pvalue))
 
 
@@ -97,7 +97,7 @@ def test_projected_is_the_nearest_point_to_least_squares():
     X, y, A, c, _ = problem(70, 9, 4)
     free = sm.OLS(y, sm.add_constant(X)).fit()
     P = np.eye(9) - np.linalg.pinv(A) @ A
-    fit = af.fit(X, y, af.Constraints(A, c), method="projected")
+    fit = af.fit(X, y, af.Constraints(A, c), method="projected", vcov="classical")
     assert_allclose(fit.coef, P @ free.params[1:] + np.linalg.pinv(A) @ c)
     assert_allclose(fit.coefficients().std_error[1:], np.sqrt(np.diag(P @ free.cov_params()[1:, 1:] @ P)))
     assert fit.predict(X.mean(axis=0)).estimate[0] == pytest.approx(y.mean())

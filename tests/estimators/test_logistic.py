@@ -44,14 +44,16 @@ def test_robust_and_clustered_variances_match_statsmodels():
     groups = np.arange(len(y)) // 8
     assert table(fit(X, y, vcov="HC0"))[1] == pytest.approx(glm(X, y).fit(cov_type="HC0").bse, rel=1e-5)
     peer = glm(X, y).fit(cov_type="cluster", cov_kwds={"groups": groups})
-    assert table(fit(X, y, clusters=groups))[1] == pytest.approx(peer.bse, rel=1e-5)
+    # statsmodels also applies the linear model's (n − 1)/(n − d), which Stata's logit does not.
+    expected = peer.bse * np.sqrt(peer.df_resid / (len(y) - 1))
+    assert table(fit(X, y, clusters=groups, vcov="HC1"))[1] == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_weight_of_two_is_a_repeated_row():
     X, y = draw(np.random.default_rng(2))
     counts = np.arange(len(y)) % 3
-    repeated = fit(np.repeat(X, counts, axis=0), np.repeat(y, counts))
-    assert table(fit(X, y, weights=counts)) == pytest.approx(table(repeated), rel=1e-5)
+    repeated = fit(np.repeat(X, counts, axis=0), np.repeat(y, counts), vcov="classical")
+    assert table(fit(X, y, weights=counts, vcov="classical")) == pytest.approx(table(repeated), rel=1e-5)
 
 
 def test_units_means_and_twins_do_not_matter():

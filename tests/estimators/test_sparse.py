@@ -31,7 +31,7 @@ def table(result):
 def test_hits_is_the_published_estimator(data):
     X, y = data
     X = (X - X.mean(axis=0)) / X.std(axis=0)
-    fit = af.fit(X, y, method="hits")
+    fit = af.fit(X, y, method="hits", vcov="classical")
     beta = cp.Variable(P)
     loss = cp.norm(y - y.mean() - X @ beta) / np.sqrt(N) + quantile_level(P) / np.sqrt(N - 1) * cp.norm1(beta)
     cp.Problem(cp.Minimize(loss)).solve(solver=cp.CLARABEL)
@@ -149,8 +149,8 @@ def test_dummies_that_sum_to_zero_keep_their_fit(family):
 def test_a_repeated_row_is_a_weight_of_two(data, method, family, n_repeated):
     X, y = data[0], data[1] if family == "gaussian" else data[1] > 0
     rows = np.append(np.arange(N), np.arange(n_repeated))
-    repeated = af.fit(X[rows], y[rows], method=method, family=family)
-    weighted = af.fit(X, y, weights=np.bincount(rows), method=method, family=family)
+    repeated = af.fit(X[rows], y[rows], method=method, family=family, vcov="classical")
+    weighted = af.fit(X, y, weights=np.bincount(rows), method=method, family=family, vcov="classical")
     np.testing.assert_allclose(repeated.coef, weighted.coef, atol=1e-6)
     np.testing.assert_allclose(table(repeated.coefficients()), table(weighted.coefficients()), atol=1e-6)
 
@@ -205,11 +205,11 @@ def test_exact_constraints_are_met_and_known(data, method):
     A = np.random.default_rng(5).standard_normal((4, P))
     A[:2, 12:] = 0
     c = A @ effects([2, -2, 1.5], 5, P)
-    fit = af.fit(*data, af.Constraints(A, c), method=method)
+    fit = af.fit(*data, af.Constraints(A, c), method=method, vcov="classical")
     np.testing.assert_allclose(A @ fit.coef, c, atol=1e-10)
     known = fit.linear(A[0] - 2 * A[3])
     assert known.estimate[0] == pytest.approx(c[0] - 2 * c[3]) and known.std_error[0] == 0
-    alone = af.fit(*data, method=method).coefficients()
+    alone = af.fit(*data, method=method, vcov="classical").coefficients()
     np.testing.assert_allclose(table(fit.unconstrained.coefficients()), table(alone))
     result = fit.coefficients()
     np.testing.assert_allclose(A @ result.estimate[1:], c, atol=1e-10)

@@ -25,7 +25,7 @@ def test_is_the_mixed_estimator(design):
     X, y, known, _ = study(30, 40, 25) if design == "wide" else study()
     if design == "duplicate column":
         X[:, 1] = X[:, 0]
-    fit = af.fit(X, y, known, intercept=False, on_conflict="ignore")
+    fit = af.fit(X, y, known, intercept=False, on_conflict="ignore", vcov="classical")
     estimate, covariance = mixed_estimator(X, y, known, fit.sigma)
     assert fit.method == "least-squares"
     assert_allclose(fit.coef, estimate, rtol=1e-8)
@@ -52,10 +52,10 @@ def test_exact_and_estimated_together():
 
 def test_widening_brings_q_down_to_its_degrees_of_freedom():
     X, y, known, _ = study(shift=0.6)
-    fit = af.fit(X, y, known, intercept=False, on_conflict="widen")
+    fit = af.fit(X, y, known, intercept=False, on_conflict="widen", vcov="classical")
     K = fit.sigma**2 * known.A @ np.linalg.solve(X.T @ X, known.A.T)
     wider = af.Constraints(known.A, known.c, covariance=known.covariance + fit.verdicts[0].widening * K)
-    again = af.fit(X, y, wider, intercept=False, on_conflict="ignore")
+    again = af.fit(X, y, wider, intercept=False, on_conflict="ignore", vcov="classical")
     assert fit.verdicts[0].widening > 0
     assert again.compatibility.statistic == pytest.approx(3)
     assert_allclose(fit.coefficients().conf_high, again.coefficients().conf_high)

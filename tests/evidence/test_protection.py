@@ -60,7 +60,7 @@ def test_an_effect_that_only_the_other_study_has_is_not_declared(learn, assert_r
 
 def few_rows(rng, beta):
     X = rng.normal(size=(12, 6))
-    return {"X": X, "y": X @ beta + 0.2 * rng.normal(size=12)}
+    return {"X": X, "y": X @ beta + 0.2 * rng.normal(size=12), "vcov": "classical"}
 
 
 def uneven_noise(rng, beta):
@@ -234,9 +234,9 @@ def test_correlated_z_scores_may_outnumber_the_rows(assert_rate):
     for _ in range(60):
         X = rng.normal(size=(100, 200)) @ root.T
         y, r = X @ beta + rng.normal(size=100), R @ beta / np.sqrt(3.25) + root @ rng.normal(size=200) / 200
-        found = af.fit(X, y, af.Constraints.from_marginal(200 * r / np.sqrt(1 - r**2), 40_000, X, y)).coefficients(
-            range(20)
-        )
+        found = af.fit(
+            X, y, af.Constraints.from_marginal(200 * r / np.sqrt(1 - r**2), 40_000, X, y), vcov="classical"
+        ).coefficients(range(20))
         covered.append(covers(found, beta[:20]))
         errors.append([np.sum((each.estimate - beta[:20]) ** 2) for each in (found.pooled, found.alone)])
     assert_rate(covered, 0.95)

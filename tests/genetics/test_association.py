@@ -43,7 +43,7 @@ def test_without_adjustment_it_is_least_squares_on_mean_filled_counts(shared, pl
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_mixed_model_is_generalised_least_squares(mice, weighted):
     weights = np.random.default_rng(0).uniform(0.5, 2, mice.n) if weighted else None
-    result = af.genetics.associate(replace(mice, weights=weights))
+    result = af.genetics.associate(replace(mice, weights=weights), vcov="classical")
     model, cohort = result.model, result.model.cohort
     root = np.sqrt(cohort.weights) if weighted else np.ones(cohort.n)
     K = model.kinship / (model.kinship.trace() / cohort.n - model.kinship.mean())

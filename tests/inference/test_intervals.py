@@ -62,6 +62,8 @@ def test_simultaneous_intervals_cover_together(assert_covers):
         accepted.append(fit.test_group().p_value > 0.05)
     assert_covers(covered)
     assert_covers(accepted)
+    fit = af.fit(X, rng.standard_normal(40), vcov="classical")
+    band = fit.linear(np.c_[np.ones(30), np.linspace(-1, 1, 30), np.zeros(30)], simultaneous=True)
     assert np.all((band.conf_high - band.estimate) / band.std_error < np.sqrt(2 * scipy.stats.f.ppf(0.96, 2, 36)))
 
 

@@ -24,7 +24,7 @@ def data():
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas, lambda data: pl.from_pandas(data).lazy()])
 def test_matches_statsmodels(data, formula, frame):
     data.loc[3, "y"] = None
-    theirs, fit = smf.ols(formula, data.dropna()).fit(), af.fit(formula, frame(data))
+    theirs, fit = smf.ols(formula, data.dropna()).fit(), af.fit(formula, frame(data), vcov="classical")
     expected = theirs.get_prediction(data.head(3))
     assert (fit.n_obs, fit.df_resid) == (89, theirs.df_resid)
     assert_allclose(fit.predict(frame(data.head(3))).estimate, expected.predicted_mean)

@@ -122,7 +122,7 @@ def test_weights(case):
     assert removed.n_obs == 280
     assert_same(removed.coefficients(), case.fit(case.X[20:], case.y[20:]).coefficients())
     rows = np.r_[:300, :20]
-    doubled, repeated = case.fit(weights=np.bincount(rows)), case.fit(case.X[rows], case.y[rows])
+    doubled, repeated = case.fit(weights=np.bincount(rows), vcov="classical"), case.fit(case.X[rows], case.y[rows])
     # A penalty depends on the number of rows, so only the unpenalised estimates agree exactly.
     assert_allclose(doubled.coef, repeated.coef, atol=0.02 if case.method in ("sparse", "hits") else 1e-8)
     with pytest.raises(af.InputError, match="weight at row 7 is -1"):

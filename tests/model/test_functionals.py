@@ -45,8 +45,8 @@ def test_coverage_of_every_functional(assert_covers):
                 covers(af.distance(one, twin, matrix="design"), 0),
             ]
         )
-    for column in np.transpose(covered):
-        assert_covers(column)
+    for place, column in enumerate(np.transpose(covered)):
+        assert_covers(column, most=1 if place in (6, 9, 10) else 0.995)  # These forms are at or near zero.
 
 
 def test_one_squared_coefficient_has_the_t_test():
@@ -87,7 +87,8 @@ def test_average_effects_match_statsmodels(shared, name, file):
     assert_allclose(effects.average.std_error, stored["fully_interacted_se_hc2"])
     one_sided = af.treatment_effect(effects.treated, effects.control, data, alternative="greater")
     assert_allclose(effects.individual.p_value, one_sided.p_value)
-    assert effects.share_benefiting == np.mean(one_sided.conf_low > 0)
+    assert effects.share_benefiting == np.mean(one_sided.p_value < effects.threshold)
+    assert 0.05 / len(data) < effects.threshold < 0.05
 
 
 def test_dependent_or_unlike_fits_are_refused():
@@ -111,9 +112,8 @@ def test_accuracy_covers_in_each_norm(assert_covers):
                 covers(af.accuracy(*given, sigma=1, design_cov=np.diag(scales**2), norm=1, sparsity=2), 1),
             ]
         )
-    for column in np.transpose(covered):
-        assert_covers(column)
-    assert np.mean(covered, axis=0)[0] < 0.985
+    for column, most in zip(np.transpose(covered), (None, 1, 1), strict=True):  # The last two are bounds.
+        assert_covers(column, most=most)
 
 
 def test_a_contrast_may_hold_a_constant():

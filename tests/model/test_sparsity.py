@@ -17,7 +17,7 @@ def test_a_bound_rescues_a_loading_along_undetectable_effects(assert_covers):
     loadings = np.vstack([np.ones(P), np.eye(P)[10]])
     for method in ("sparse", "hits"):
         fits = (af.fit(*design.draw(np.random.default_rng(seed)), method=method) for seed in range(15))
-        assert_covers([covers(fit.linear(loadings, sparsity=6), loadings @ design.beta) for fit in fits])
+        assert_covers([covers(fit.linear(loadings, sparsity=6), loadings @ design.beta) for fit in fits], most=1)
 
 
 @pytest.mark.parametrize("method", ["sparse", "hits"])

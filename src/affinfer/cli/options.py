@@ -24,9 +24,10 @@ _METHODS = (
     "oracle",
     "polynomial",
     "moments",
+    "firth",
 )
 _POLICIES = ("auto", "protect", "drop", "widen", "ignore")
-_VARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "jackknife")
+_VARIANCES = ("auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife")
 
 
 def choice(flag: str, choices: tuple[str, ...], about: str) -> Any:
@@ -62,8 +63,8 @@ class ModelFlags:
 
     method: Annotated[str, choice("--method", _METHODS, "The estimator")] = "auto"
     family: Annotated[str, choice("--family", ("gaussian", "binomial"), "The kind of outcome")] = "gaussian"
-    vcov: Annotated[str, choice("--vcov", _VARIANCES, "The variance")] = "classical"
-    weights: Annotated[str | None, Option(metavar="COLUMN", help="Precision weights.")] = None
+    vcov: Annotated[str, choice("--vcov", _VARIANCES, "The variance")] = "auto"
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="Precision or sampling weights, or counts.")] = None
     clusters: Annotated[
         str | None, Option(metavar="COLUMN", help="Make the variance robust to dependence in these groups.")
     ] = None

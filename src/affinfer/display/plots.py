@@ -78,8 +78,8 @@ def effects_plot(
     advice = np.asarray(recommendation)
     kinds = [
         _Kind("Unclear", GREY, advice == "unclear"),
-        _Kind("One-sided test favours control", ORANGE, advice == "control"),
-        _Kind("One-sided test favours treatment", BLUE, advice == "treatment"),
+        _Kind("Clearly better with control", ORANGE, advice == "control"),
+        _Kind("Clearly better with treatment", BLUE, advice == "treatment"),
     ]
     ax, order = _ordered(individual, np.isfinite(individual.estimate), kinds, "Treatment effect", "People", ax)
     rule = ax.axhline if len(order) > _MOST_NAMED else ax.axvline

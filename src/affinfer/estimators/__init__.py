@@ -40,7 +40,8 @@ METHODS = {
         ("spectrum",),
         ("degree",),
     ),
-    ("least-squares", "binomial"): Method("logistic", f"{_LOGISTIC}, with many events for each coefficient"),
+    ("least-squares", "binomial"): Method("logistic", f"{_LOGISTIC}, with several events for each coefficient"),
+    ("firth", "binomial"): Method("firth", _LOGISTIC),
     ("sparse", "binomial"): Method("sparse_logistic", f"{_LOGISTIC}, {_SPARSE}", sparse=True),
     ("moments", "binomial"): Method("moments", f"{_LOGISTIC}, {_GAUSSIAN}", ("design_cov",), ()),
 }

@@ -5,13 +5,17 @@ Throughout, θ is the coefficient vector with the intercept first, if there is o
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
-from affinfer.kernels.linalg import exact_product
+from affinfer.kernels.linalg import exact_product, row_norms
 from affinfer.rows import Block, Rows
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,37 @@ class Influence:
     clusters: Indices | None = None
     basis: Matrix | None = None
     """(rows, m): ε = basisᵀ·(the rows' noise). `None` where ε is the rows' noise itself (m = n)."""
+    held: Matrix | None = None
+    """(rows, columns): where there is no `basis`, an orthonormal one of the columns that were fitted in full."""
+    trials: Matrix | None = None
+    """(rows, 3): for a binary outcome, each row's fitted log odds, outcome and count."""
+
+    @property
+    def fitted_basis(self) -> Matrix:
+        found = self.held if self.basis is None else self.basis
+        assert found is not None
+        return found
+
+    @property
+    def inflation(self) -> Vector | float:
+        """The factor by which a search for columns has shrunk each squared residual, beyond their own leverage."""
+        if self.held is None:
+            return 1.0
+        return np.maximum(1 - row_norms(self.held) ** 2, 1e-8) / np.maximum(1 - self.leverage, 1e-8)
+
+    def take(self, rows: Mask) -> "Influence":
+        parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]
+        return Influence(*parts)
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Influence"]) -> "Influence":
+        columns = zip(*(vars(block).values() for block in blocks), strict=True)
+        parts: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
+        return blocks[0] if len(blocks) == 1 else cls(*parts)
+
+
+Influencer = Callable[[Block, Matrix | None], Influence]
+"""Gives a block's influence. Given weights on ε, its basis is that of those weights' errors, at less cost."""
 
 
 @dataclass(frozen=True)
@@ -135,12 +170,28 @@ class Noise:
     """The degrees of freedom of `scale`; infinite where it is known, which gives normal intervals."""
     n_fitted: int
     """The number of free parameters behind the residuals, for small-sample corrections."""
-    influence: Influence | Callable[[Block], Influence] | None = None
+    influence: Influence | Influencer | None = None
     """For robust variances: that of all rows, or a picklable function that gives it, with a basis, by block."""
     working: bool = False
     """The classical covariance is only good for weighing constraints, and intervals always use the sandwich."""
     joint: bool = True
     """`False` where each estimate's variance can be trusted, but not the covariances between them."""
+
+    def reduce(
+        self, rows: Rows, summarise: Callable[[Influence], T], merge: Callable[[T, T], T], along: Matrix | None = None
+    ) -> T:
+        """Summarise the rows' influence by block: on ε, or on the estimates whose weights are `along`."""
+        influence = self.influence
+        assert influence is not None
+        if not isinstance(influence, Influence):
+            return rows.reduce(partial(_on_influence, summarise, influence, along), merge)
+        if along is not None:
+            influence = replace(influence, basis=along.T if influence.basis is None else influence.basis @ along.T)
+        return summarise(influence)
+
+
+def _on_influence(summarise: Callable[[Influence], T], influence: Influencer, along: Matrix | None, block: Block) -> T:
+    return summarise(influence(block, along))
 
 
 class Estimator(ABC):

@@ -135,11 +135,12 @@ def _root_weights(block: Block) -> Vector:
     return np.ones(len(block.y)) if block.weights is None else np.sqrt(block.weights)
 
 
-def _influence(coefficients: Estimates, intercept: bool, block: Block) -> Influence:
-    basis = block.X @ coefficients.weights[intercept:]
+def _influence(coefficients: Estimates, intercept: bool, block: Block, along: Matrix | None) -> Influence:
+    weights = coefficients.weights if along is None else coefficients.weights @ along.T
+    basis = block.X @ weights[intercept:]
     residuals = block.y - block.X @ coefficients.value[intercept:]
     if intercept:
-        basis += coefficients.weights[0]
+        basis += weights[0]
         residuals -= coefficients.value[0]
     if block.weights is not None:
         basis *= _root_weights(block)[:, None]

@@ -7,26 +7,22 @@ at infinity. Those rows are then set aside, which leaves that direction unidenti
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
-from scipy.special import expit
 
-from affinfer.arrays import Mask, Vector
+from affinfer.arrays import Mask, Matrix, Vector
 from affinfer.errors import InputError, SolverError, counted
 from affinfer.estimators import least_squares
-from affinfer.estimators.base import Equations, Estimates, Influence, Linear, Noise, Problem
-from affinfer.rows import Block, Rows
-
-T = TypeVar("T")
+from affinfer.estimators.base import Equations, Estimates, Influence, Influencer, Linear, Noise, Problem
+from affinfer.family import BINOMIAL
+from affinfer.rows import Block, Mapped
 
 _MOST_STEPS = 100
 _SETTLED = 1e-6
 """A step that moves no row's log odds by this much is the last: the error that it leaves is its square."""
 _CERTAIN = 20.0
 """At these log odds a row has no weight left: a term that rests on such rows has a standard error above 10,000."""
-_LEAST_VARIANCE = 1e-13
-_WAY_OUT = "Use method='sparse', or fewer terms."
+_WAY_OUT = "Leave the method at its default, which then adds Firth's penalty."
 
 
 class SeparationError(InputError):
@@ -36,6 +32,7 @@ class SeparationError(InputError):
 @dataclass
 class Logistic(Linear):
     rows_left: int = 0
+    separated: bool = False
 
     @property
     def df_resid(self) -> float:
@@ -43,16 +40,22 @@ class Logistic(Linear):
 
 
 @dataclass(frozen=True)
-class _State:
+class State:
     """A value of θ, and the directions whose rows have been set aside."""
 
     theta: Vector
     intercept: bool
     separating: tuple[Vector, ...] = ()
 
+    def moved(self, step: Vector) -> "State":
+        return replace(self, theta=self.theta + step)
+
+    def log_odds(self, block: Block, theta: Vector) -> Vector:
+        return np.asarray(block.X @ theta[self.intercept :] + (theta[0] if self.intercept else 0.0))
+
     def margins(self, block: Block, theta: Vector) -> Vector:
         """Return the log odds of what was observed."""
-        return (2 * block.y - 1) * (block.X @ theta[self.intercept :] + (theta[0] if self.intercept else 0.0))
+        return (2 * block.y - 1) * self.log_odds(block, theta)
 
     def kept(self, block: Block) -> Mask:
         kept = np.ones(len(block.y), dtype=bool)
@@ -65,24 +68,18 @@ class _State:
 
     def working(self, block: Block) -> Block:
         """Return the weighted regression whose solution is Newton's step."""
-        margins = self.margins(block, self.theta)
-        missed = expit(-margins)
-        variance = np.maximum(missed * expit(margins), _LEAST_VARIANCE)
+        y, variance = BINOMIAL.working(self.log_odds(block, self.theta), block.y)
         weights = variance * self.kept(block) * (1.0 if block.weights is None else block.weights)
-        return replace(block, y=(2 * block.y - 1) * missed / variance, weights=weights)
+        return replace(block, y=y, weights=weights)
+
+    def working_remainder(self, block: Block) -> Block:
+        return self.working(self.remaining(block))
 
 
-class _WorkingRows(Rows):
-    def __init__(self, source: Rows, state: _State, n: int) -> None:
-        self.source, self.state = source, state
-        self.n, self.p, self.clustered = n, source.p, source.clustered
-
-    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        return self.source.reduce(partial(_on_working_rows, summarise, self.state), merge)
-
-
-def _on_working_rows(summarise: Callable[[Block], T], state: _State, block: Block) -> T:
-    return summarise(state.working(state.remaining(block)))
+def newton_step(problem: Problem, state: State, n: int | None = None) -> Linear:
+    """Return the weighted regression whose coefficients are the step. `n` counts the rows that are not set aside."""
+    exact = problem.exact and Equations(problem.exact.A, problem.exact.c - problem.exact.A @ state.theta)
+    return least_squares.fit(replace(problem, rows=Mapped(problem.rows, state.working_remainder, n), exact=exact))
 
 
 @dataclass(frozen=True)
@@ -98,7 +95,7 @@ class _Trial:
     rows: int
 
     @classmethod
-    def of(cls, state: _State, step: Vector, block: Block) -> "_Trial":
+    def of(cls, state: State, step: Vector, block: Block) -> "_Trial":
         block = state.remaining(block)
         change = state.margins(block, step)
         margins = state.margins(block, state.theta) + change
@@ -113,18 +110,22 @@ class _Trial:
 
 def fit(problem: Problem) -> Logistic:
     """Newton's method, with steps halved until the likelihood rises."""
-    state = _State(np.zeros(problem.n_terms), problem.intercept)
+    state = State(np.zeros(problem.n_terms), problem.intercept)
     loss, n = np.inf, problem.rows.n
 
     def attempt(step: Vector) -> _Trial:
         return problem.rows.reduce(partial(_Trial.of, state, step), _Trial.merge)
 
     for _ in range(_MOST_STEPS):
-        exact = problem.exact and Equations(problem.exact.A, problem.exact.c - problem.exact.A @ state.theta)
-        newton = least_squares.fit(replace(problem, rows=_WorkingRows(problem.rows, state, n), exact=exact))
+        newton = newton_step(problem, state, n)
         step, trial = newton.coef, attempt(newton.coef)
         if trial.largest < _SETTLED:
-            return _finish(problem, state, newton, n)
+            free = None if problem.exact is None else partial(_without_constraints, problem)
+            note = (
+                f"The outcome of {counted(problem.rows.n - n, 'row')} is predicted perfectly (separation). They are "
+                "set aside, and the terms that only they inform have no finite estimate."
+            )
+            return replace(finish(state, newton, n, free), notes=(note,) if state.separating else ())
         if np.isfinite(loss) and trial.harm <= 1e-8 * trial.largest:
             state = replace(state, separating=(*state.separating, step / trial.largest))
             trial = attempt(step)
@@ -137,29 +138,26 @@ def fit(problem: Problem) -> Logistic:
         while trial.loss > loss * (1 + 1e-10):
             step = step / 2
             trial = attempt(step)
-        state, loss = replace(state, theta=state.theta + step), trial.loss
+        state, loss = state.moved(step), trial.loss
     raise SolverError(f"Maximum likelihood did not converge in {_MOST_STEPS} steps. {_WAY_OUT}")
 
 
-def _finish(problem: Problem, state: _State, newton: Linear, n: int) -> Logistic:
+def finish(state: State, newton: Linear, n: int, without_constraints: Callable[[], Logistic | None] | None) -> Logistic:
+    """Take the last step. Its regression's errors are the estimates'."""
     regression = newton.noise.influence
     assert callable(regression)
     coefficients: Estimates = replace(newton.coefficients, value=state.theta + newton.coef)
-    note = (
-        f"The outcome of {counted(problem.rows.n - n, 'row')} is predicted perfectly (separation). They are set "
-        "aside, and the terms that only they inform have no finite estimate."
-    )
-    return Logistic(
-        coefficients,
-        Noise(1.0, np.inf, newton.noise.n_fitted, partial(_influence, regression, state)),
-        None if problem.exact is None else partial(_without_constraints, problem),
-        (note,) if state.separating else (),
-        n - newton.noise.n_fitted,
-    )
+    noise = Noise(1.0, np.inf, newton.noise.n_fitted, partial(_influence, regression, state))
+    return Logistic(coefficients, noise, without_constraints, (), n - noise.n_fitted, bool(state.separating))
 
 
-def _influence(regression: Callable[[Block], Influence], state: _State, block: Block) -> Influence:
-    return regression(state.working(block))
+def _influence(regression: Influencer, state: State, block: Block, along: Matrix | None) -> Influence:
+    found = regression(state.working(block), along)
+    return found if along is None else replace(found, trials=trials(state.log_odds(block, state.theta), block))
+
+
+def trials(log_odds: Vector, block: Block) -> Matrix:
+    return np.column_stack([log_odds, block.y, np.ones(len(block.y)) if block.weights is None else block.weights])
 
 
 def _without_constraints(problem: Problem) -> Logistic | None:

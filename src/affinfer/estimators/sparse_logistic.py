@@ -7,11 +7,11 @@ and loadings debiased, by the linear method at the pilot's weights.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit
 
 from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.errors import InputError, SolverError
-from affinfer.estimators.base import Estimates, Estimator, Noise, Problem
+from affinfer.estimators.base import Estimates, Estimator, Influence, Noise, Problem
+from affinfer.estimators.logistic import trials
 from affinfer.estimators.penalised.constrained import fit_with
 from affinfer.estimators.penalised.debiased import prepare, refitted_noise
 from affinfer.estimators.penalised.informed import allowances
@@ -24,6 +24,7 @@ from affinfer.estimators.penalised.selection import (
     support,
 )
 from affinfer.estimators.sparse import Sparse
+from affinfer.family import BINOMIAL
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.linalg import pivoted_cholesky, row_norms, triangular_inverse
 from affinfer.rows import Block
@@ -58,7 +59,7 @@ def _firth(given: Columns, chosen: Indices, y: Vector, start: Vector) -> _Pilot:
     def examine(coef: Vector) -> tuple[float, float, Vector, Matrix]:
         """Return the penalised and the plain deviance, the scoring step and a root of the covariance."""
         log_odds = coef @ design
-        mean, deviance = expit(log_odds), 2 * float(root**2 @ np.logaddexp(0, (1 - 2 * y) * log_odds))
+        mean, deviance = BINOMIAL.mean(log_odds), float(root**2 @ BINOMIAL.deviance(log_odds, y))
         weighted = design * (root * np.sqrt(np.maximum(mean * (1 - mean), _LEAST_VARIANCE)))
         inverse = triangular_inverse(np.asarray(np.linalg.qr(weighted.T, mode="r")))
         score = design @ (root**2 * (y - mean) + row_norms(weighted.T @ inverse) ** 2 * (0.5 - mean))
@@ -81,12 +82,11 @@ def _firth(given: Columns, chosen: Indices, y: Vector, start: Vector) -> _Pilot:
 
 def _linearised(given: Columns, pilot: _Pilot, data: Block) -> tuple[Columns, Vector]:
     """Return the columns and the residuals of the weighted linear regression that stands in for the pilot."""
-    mean = expit(pilot.log_odds)
-    variance = np.maximum(mean * expit(-pilot.log_odds), _LEAST_VARIANCE)
+    working, variance = BINOMIAL.working(pilot.log_odds, data.y)
     columns = Columns.of(data.X, given.root**2 * variance, given.centred, given.replicates)
     columns = columns.holding(np.append(given.held, pilot.chosen))
     # What the held columns could still explain is the bias that Firth's prior has removed.
-    return columns, columns.residual(columns.root * (data.y - mean) / variance)
+    return columns, columns.residual(columns.root * working)
 
 
 def _search(given: Columns, data: Block) -> _Pilot:
@@ -141,6 +141,8 @@ def _unconstrained(rows: Distinct, problem: Problem) -> SparseLogistic:
     coef = columns.regress(columns.root * pilot.log_odds)
     near = borderline(columns, coef[problem.intercept :], 1.0, len(given.held))
     noise = SparseLogistic.noise_of(columns, residuals, data.clusters, near)
+    assert isinstance(noise.influence, Influence)
+    noise = replace(noise, influence=replace(noise.influence, trials=trials(pilot.log_odds, data)))
     warnings = sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered)
     return SparseLogistic(columns, coef, residuals, noise, rows.notes + warnings, near=near, clusters=data.clusters)
 

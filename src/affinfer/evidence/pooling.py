@@ -13,8 +13,8 @@ from affinfer.estimators.base import Estimates, Estimator
 from affinfer.estimators.update import Gaps, Updated, classical_root, compare
 from affinfer.evidence.knowledge import Evidence
 from affinfer.evidence.verdict import Verdict, contradiction, judge
-from affinfer.inference.variance import Variance
 from affinfer.kernels.linalg import compress, nonzero, row_norms, whitener
+from affinfer.variance.base import Variance
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from affinfer.estimators.base import Estimates
 from affinfer.estimators.update import Gaps, classical_root
 from affinfer.evidence.verdict import widening
 from affinfer.inference.protected import Prior
-from affinfer.inference.variance import Variance
 from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.variance.base import Variance
 
 _SHARPEST = 1e-6
 """The least share of an estimate's variance that a prior may leave, which keeps its precision finite."""
@@ -45,7 +45,8 @@ def _prior(gaps: Gaps, estimates: Estimates, variance: Variance) -> Prior:
     error, covariance = nonzero(variance.std_errors(estimates)), explained
     if variance.n_units is not None:
         root = variance.root(estimates)
-        covariance = np.vecdot(gain @ variance.root(gaps.testable)[:, : root.shape[1]], root) / error
+        products = np.vecdot(gain @ variance.root(gaps.testable)[:, : root.shape[1]], root)
+        covariance = products / nonzero(row_norms(root) ** 2 + bias_variance) * error
     usable = (covariance > 0) & np.isfinite(error) & estimates.identified
     weight = 1 / (np.maximum(1 - explained, _SHARPEST) * error)
     precision = weight * covariance / error

@@ -11,9 +11,9 @@ from affinfer.estimators.base import Estimates
 from affinfer.estimators.update import Gaps, compare
 from affinfer.evidence.knowledge import Evidence
 from affinfer.inference.joint import Test, compatibility_test
-from affinfer.inference.variance import Variance
 from affinfer.kernels.linalg import nonzero
 from affinfer.kernels.tails import log_f_tail
+from affinfer.variance.base import Variance
 
 CONFLICT = 0.001
 """The p-value below which a study is said to be contradicted."""

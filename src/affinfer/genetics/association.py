@@ -12,11 +12,13 @@ from affinfer.genetics.adjustment import choose_adjustment
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.filters import Filters
 from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.joint_analysis import analyse_jointly
 from affinfer.genetics.loci.planning import plan_loci
 from affinfer.genetics.outside.gwas import OutsideStudy
 from affinfer.genetics.polars_threads import refuse_after_fork
 from affinfer.genetics.result import Association, Origin
+from affinfer.kernels.saddlepoint import looks_normal
 from affinfer.model.options import Options
 
 
@@ -70,6 +72,7 @@ def associate(
         _check_by_locus(cohort, options)
     known = _named(_listed(constraints))
     adjustment = choose_adjustment(cohort, relatedness, options.family)
+    options = replace(options, vcov=_variance(adjustment.cohort, options.vcov))
     if not (studies or scores):
         return analyse_jointly(adjustment, list(known.values()), filters, options)
     plan, model, notes = plan_loci(adjustment, studies, panels, scores, known, filters, options)
@@ -82,6 +85,17 @@ def associate(
     model = replace(model, heritability=found.heritability)
     origin = Origin(plan.refit, match=plan.studies[0].gwas.match if studies else None, notes=notes)
     return Association(found.fit, model, adjustment, origin, plan.loci, found.replications, found.scores)
+
+
+def _variance(cohort: Cohort, asked: str) -> str:
+    """A variant's carriers are like a random sample of the people, so their noise is everyone's.
+
+    A robust variance would rest on those few carriers alone, and lose most of a rare variant's power.
+    """
+    if asked != "auto" or cohort.weights is not None or cohort.clusters is not None:
+        return asked
+    normal = not cohort.binary and looks_normal(residualised(cohort.y, covariate_basis(cohort.covariates)))
+    return "classical" if normal else "saddlepoint"
 
 
 def _listed(given: Any) -> list[Any]:

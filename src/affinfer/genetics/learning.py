@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from scipy.special import expit
 
 from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
 from affinfer.constraints.reference import FOLDS, cross_fit, deal_folds, score_constraints
 from affinfer.constraints.value import FROM_REFERENCE, Constraints
 from affinfer.errors import InputError, counted, listing
+from affinfer.family import BINOMIAL
 from affinfer.genetics.adjustment import Adjustment, choose_adjustment
 from affinfer.genetics.auxiliary import Auxiliary, TraitChoice, auxiliary_traits
 from affinfer.genetics.cohort import Cohort
@@ -25,10 +25,11 @@ from affinfer.genetics.joint import JointModel
 from affinfer.genetics.polars_threads import refuse_after_fork
 from affinfer.genetics.sharing import Panel, shareable, without_private
 from affinfer.model.api import fit_design
-from affinfer.model.choice import EVENTS_FOR_EACH_COEFFICIENT
 from affinfer.model.options import Options
 
 _PEOPLE_FOR_PROXIES = 2000
+_EVENTS_FOR_EACH_TERM = 10
+"""With fewer, a logistic fit is too far from the linear one that the constraints take it for."""
 
 
 @dataclass(frozen=True)
@@ -189,14 +190,12 @@ def _residuals(model: JointModel, traits: Matrix, family: str) -> tuple[Matrix, 
 
 def _working_response(model: JointModel, X: Matrix) -> tuple[Vector, Vector]:
     """Return the outcome and root weights of the linear regression that the logistic one is, near its maximum."""
-    y = model.cohort.y
-    events = int(min(y.sum(), len(y) - y.sum()))
-    if events < EVENTS_FOR_EACH_COEFFICIENT * X.shape[1]:
+    y, fit = model.cohort.y, fit_design(model.design, None, Options(family="binomial", vcov="classical"))
+    if min(y.sum(), np.sum(1 - y)) < _EVENTS_FOR_EACH_TERM * X.shape[1]:
         raise InputError(
-            f"Constraints on log odds need {EVENTS_FOR_EACH_COEFFICIENT} cases and controls for each term, but there "
-            f"are {events:,} for {X.shape[1]:,} terms. Lower --p-threshold or --prune-r2, or use --family gaussian."
+            f"Constraints on log odds need an unbiased logistic fit, but there are {min(y.sum(), np.sum(1 - y)):,.0f} "
+            f"cases or controls for {X.shape[1]:,} terms. Lower --p-threshold or --prune-r2, or use --family gaussian."
         )
-    fit = fit_design(model.design, None, Options("least-squares", "binomial"))
     log_odds = fit.intercept + X @ fit.coef
-    variance = np.maximum(expit(log_odds) * expit(-log_odds), 1e-10)
-    return log_odds + (y - expit(log_odds)) / variance, np.sqrt(variance)
+    step, variance = BINOMIAL.working(log_odds, y)
+    return log_odds + step, np.sqrt(variance)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import expit
 
 from affinfer.arrays import Matrix, Seed, Vector
 from affinfer.constraints.reference import FOLDS, deal_folds
+from affinfer.family import FAMILIES, Family
 from affinfer.genetics.joint import JointModel
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options
@@ -45,12 +45,11 @@ def cross_validate(model: JointModel, fit: Callable[[JointModel], Fit], rng: See
         slopes = np.column_stack([result.coef, (result.alone or result).coef, np.pad(bare.coef, (model.variants.m, 0))])
         intercepts = np.array([each.intercept for each in (result, result.alone or result, bare)])
         held_out = model.take(np.flatnonzero(folds == fold)).plain_rows
-        errors += held_out.reduce(partial(_errors, slopes, intercepts, result.family == "binomial"), operator.add)
+        errors += held_out.reduce(partial(_errors, slopes, intercepts, FAMILIES[result.family]), operator.add)
     with_them, without, neither = np.vstack(errors).T
     scatter = np.std(with_them - without, ddof=1) / np.sqrt(len(without))
     return Validation(float(with_them.mean()), float(without.mean()), float(scatter), float(neither.mean()))
 
 
-def _errors(slopes: Matrix, intercepts: Vector, logistic: bool, block: Block) -> list[Matrix]:
-    linear = block.X @ slopes + intercepts
-    return [(block.y[:, None] - (expit(linear) if logistic else linear)) ** 2]
+def _errors(slopes: Matrix, intercepts: Vector, family: Family, block: Block) -> list[Matrix]:
+    return [(block.y[:, None] - family.mean(block.X @ slopes + intercepts)) ** 2]

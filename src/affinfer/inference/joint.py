@@ -1,15 +1,15 @@
 """Tests of several equations at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from affinfer.display.text import format_number, format_p
 from affinfer.errors import InputError
 from affinfer.estimators.update import Gaps
-from affinfer.inference.variance import Variance
-from affinfer.kernels.linalg import whitener
+from affinfer.kernels.linalg import row_norms, whitener
 from affinfer.kernels.tails import log_f_tail
+from affinfer.variance.base import Variance
 
 _ROWS_FOR_EACH_EQUATION = 10
 """With fewer, inverting a robust covariance rejects far too often. A test that decides what is used, or whose
@@ -47,15 +47,29 @@ class Test:
 def wald_test(gaps: Gaps, variance: Variance, null: str, *, heavy_tails: bool) -> Test:
     """Test that the gaps are zero, by the usual F."""
     q = len(gaps.testable.value)
-    if not variance.clustered:
-        return _referred_to_f(null, "F", _statistic(gaps, variance, cautious=heavy_tails), q, variance)
-    statistic = _robust_statistic(gaps, variance)
-    if statistic is None:
-        raise InputError(
-            f"{variance.n_units:,} clusters cannot support a test of these {q:,} equations. "
-            "Test fewer at once, or use test_group."
-        )
-    return _referred_to_f(null, "F", statistic, q, variance, hotelling=True)
+    if q == 1 and (variance.own_degrees or variance.tails):
+        errors = variance.errors(gaps.testable)
+        F, df = float((gaps.testable.value[0] / errors.std_error[0]) ** 2), float(np.ravel(errors.df)[0])
+        if not np.isnan(F):
+            test = _referred_to_f(null, "F", F, q, df)
+            tail = variance.tails(gaps.testable)[0] if variance.tails else -np.inf
+            return replace(test, log10_p=max(test.log10_p, float(tail / np.log(10))))
+    if variance.clustered:
+        statistic, df = _robust_statistic(gaps, variance), variance.joint_df(gaps.testable.weights)
+        if statistic is None or df <= q - 1:
+            raise InputError(
+                f"{variance.n_units:,} clusters cannot support a test of these {q:,} equations, or some rest on a "
+                "single cluster. Test fewer at once, or use test_group."
+            )
+        test = _hotelling(null, statistic, q, df)
+        # Stata reports Wald's F itself, and clubSandwich the multiple of it that follows the F distribution.
+        return test if variance.own_degrees else replace(test, statistic=statistic / q)
+    test = _referred_to_f(null, "F", _statistic(gaps, variance, cautious=heavy_tails), q, variance.df)
+    if variance.own_degrees and (df := variance.joint_df(gaps.testable.weights)) > q:
+        robust = _robust_statistic(gaps, variance)
+        if robust is not None and (other := _hotelling(null, robust, q, df)).log10_p > test.log10_p:
+            return other
+    return test
 
 
 def compatibility_test(gaps: Gaps, variance: Variance, *, estimated: bool) -> Test | None:
@@ -64,7 +78,7 @@ def compatibility_test(gaps: Gaps, variance: Variance, *, estimated: bool) -> Te
     if not q:
         return None
     return _referred_to_f(
-        "the constraints", "Q" if estimated else "F", _statistic(gaps, variance, cautious=True), q, variance
+        "the constraints", "Q" if estimated else "F", _statistic(gaps, variance, cautious=True), q, variance.df
     )
 
 
@@ -74,8 +88,11 @@ def _statistic(gaps: Gaps, variance: Variance, *, cautious: bool) -> float:
     enough = variance.n_units >= (1 + cautious) * _ROWS_FOR_EACH_EQUATION * len(gaps.testable.value)
     robust = _robust_statistic(gaps, variance) if enough else None
     if robust is None:  # Rao and Scott's correction: divide by the mean design effect.
-        return gaps.statistic / float(np.mean(np.nan_to_num(variance.std_errors(gaps.testable), nan=1.0) ** 2))
-    return robust
+        effects = row_norms(variance.root(gaps.testable)) ** 2
+        robust = gaps.statistic / float(
+            np.mean(np.where(np.isnan(variance.std_errors(gaps.testable)), 1.0, effects)) or 1.0
+        )
+    return min(robust, gaps.statistic) if variance.own_degrees and not variance.clustered else robust
 
 
 def _robust_statistic(gaps: Gaps, variance: Variance) -> float | None:
@@ -87,8 +104,10 @@ def _robust_statistic(gaps: Gaps, variance: Variance) -> float | None:
     return float(np.sum((basis @ gaps.testable.value) ** 2))
 
 
-def _referred_to_f(null: str, name: str, Q: float, q: int, variance: Variance, *, hotelling: bool = False) -> Test:
-    """A clustered covariance is a sample covariance of few clusters, so its Q follows Hotelling's T²."""
-    df = max(variance.df - q + 1, 1) if hotelling else variance.df
-    F = Q / q * (df / variance.df if hotelling else 1)
-    return Test(null, name, Q if name == "Q" else Q / q, q, df, float(log_f_tail(F, q, df)[0] / np.log(10)))
+def _hotelling(null: str, Q: float, q: int, df: float) -> Test:
+    """A robust covariance is like a sample covariance on df degrees of freedom, so its Q follows Hotelling's T²."""
+    return _referred_to_f(null, "F", Q * (df - q + 1) / df, q, df - q + 1)
+
+
+def _referred_to_f(null: str, name: str, Q: float, q: int, df: float) -> Test:
+    return Test(null, name, Q if name == "Q" else Q / q, q, df, float(log_f_tail(Q / q, q, df)[0] / np.log(10)))

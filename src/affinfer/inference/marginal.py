@@ -10,12 +10,17 @@ from affinfer.errors import listing
 from affinfer.estimators.base import Estimates, Estimator
 from affinfer.inference.intervals import Inference
 from affinfer.inference.protected import Prior, protect
-from affinfer.inference.variance import Variance
-from affinfer.kernels.linalg import nonzero
+from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.kernels.tails import t_quantile
 from affinfer.progress import track
+from affinfer.variance.base import Variance
+from affinfer.variance.tails import NEAREST
 
 BATCH = 4096
 """Loadings whose weights are held in memory at once."""
+
+_LEAST_LOG_P = -200.0
+"""Far beyond any threshold, and within the reach of Student's quantiles."""
 
 Priors = Callable[[Loadings, Estimates, Variance], Prior]
 """Gives a prior for each loading that is independent of the loading's estimate."""
@@ -30,6 +35,10 @@ class Marginals:
     notes: tuple[str, ...]
     prior: Prior | None = None
     """From other studies. It shapes the intervals, and leaves the estimates as they are."""
+    log_p: Vector | None = None
+    """Two-sided, from tails that are not normal; or −∞. It stands where it is larger than Student's."""
+    expected_variance: Vector | None = None
+    """Under a clustered variance, what it would be for independent noise of variance 1."""
 
     def shifted(self, constants: Vector) -> "Marginals":
         return replace(self, value=self.value + constants, prior=self.prior and self.prior.shifted(constants))
@@ -38,6 +47,9 @@ class Marginals:
         """Subtract estimates from other rows, with Welch and Satterthwaite's degrees of freedom."""
         value, total = self.value - other.value, self.std_error**2 + other.std_error**2
         share = self.std_error**2 / nonzero(total)
+        if self.expected_variance is not None and other.expected_variance is not None:
+            # Variances from few clusters are too noisy to weigh by, so this is Bell and McCaffrey's rule.
+            share = self.expected_variance / nonzero(self.expected_variance + other.expected_variance)
         with np.errstate(divide="ignore"):
             df = 1 / (share**2 / self.df + (1 - share) ** 2 / other.df)
         variance, prior = np.maximum(total - 2 * covariance, 0), None
@@ -53,9 +65,27 @@ class Marginals:
         notes = self.notes + unidentified_note(names, self.value)
         if blind := np.flatnonzero(np.isnan(self.std_error) & ~np.isnan(self.value)).tolist():
             terms = listing(names[position] for position in blind)
-            notes += (f"No clustered standard error exists for what compares single whole clusters: {terms}.",)
-        plain = Inference.of(names, self.value.copy(), self.std_error.copy(), self.df, level, alternative, notes)
-        return plain if self.prior is None else protect(plain, self.prior, self.df)
+            notes += (
+                f"No clustered standard error exists for what rests on single clusters, whose own noise leaves no "
+                f"trace in the residuals: {terms}.",
+            )
+
+        def with_errors(std_error: Vector) -> Inference:
+            plain = Inference.of(names, self.value.copy(), std_error, self.df, level, alternative, notes)
+            return plain if self.prior is None else protect(plain, self.prior, self.df)
+
+        result = with_errors(self.std_error.copy())
+        if self.log_p is None or not np.any(self.log_p > _LEAST_LOG_P):
+            return result
+        # The error at which Student's test has that p-value gives the test, and the interval too if it does not reject.
+        t = -t_quantile(np.exp(np.clip(self.log_p, _LEAST_LOG_P, -1e-3)) / 2, self.df)
+        tested, wider = (
+            with_errors(np.maximum(self.std_error, np.where(self.log_p > _LEAST_LOG_P, np.abs(self.value) / own, 0)))
+            for own in (t, np.maximum(t, NEAREST))
+        )
+        accepted = tested.p_value > 1 - level
+        low, high = np.where(accepted, [wider.conf_low, wider.conf_high], [result.conf_low, result.conf_high])
+        return replace(result, log10_p=tested.log10_p, conf_low=low, conf_high=high)
 
 
 def unidentified_note(names: Sequence[str], value: Vector) -> tuple[str, ...]:
@@ -64,10 +94,16 @@ def unidentified_note(names: Sequence[str], value: Vector) -> tuple[str, ...]:
 
 
 def marginals(
-    estimator: Estimator, variance: Variance, loadings: Loadings, lost: Mask, priors: Priors | None = None
+    estimator: Estimator,
+    variance: Variance,
+    loadings: Loadings,
+    lost: Mask,
+    priors: Priors | None,
+    tested: Vector | None,
 ) -> Marginals:
-    """Estimate each loading of θ that is not `lost`."""
-    value, std_error = np.full((2, len(loadings)), np.nan)
+    """Estimate each loading of θ that is not `lost`. The tails are found for the tests that they equal `tested`."""
+    value, std_error, expected = np.full((3, len(loadings)), np.nan)
+    df, log_p = np.full(len(loadings), variance.df, dtype=float), np.full(len(loadings), -np.inf)
     wanted = np.flatnonzero(~lost if loadings.ndim == 1 else ~lost & ~np.isnan(loadings).any(axis=1))
     notes: dict[str, None] = {}
     prior = Prior.flat(len(loadings))
@@ -77,9 +113,22 @@ def marginals(
         estimates = estimator.estimate(loadings[batch])
         known = estimates.identified
         value[batch[known]] = estimates.value[known]
-        std_error[batch[known]] = variance.std_errors(estimates)[known]
+        errors = variance.errors(estimates)
+        std_error[batch[known]], df[batch] = errors.std_error[known], errors.df
+        if variance.clustered:
+            expected[batch] = row_norms(estimates.weights) ** 2
+        if tested is not None and variance.tails is not None:
+            log_p[batch] = variance.tails(replace(estimates, value=estimates.value - tested[batch]))
         notes |= dict.fromkeys(estimates.notes)
         if priors is not None:
             found = priors(loadings[batch], estimates, variance)
             prior.precision[batch], prior.weighted_mean[batch] = found.precision, found.weighted_mean
-    return Marginals(value, std_error, variance.df, tuple(notes), None if priors is None else prior)
+    return Marginals(
+        value,
+        std_error,
+        df if np.any(df != variance.df) else variance.df,
+        tuple(notes),
+        None if priors is None else prior,
+        None if tested is None else log_p,
+        expected if variance.clustered and variance.own_degrees else None,
+    )

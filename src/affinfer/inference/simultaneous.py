@@ -5,54 +5,47 @@ from dataclasses import replace
 
 import numpy as np
 
-from affinfer.arrays import Loadings, Mask
+from affinfer.arrays import Loadings, Matrix
 from affinfer.estimators.base import Estimator
-from affinfer.inference.intervals import Inference, bounds, tail_area
+from affinfer.inference.intervals import Inference
 from affinfer.inference.marginal import Marginals
 from affinfer.inference.multiplicity import adjusted, largest_statistics
-from affinfer.inference.variance import Variance
-from affinfer.kernels.tails import t_quantile
+from affinfer.kernels.tails import log_t_tail
 from affinfer.limits import require_memory
+from affinfer.variance.base import Variance
 
 _RESOLVED = 20
 """A tail that holds fewer of the bootstrap's draws than this is left to Bonferroni's bound, as is an
 estimator whose covariances cannot be trusted."""
 
 
-def simultaneous_inference(
-    estimator: Estimator,
-    variance: Variance,
-    loadings: Loadings,
-    lost: Mask,
-    names: Sequence[str],
-    level: float,
-    alternative: str,
-    seed: int,
-) -> Inference:
+def joint_root(estimator: Estimator, variance: Variance, loadings: Loadings) -> Matrix:
     width = estimator.estimate(loadings[:1]).weights.shape[1]
     require_memory(32 * width * len(loadings), f"The joint error of {len(loadings):,} estimates", "Ask for fewer.")
-    estimates = estimator.estimate(loadings)
-    known = estimates.identified & ~lost
-    value, error = (np.where(known, part, np.nan) for part in (estimates.value, variance.std_errors(estimates)))
-    raw = Marginals(value, error, variance.df, estimates.notes).inference(names, level, alternative)
-    random = np.flatnonzero(error > 0)
+    return variance.root(estimator.estimate(loadings))
+
+
+def simultaneous_inference(
+    each: Marginals, root: Matrix, joint: bool, names: Sequence[str], level: float, alternative: str, seed: int
+) -> Inference:
+    """`root` gives the estimates' covariance, which is used only if it is `joint`ly right."""
+    each = replace(each, prior=None)
+    raw, random = each.inference(names, level, alternative), np.flatnonzero(each.std_error > 0)
     if len(random) < 2:
         return raw
-    two_sided = alternative == "two-sided"
-    largest = largest_statistics(variance.root(estimates)[random], error[random], variance.df, two_sided, seed)
-    tail = tail_area(level, alternative)
-    critical = float(t_quantile(1 - tail / len(random), variance.df))
-    if estimator.noise.joint and (1 - level) * len(largest) >= _RESOLVED:
-        critical = float(np.clip(np.quantile(largest, level), t_quantile(1 - tail, variance.df), critical))
-    observed = np.abs(raw.statistic) if two_sided else raw.statistic * (1 if alternative == "greater" else -1)
-    beyond = len(largest) - np.searchsorted(largest, observed)
-    bootstrap = np.log10(np.maximum(beyond, _RESOLVED) / len(largest)) if estimator.noise.joint else 0.0
-    low, high = bounds(value - critical * error, value + critical * error, alternative)
+    # The estimates' degrees of freedom differ, so the draws are compared with them as p-values.
+    df, two_sided = float(np.max(np.broadcast_to(each.df, len(root))[random])), alternative == "two-sided"
+    largest = largest_statistics(root[random], each.std_error[random], df, two_sided, seed)
+    least = np.sort(log_t_tail(largest, df, "two-sided" if two_sided else "greater") / np.log(10))
+    alpha, bootstrap = (1 - level) / len(random), np.zeros(len(root))
+    if joint:
+        bootstrap = np.log10(np.maximum(np.searchsorted(least, raw.log10_p, "right"), _RESOLVED) / len(least))
+        if (1 - level) * len(least) >= _RESOLVED:
+            alpha = float(np.clip(10 ** np.quantile(least, 1 - level), alpha, 1 - level))
     return replace(
-        raw,
+        each.inference(names, 1 - alpha, alternative),
+        level=level,
         log10_p=np.clip(bootstrap, raw.log10_p, adjusted(raw.log10_p, "bonferroni")),
-        conf_low=low,
-        conf_high=high,
         notes=(*raw.notes, f"These {len(random):,} intervals are simultaneous."),
         adjustment="max-t",
         unadjusted=raw,

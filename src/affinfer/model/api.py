@@ -19,6 +19,7 @@ from affinfer.model.choice import choose_and_fit
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
 from affinfer.model.result import Fit
+from affinfer.model.weights import settle_weights
 from affinfer.parallel import threads_for
 
 
@@ -31,7 +32,7 @@ def fit(
     intercept: bool = True,
     method: str = "auto",
     family: str = "gaussian",
-    vcov: str = "classical",
+    vcov: str = "auto",
     weights: Any = None,
     clusters: Any = None,
     design_cov: Any = None,
@@ -54,14 +55,17 @@ def fit(
         The formula's data, by keyword.
     intercept : bool
         A formula states its own.
-    method : {"auto", "least-squares", "projected", "sparse", "hits", "ridge", "oracle", "polynomial", "moments"}
+    method : str
+        One of auto, least-squares, firth, projected, sparse, hits, ridge, oracle, polynomial and moments.
         `"auto"` takes the one that assumes least: least squares while it leaves residual degrees of
-        freedom; otherwise ridge if `design_cov` is given; otherwise sparse.
+        freedom; otherwise ridge if `design_cov` is given; otherwise sparse. A logistic fit with few terms is by
+        maximum likelihood, with Firth's penalty where that is infinite or biased.
     family : {"gaussian", "binomial"}
         `"binomial"` is logistic regression of an outcome of zeros and ones.
-    vcov : {"classical", "HC0", "HC1", "HC2", "HC3", "jackknife"}
+    vcov : {"auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife"}
+        `"auto"` holds under uneven or skewed noise, sampling weights, and few or unequal clusters.
     weights, clusters : array or column name
-        Precision weights; labels that make the variance cluster-robust.
+        Precision or sampling weights, or counts; labels that make the variance cluster-robust.
     design_cov : array or frame, (p, p)
         The known covariance of a row of X.
     degree, spectrum : int, (float, float)
@@ -88,11 +92,12 @@ def fit(
     return fit_design(design, constraints, options)
 
 
-def fit_design(design: Design, constraints: Any, options: Options) -> Fit:
-    """Fit rows that are already checked and named."""
+def fit_design(design: Design, constraints: Any, options: Options, *, may_be_constant: bool = False) -> Fit:
+    """Fit rows that are already checked and named. The outcome may be constant in one arm of a trial."""
     with threads_for(flops=design.rows.n * (design.rows.p + 1) ** 2):
         knowledge = gather(constraints, design.terms, design.intercept, options.family, options.on_conflict)
-        layout = Layout.of(design, knowledge)
+        design, options = settle_weights(design, options)
+        layout = Layout.of(design, knowledge, may_be_constant=may_be_constant)
         problem = _problem(layout, knowledge.exact, options)
         # Only a study that is trusted may help to identify the coefficients.
         trusted = Knowledge(evidence=tuple(s.on(layout.kept) for s in knowledge.evidence if s.policy != "protect"))

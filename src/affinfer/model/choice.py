@@ -1,5 +1,6 @@
 """Run the method that was asked for, or for `"auto"` the one that assumes least."""
 
+from contextlib import suppress
 from dataclasses import replace
 from operator import add
 
@@ -7,16 +8,25 @@ import numpy as np
 
 from affinfer.arrays import Vector
 from affinfer.constraints.system import System
-from affinfer.errors import InputError, counted
+from affinfer.errors import InputError, SolverError, counted
+from affinfer.estimators import firth
 from affinfer.estimators.base import Estimates, Estimator, Linear, Problem
+from affinfer.estimators.logistic import Logistic, SeparationError
 from affinfer.estimators.update import compare
+from affinfer.family import FAMILIES
 from affinfer.inputs.design import Design
-from affinfer.kernels.linalg import first_copies
+from affinfer.kernels.linalg import first_copies, nonzero, row_norms
 from affinfer.model.options import Options
 from affinfer.rows import Block
 
-EVENTS_FOR_EACH_COEFFICIENT = 10
-"""With fewer, maximum likelihood is biased and its intervals undercover."""
+_FEW_TERMS, _EVENTS_FOR_EACH_TERM = 30, 2
+"""A logistic fit needs no sparsity if it has no more terms than this, or so many of the rarer outcome for each."""
+_EVENTS_WITHOUT_PENALTY = 5
+"""With fewer for each term, maximum likelihood is biased or infinite too often."""
+_MOST_BIAS = 0.25
+"""In standard errors: it takes a 95% interval's coverage to 0.943."""
+_HANDFUL = 10
+"""With no more terms, the bias and the penalty are both too small to harm coverage."""
 
 _SURPLUS_TRIED = 1.25
 """Repeated columns can leave residuals with somewhat more terms than rows. Beyond this, nobody looks."""
@@ -30,12 +40,10 @@ def choose_and_fit(
 ) -> tuple[str, Estimator]:
     n_free = problem.n_terms - (0 if problem.exact is None else len(problem.exact.c))
     name = options.method
+    FAMILIES[options.family].check(problem.rows, design.outcome)
     if options.family == "binomial":
-        events = _rarer_outcomes(problem, design.outcome)
-        if name == "auto" and events >= EVENTS_FOR_EACH_COEFFICIENT * (n_free - problem.intercept):
-            name = "least-squares"
-        elif name == "auto":
-            name = "sparse" if problem.design_cov is None else "moments"
+        if name in ("auto", "firth"):
+            return _logistic(problem, n_free - problem.intercept, options, design)
     elif name in ("auto", "least-squares", "projected"):
         classical = "least-squares" if name == "auto" else name
         n_unknown = problem.n_terms if name == "projected" else n_free - len(estimated or ())
@@ -92,16 +100,36 @@ def _with_noise_level(estimator: Estimator, problem: Problem, estimated: System 
     return replace(estimator, noise=noise, notes=(note,))
 
 
-def _rarer_outcomes(problem: Problem, outcome: str) -> int:
-    zeros, ones, others = problem.rows.reduce(_count_outcomes, add)
-    if others:
-        raise InputError(
-            f"family='binomial' needs an outcome of 0 and 1, but {outcome!r} has other values in "
-            f"{counted(int(others), 'row')}. Recode it, with 1 for the event."
-        )
-    return int(min(zeros, ones))
+def _logistic(problem: Problem, n_slopes: int, options: Options, design: Design) -> tuple[str, Estimator]:
+    """Use the likelihood where the terms are few, with Firth's penalty if its maximum is infinite or biased."""
+    people = problem.rows.reduce(_count_outcomes, add)
+    events, start = people.min(), None
+    if options.method == "auto":
+        if events < _EVENTS_FOR_EACH_TERM * n_slopes and n_slopes > min(_FEW_TERMS, people.sum() / 2):
+            name = "sparse" if problem.design_cov is None else "moments"
+            return name, options.lookup(name, design).fit(problem)
+        if events >= _EVENTS_WITHOUT_PENALTY * max(n_slopes, 1):
+            with suppress(SeparationError, SolverError):
+                fitted = options.lookup("least-squares", design).fit(problem)
+                assert isinstance(fitted, Logistic)
+                if not (fitted.separated or (n_slopes > _HANDFUL and _biased(problem, fitted, n_slopes, events))):
+                    return "least-squares", fitted
+                start = None if fitted.separated else fitted.coef
+    options.lookup("firth", design)
+    fitted = firth.fit(problem, start)
+    if n_slopes > _HANDFUL and options.vcov != "classical":
+        # The penalty adds half an event for each term, and Wald's errors would count those as information.
+        fitted.noise = replace(fitted.noise, scale=float(np.sqrt(1 + n_slopes / 2 / max(events, 1))))
+    return "firth", fitted
+
+
+def _biased(problem: Problem, fitted: Logistic, n_slopes: int, events: float) -> bool:
+    """A slope's bias is about d/n of it, and a rare outcome's intercept's d/(2·events). Most fits end at that guess."""
+    errors = row_norms(fitted.coefficients.weights)
+    t = (np.abs(fitted.coef) * (errors > 0) / nonzero(errors))[problem.intercept :]
+    guess = n_slopes / (2 * events) * max(t.max(), np.sqrt(events))
+    return bool(guess > _MOST_BIAS / 2 and np.abs(firth.first_order_bias(problem, fitted)).max() > _MOST_BIAS)
 
 
 def _count_outcomes(block: Block) -> Vector:
-    zeros, ones = np.sum(block.y == 0), np.sum(block.y == 1)
-    return np.array([zeros, ones, len(block.y) - zeros - ones], dtype=float)
+    return np.bincount(block.y.astype(np.intp), block.weights, 2).astype(float)

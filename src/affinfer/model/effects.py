@@ -7,22 +7,28 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
-from affinfer.arrays import Mask, Matrix
+from affinfer.arrays import Mask, Matrix, Vector
 from affinfer.display.summary import Summary
 from affinfer.display.text import format_number, format_p
 from affinfer.errors import InputError, check_choice, counted, listing
+from affinfer.evidence.knowledge import Knowledge
+from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference
 from affinfer.inference.marginal import Marginals
+from affinfer.inference.multiplicity import largest_statistics
+from affinfer.inference.simultaneous import joint_root
 from affinfer.inputs import frames
 from affinfer.inputs.build import Request
 from affinfer.inputs.design import Design
 from affinfer.inputs.dropped import Dropped
 from affinfer.inputs.names import positions, row_names, spelled
 from affinfer.inputs.tabular import design_from_frame
+from affinfer.kernels.linalg import first_copies, row_norms
+from affinfer.kernels.tails import log_t_tail
 from affinfer.model.api import fit_design
 from affinfer.model.companions import with_companions
+from affinfer.model.layout import Layout
 from affinfer.model.options import Options
 from affinfer.model.pairs import effect_at
 from affinfer.model.result import Fit
@@ -42,9 +48,11 @@ class TrialEffects:
     individual: Inference
     """Each person's effect, with a two-sided interval and the one-sided p-value for benefit."""
     average: Inference
-    """The mean of the effects that are identified."""
+    """The mean of the effects that are identified, by the rows' weights unless the people were given with `at`."""
     benefit: str
     dropped: Dropped
+    threshold: float
+    """The one-sided p-value that anyone's would pass with a chance of 1 − level, if nobody had an effect."""
 
     @property
     def n_dropped(self) -> int:
@@ -52,9 +60,11 @@ class TrialEffects:
 
     @property
     def recommendation(self) -> list[str]:
-        """For each person, the arm that the one-sided test at 1 − level favours, or `"unclear"`."""
-        p, level = self.individual.p_value, self.individual.level
-        return [str(word) for word in np.select([p < 1 - level, p > level], [TREAT, CONTROL], UNCLEAR)]
+        """For each person, the arm that is clearly better, or `"unclear"`. It holds at the level for all at once."""
+        p = self.individual.p_value
+        return [
+            str(word) for word in np.select([p < self.threshold, 1 - p < self.threshold], [TREAT, CONTROL], UNCLEAR)
+        ]
 
     @property
     def share_benefiting(self) -> float:
@@ -87,7 +97,10 @@ class TrialEffects:
             ),
             ("Clearly harmed", f"{advice.count(CONTROL):,} of {len(advice):,}"),
         ]
-        notes = [f"Each person's one-sided test is at {1 - average.level:.3g}, and is not adjusted for the others'."]
+        notes = [
+            f"A person clearly benefits at a one-sided p under {self.threshold:.2g}. The chance of saying so of anyone "
+            f"who does not is at most {1 - average.level:.3g}, and likewise for harm."
+        ]
         for arm, fit in arms.items():
             aside = [term for term, constant in zip(fit.terms, fit.layout.aside, strict=True) if constant]
             notes += [f"{arm} arm: set aside as constant: {listing(aside)}."] * bool(aside)
@@ -138,27 +151,56 @@ def trial_effects(
     design = design_from_frame(formula, assigned, Request(True, weights, clusters, reserved=(treatment,)))
     if treatment in getattr(design.encode, "variables", ()):
         raise InputError(f"Leave {treatment!r} out of the formula: the formula is fitted in each arm.")
+    Layout.of(design, Knowledge())  # One arm may have a constant outcome, but not the whole trial.
     in_treated = treated.loc[design.row_labels].to_numpy(dtype=bool)
-    settings, fits = Options.of(**options), []
-    for name, arm in zip(("treated", "control"), _arms(design, in_treated), strict=True):
-        try:
-            fits.append(fit_design(arm, constraints, settings))
-        except InputError as error:
-            raise InputError(f"In the {name} arm: {error}") from error
+    fits = _fit_alike(_arms(design, in_treated), constraints, Options.of(**options))
     X, names = (design.rows.whole().X, row_names(design.row_labels)) if at is None else fits[0].layout.new_rows(at)
     side = "greater" if benefit == "higher" else "less"
     individual = with_companions(partial(_individual, X, names, level, side), *fits)
-    known = X[~np.isnan(individual.estimate)]
+    identified, shares = ~np.isnan(individual.estimate), design.rows.whole().weights if at is None else None
+    known, shares = X[identified], np.ones(identified.sum()) if shares is None else shares[identified]
     if not len(known):
         raise InputError("Nobody's effect is identified. Give complete rows, like those that both arms hold.")
     return TrialEffects(
         fits[0],
         fits[1],
         individual,
-        with_companions(partial(_average, known, level), *fits),
+        with_companions(partial(_average, known, shares / shares.sum(), level), *fits),
         benefit,
         frames.complete_rows(frame[[treatment]])[1] + design.dropped,
+        _threshold(known, level, *fits),
     )
+
+
+def _fit_alike(arms: Sequence[Design], constraints: Any, options: Options) -> list[Fit]:
+    """Fit both arms by one method, since two would differ by their biases. It is the one that either arm needs."""
+    fits = []
+    for name, arm in zip(("treated", "control"), arms, strict=True):
+        try:
+            fits.append(fit_design(arm, constraints, options, may_be_constant=True))
+        except InputError as error:
+            raise InputError(f"In the {name} arm: {error}") from error
+    if fits[0].method == fits[1].method:
+        return fits
+    needed = max((fit.method for fit in fits), key=lambda method: {"least-squares": 0, "firth": 1}.get(method, 2))
+    return _fit_alike(arms, constraints, replace(options, method=needed))
+
+
+def _threshold(X: Matrix, level: float, treated: Fit, control: Fit) -> float:
+    """Find it from the largest of the people's statistics, which are too alike for Bonferroni's bound to be close."""
+    X = X[np.unique(first_copies(X))]
+    if len(X) == 1 or not treated.estimator.noise.joint:
+        return (1 - level) / len(X)
+    roots = [
+        joint_root(fit.estimator, fit.variance, fit.restrict(fit.layout.at_rows(X))[0]) for fit in (treated, control)
+    ]
+    root = np.hstack(roots)[np.hstack(roots).any(axis=1)]
+    if not len(root):
+        return (1 - level) / len(X)
+    df = treated.variance.df + control.variance.df
+    largest = largest_statistics(root, row_norms(root), df, False, treated.problem.seed)
+    p = np.exp(log_t_tail(np.quantile(largest, [level]), df, "greater")[0])
+    return float(np.clip(p, (1 - level) / len(X), 1 - level))
 
 
 def _arm_rows(column: Any, arms: tuple[object, object] | None) -> tuple[Any, Any]:
@@ -207,22 +249,23 @@ def _individual(X: Matrix, names: Sequence[str], level: float, side: str, treate
     return replace(effects, log10_p=log10_p, alternative=side)
 
 
-def _average(X: Matrix, level: float, treated: Fit, control: Fit) -> Inference:
-    (at_treated, first), (at_control, second) = (_mean_outcome(fit, X) for fit in (treated, control))
+def _average(X: Matrix, shares: Vector, level: float, treated: Fit, control: Fit) -> Inference:
+    (at_treated, first), (at_control, second) = (_mean_outcome(fit, X, shares) for fit in (treated, control))
     difference = first.minus(second, shared_covariance(treated, control, at_treated, at_control))
     return difference.inference(["average effect"], level, "two-sided")
 
 
-def _mean_outcome(fit: Fit, X: Matrix) -> tuple[Matrix, Marginals]:
+def _mean_outcome(fit: Fit, X: Matrix, shares: Vector) -> tuple[Matrix, Marginals]:
     """Return the loading of the mean fitted outcome over these rows, and its estimate.
 
-    For probabilities it is the linear approximation around the fit's own estimate.
+    For probabilities it is the linear approximation around the fit's own estimate. Firth's penalty draws them towards
+    a half, which the arm's mean residual takes back.
     """
-    loadings = fit.layout.at_rows(X)
-    if fit.family == "gaussian":
-        mean = loadings.mean(axis=0)[None]
-        return mean, fit.marginals(mean)
-    log_odds = loadings @ fit.layout.expand(fit.estimator.coef)
-    slopes = expit(log_odds) * expit(-log_odds) / len(X)
-    mean = (slopes @ loadings)[None]
-    return mean, fit.marginals(mean).shifted(expit(log_odds).mean() - slopes @ log_odds)
+    loadings, family, theta = fit.layout.at_rows(X), FAMILIES[fit.family], fit.layout.expand(fit.estimator.coef)
+    eta = loadings @ theta
+    slopes = family.variance(eta) * shares
+    mean, offset = (slopes @ loadings)[None], 0.0 if family.linear else family.mean(eta) @ shares - slopes @ eta
+    if fit.method == "firth" and fit.layout.design.intercept and fit.problem.exact is None:
+        own = fit.layout.design.rows.whole()
+        offset += np.average(family.residual(fit.layout.at_rows(own.X) @ theta, own.y), weights=own.weights)
+    return mean, fit.marginals(mean).shifted(np.array([offset]))

@@ -24,10 +24,10 @@ class Layout:
     """For each term, its value if it was set aside as constant, and otherwise NaN."""
 
     @classmethod
-    def of(cls, design: Design, knowledge: Knowledge) -> "Layout":
+    def of(cls, design: Design, knowledge: Knowledge, *, may_be_constant: bool = False) -> "Layout":
         """Set aside each constant column that adds nothing, unless a constraint may identify it."""
         values = design.rows.constants()
-        if not np.isnan(values[-1]) and (design.intercept or not values[-1]):
+        if not np.isnan(values[-1]) and (design.intercept or not values[-1]) and not may_be_constant:
             raise InputError(
                 f"The outcome {design.outcome!r} is {values[-1]:g} in each of the {design.extent}, so there is "
                 "nothing to explain. Choose an outcome that varies."

@@ -8,18 +8,18 @@ from affinfer.arrays import Seed
 from affinfer.errors import InputError, check_choice, listing
 from affinfer.estimators import METHODS, Method
 from affinfer.evidence.knowledge import POLICIES
-from affinfer.inference.variance import KINDS
+from affinfer.family import FAMILIES
 from affinfer.inputs.design import Design
+from affinfer.variance import KINDS
 
 _METHOD_NAMES = ("auto", *dict.fromkeys(name for name, _ in METHODS))
-_FAMILIES = tuple(dict.fromkeys(family for _, family in METHODS))
 
 
 @dataclass(frozen=True)
 class Options:
     method: str = "auto"
     family: str = "gaussian"
-    vcov: str = "classical"
+    vcov: str = "auto"
     design_cov: Any = None
     degree: int | None = None
     spectrum: tuple[float, float] | None = None
@@ -29,7 +29,7 @@ class Options:
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, _METHOD_NAMES)
-        check_choice("family", self.family, _FAMILIES)
+        check_choice("family", self.family, FAMILIES)
         check_choice("vcov", self.vcov, KINDS)
         check_choice("on_conflict", self.on_conflict, POLICIES)
         if self.method != "auto" and (self.method, self.family) not in METHODS:
@@ -49,7 +49,7 @@ class Options:
         given = {
             "weights": design.weighted,
             "clusters": design.rows.clustered,
-            "vcov": self.vcov != "classical",
+            "vcov": self.vcov not in ("auto", "classical", "saddlepoint"),
             "degree": self.degree is not None,
             "spectrum": self.spectrum is not None,
             "unpenalised": self.unpenalised is not None and len(self.unpenalised) > 0,

@@ -7,6 +7,7 @@ from typing import Any
 
 from affinfer.arrays import Matrix
 from affinfer.errors import InputError, listing
+from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference
 from affinfer.inference.links import probability_difference
 from affinfer.inputs.numbers import is_frame
@@ -44,7 +45,7 @@ def effect_at(
     at_treated, at_control = treated.layout.at_rows(X_treated), control.layout.at_rows(X_control)
     first, second = treated.marginals(at_treated), control.marginals(at_control)
     covariance = shared_covariance(treated, control, at_treated, at_control)
-    if treated.family == "gaussian":
+    if FAMILIES[treated.family].linear:
         return first.minus(second, covariance).inference(names, level, alternative)
     # The arms' own margins are added up, which would not hold for margins that a prior has shaped.
     first, second = (replace(arm, prior=None) for arm in (first, second))

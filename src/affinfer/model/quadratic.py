@@ -7,7 +7,7 @@ is small, and matters only where the gradient is small too: its mean is removed 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from affinfer.model.companions import with_companions
 from affinfer.model.sharing import shared_covariance
 
 if TYPE_CHECKING:
+    from affinfer.estimators.penalised.debiased import Debiased
     from affinfer.model.result import Fit
 
 
@@ -80,7 +81,7 @@ def _form(
     gradients = 2 * (M @ points) @ K
     estimate, variance = -np.sum(points * gradients) / 2, M.sampling_variance(points, K)
     notes: tuple[str, ...] = ()
-    loadings = []
+    loadings, df = [], min(side.fit.variance.df for side in sides)
     for side, gradient in zip(sides, gradients.T, strict=True):
         fit, at = side.fit, side.at
         loading = np.zeros((1, len(fit.terms)))
@@ -90,9 +91,9 @@ def _form(
         variance += linear.std_error[0] ** 2
         notes += linear.notes
         loadings.append(loading)
+        df = min(df, float(np.min(linear.df)))
     if len(fits) == 2:
         variance += 2 * shared_covariance(sides[0].fit, sides[1].fit, *loadings)[0]
-    df = min(side.fit.variance.df for side in sides)
     remainder = _remainder(sides, K, M, df)
     result = Inference.of(
         [name], np.array([estimate - remainder.mean]), np.sqrt([variance + remainder.variance]), df, level, alternative
@@ -141,7 +142,7 @@ def _remainder(sides: Sequence[_Side], K: Matrix, M: _Metric, df: float) -> _Rem
         fit, at = side.fit, side.at
         estimated = np.flatnonzero(_selected(fit)[at] if side.sparse else ~fit.layout.aside[at])
         estimates = fit.estimator.estimate(fit.layout.restrict(at[estimated])[0])
-        own = compress(fit.variance.root(estimates).T).T
+        own = compress(fit.variance.reported_root(estimates).T).T
         roots.append(np.zeros((len(at), own.shape[1])))
         roots[-1][estimated] = own
     missed, doubt = np.array([_undetected(side, M) for side in sides]).T
@@ -156,10 +157,25 @@ def _remainder(sides: Sequence[_Side], K: Matrix, M: _Metric, df: float) -> _Rem
     return _Remainder(mean - float(K.diagonal() @ missed), variance, mean**2 / squares if classical else None)
 
 
+def _search(fit: "Fit") -> "Debiased":
+    """Return the sparse fit that chose the support, beneath any constraints and studies."""
+    from affinfer.estimators.penalised.constrained import Constrained
+    from affinfer.estimators.penalised.debiased import Debiased
+    from affinfer.estimators.penalised.informed import Informed
+
+    found = fit.estimator.inner if isinstance(fit.estimator, Constrained) else fit.estimator
+    found = found.base if isinstance(found, Informed) else found
+    return found if isinstance(found, Debiased) else _search(cast("Fit", fit.unconstrained))
+
+
 def _selected(fit: "Fit") -> Mask:
     """Mark the terms in a sparse fit's support. Constraints move all the other coefficients a little too."""
-    free = fit.unconstrained or fit
-    return np.asarray(fit.layout.expand(free.estimator.coef) != 0)
+    search = _search(fit)
+    chosen = search.coef != 0
+    if search.restriction is not None:
+        held = np.isin(np.arange(len(chosen)), search.columns.held + fit.problem.intercept)
+        chosen = held if fit.method == "sparse" else _selected(cast("Fit", fit.unconstrained))[fit.layout.kept]
+    return np.asarray(fit.layout.expand(chosen) != 0)
 
 
 def _undetected(side: _Side, M: _Metric) -> tuple[float, float]:
@@ -169,7 +185,7 @@ def _undetected(side: _Side, M: _Metric) -> tuple[float, float]:
     from affinfer.estimators.penalised.selection import detection_threshold
     from affinfer.estimators.sparse import Sparse
 
-    fit, at, free = side.fit, side.at, (side.fit.unconstrained or side.fit).estimator
+    fit, at, free = side.fit, side.at, _search(side.fit)
     spread, diagonal = _sample_metric([fit], [at]).diagonal(len(at)), M.diagonal(len(at))
     units = np.median((diagonal / nonzero(spread))[spread > 0]) if spread.any() else 0.0
     room = (free if side.sparse else fit).df_resid

@@ -17,17 +17,19 @@ from affinfer.estimators.update import compare, has_covariance
 from affinfer.evidence.knowledge import Knowledge
 from affinfer.evidence.pooling import StudyErrors
 from affinfer.evidence.verdict import Verdict
+from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.joint import Test, compatibility_test
 from affinfer.inference.links import as_probabilities
 from affinfer.inference.marginal import Marginals, Priors, marginals
-from affinfer.inference.simultaneous import simultaneous_inference
-from affinfer.inference.variance import Variance, estimate_variance
+from affinfer.inference.simultaneous import joint_root, simultaneous_inference
 from affinfer.model.companions import with_companions
 from affinfer.model.hypotheses import group_test, hypothesis_test
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
 from affinfer.model.summary import summarise
+from affinfer.variance import estimate_variance
+from affinfer.variance.base import Variance
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ class Fit:
         """
         at = np.arange(len(self.terms)) if group is None else self.layout.group(group)
         names = self.terms if group is None else [self.terms[position] for position in at]
-        return self.infer(at, names, level, alternative, simultaneous)
+        return with_companions(lambda fit: fit.intervals(at, names, level, alternative, simultaneous), self)
 
     def linear(
         self,
@@ -158,7 +160,7 @@ class Fit:
 
         def answer(fit: Fit) -> Inference:
             if constants.any():
-                return fit.marginals(matrix).shifted(constants).inference(names, level, alternative)
+                return fit._marginals(matrix, -constants).shifted(constants).inference(names, level, alternative)
             if sparsity is None or not fit.assumes_sparsity:
                 return fit.intervals(matrix, names, level, alternative, simultaneous)
             from affinfer.model.sparsity import bounded
@@ -172,8 +174,10 @@ class Fit:
     def predict(self, X_new: Any, *, level: float = 0.95, alternative: str = "two-sided") -> Inference:
         """Return an interval for the mean outcome of each new row: for a binomial fit, its probability."""
         X, names = self.layout.new_rows(X_new)
-        means = self.infer(self.layout.at_rows(X), names, level, alternative)
-        return as_probabilities(means) if self.family == "binomial" else means
+        loadings = self.layout.at_rows(X)
+        tail_area(level, alternative)
+        means = with_companions(lambda fit: fit.marginals(loadings).inference(names, level, alternative), self)
+        return means if FAMILIES[self.family].linear else as_probabilities(means)
 
     def quadratic(
         self, group: Any = None, matrix: Any = "design", *, level: float = 0.95, alternative: str = "two-sided"
@@ -242,14 +246,17 @@ class Fit:
             return self
         return Fit(self.layout, self.problem, self.options, self.method, estimator, self.knowledge)
 
-    def marginals(self, loadings: Loadings) -> Marginals:
-        """Return an estimate and a standard error for each loading over all the terms."""
-        every_term = loadings.ndim == 1 and np.array_equal(loadings, np.arange(len(self.terms)))
-        return self._every_term if every_term else self._marginals(loadings)
+    def marginals(self, loadings: Loadings, *, tails: bool = False) -> Marginals:
+        """Return an estimate and a standard error for each loading over all the terms.
 
-    def _marginals(self, loadings: Loadings) -> Marginals:
+        With `tails`, the tests of zero allow for noise that is not normal, which may read the rows again.
+        """
+        every_term = loadings.ndim == 1 and np.array_equal(loadings, np.arange(len(self.terms)))
+        return self._every_term if every_term else self._marginals(loadings, np.zeros(len(loadings)) if tails else None)
+
+    def _marginals(self, loadings: Loadings, tested: Vector | None) -> Marginals:
         priors = self.borrowing.priors if self.borrowing else None
-        return marginals(self.estimator, self.variance, *self.restrict(loadings), priors)
+        return marginals(self.estimator, self.variance, *self.restrict(loadings), priors, tested)
 
     def restrict(self, loadings: Loadings) -> tuple[Loadings, Mask]:
         """Return the loadings over the estimator's θ, and which of them it cannot answer."""
@@ -257,24 +264,19 @@ class Fit:
 
     @cached_property
     def _every_term(self) -> Marginals:
-        return self._marginals(np.arange(len(self.terms)))
+        return self._marginals(np.arange(len(self.terms)), np.zeros(len(self.terms)))
 
     def intervals(
         self, loadings: Loadings, names: Sequence[str], level: float, alternative: str, simultaneous: bool = False
     ) -> Inference:
         """Return intervals for loadings over all the terms."""
         tail_area(level, alternative)
+        each = self.marginals(loadings, tails=True)
         if not simultaneous:
-            return self.marginals(loadings).inference(names, level, alternative)
-        return simultaneous_inference(
-            self.estimator, self.variance, *self.restrict(loadings), names, level, alternative, self.problem.seed
-        )
-
-    def infer(
-        self, loadings: Loadings, names: Sequence[str], level: float, alternative: str, simultaneous: bool = False
-    ) -> Inference:
-        """The same, beside those from the data alone and the pooled ones."""
-        return with_companions(lambda fit: fit.intervals(loadings, names, level, alternative, simultaneous), self)
+            return each.inference(names, level, alternative)
+        root = joint_root(self.estimator, self.variance, self.restrict(loadings)[0])
+        joint = self.estimator.noise.joint
+        return simultaneous_inference(each, root, joint, names, level, alternative, self.problem.seed)
 
     def summary(self, group: Any = None) -> Summary:
         """Return what was assumed, used and set aside, and what the constraints did for `group`'s intervals."""

@@ -9,6 +9,7 @@ from affinfer.display.summary import Summary
 from affinfer.display.text import format_number
 from affinfer.errors import counted, listing
 from affinfer.evidence.verdict import UNTESTED
+from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference
 from affinfer.inference.joint import Test
 from affinfer.inputs.design import INTERCEPT
@@ -22,40 +23,37 @@ _FEW_CLUSTERS = 30
 
 def summarise(fit: "Fit", shown: Inference) -> Summary:
     notes = (*fit.layout.design.notes, *fit.knowledge.notes, *fit.estimator.notes, *shown.notes, *_cautions(fit))
-    kind = "Logistic regression" if fit.family == "binomial" else "Regression"
     facts = (*_model_facts(fit), *_constraint_facts(fit, shown))
-    return Summary(f"{kind} of {fit.outcome}", facts, tuple(dict.fromkeys(notes)))
+    return Summary(f"{FAMILIES[fit.family].title} of {fit.outcome}", facts, tuple(dict.fromkeys(notes)))
 
 
 def _model_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
     design = fit.layout.design
     yield "Method", method_name(fit)
     errors = "clusters are independent" if fit.variance.clustered else "rows are independent"
-    if variance_kind(fit) == "classical" and fit.family == "gaussian":
+    if fit.variance.n_units is None and fit.estimator.noise.joint and FAMILIES[fit.family].linear:
         errors += ", with noise variance " + ("inverse to their weights" if design.weighted else "the same in all")
     yield "Assumes", f"{fit.assumes}; {errors}"
     dropped = f"; {len(design.dropped):,} dropped for missing values ({design.dropped})" if design.dropped else ""
     yield "Rows", f"{fit.n_obs:,} used{dropped}"
     if fit.layout.aside.any():
         yield "Set aside", f"as constant: {listing(np.array(fit.terms, dtype=object)[fit.layout.aside], 12)}"
-    if fit.family == "gaussian" and np.isfinite(fit.sigma):
+    if FAMILIES[fit.family].linear and np.isfinite(fit.sigma):
         degrees = f" on {format_number(fit.df_resid)} degrees of freedom" if np.isfinite(fit.df_resid) else ""
         yield "Noise", f"sigma = {format_number(fit.sigma)}{degrees}"
     yield "Variance", variance_kind(fit)
 
 
 def method_name(fit: "Fit") -> str:
-    likelihood = (fit.method, fit.family) == ("least-squares", "binomial")
-    return "maximum likelihood, by reweighted least-squares" if likelihood else fit.method
+    names = {
+        ("least-squares", "binomial"): "maximum likelihood, by reweighted least-squares",
+        ("firth", "binomial"): "maximum likelihood, with Firth's penalty",
+    }
+    return names.get((fit.method, fit.family), fit.method)
 
 
 def variance_kind(fit: "Fit") -> str:
-    if fit.variance.clustered:
-        kind = "HC1" if fit.vcov == "classical" else fit.vcov
-        return f"{kind}, over {counted(fit.variance.n_units or 0, 'cluster')}"
-    if not fit.estimator.noise.joint:
-        return "a block jackknife, plus the worst-case bias"
-    return "empirical" if fit.vcov == "classical" and fit.estimator.noise.working else fit.vcov
+    return fit.variance.name if fit.estimator.noise.joint else "a block jackknife, plus the worst-case bias"
 
 
 def _constraint_facts(fit: "Fit", shown: Inference) -> Iterator[tuple[str, str]]:
@@ -125,4 +123,4 @@ def _cautions(fit: "Fit") -> Iterator[str]:
         and (fit.variance.n_units or 0) < _FEW_CLUSTERS
         and fit.vcov in ("classical", "HC0", "HC1")
     ):
-        yield "With so few clusters, the HC3 variance covers better, above all if they differ in size."
+        yield "With so few clusters, the default variance covers better, above all if they differ in size."

@@ -60,7 +60,9 @@ def _estimated_trial(setting: tuple[Population, int], rng: np.random.Generator) 
     covariance = A[:, :q] / REFERENCE_ROWS  # That of the reference cohort's X̃ᵀỹ/N, in its first q entries.
     c = A @ population.beta + np.linalg.cholesky(covariance) @ rng.normal(size=q)
     given = population.constraints(q), Constraints(A, c), Constraints(A, c, covariance=covariance)
-    exact, trusting, weighed = (fit(X, y, constraints, intercept=False).coefficients() for constraints in given)
+    exact, trusting, weighed = (
+        fit(X, y, constraints, intercept=False, vcov="classical").coefficients() for constraints in given
+    )
     assert weighed.alone is not None
     inferences = weighed.alone, exact, trusting, weighed
     return {

@@ -60,7 +60,9 @@ def normality(run: Run) -> Outcome:
 
 
 def _both_intervals(population: Population, rng: np.random.Generator) -> Measures:
-    constrained = fit(*population.sample(rng), population.constraints(population.p // 2), intercept=False)
+    constrained = fit(
+        *population.sample(rng), population.constraints(population.p // 2), intercept=False, vcov="classical"
+    )
     assert constrained.unconstrained is not None
     pair = constrained.unconstrained.coefficients(), constrained.coefficients()
     return {

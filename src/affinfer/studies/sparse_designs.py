@@ -77,7 +77,7 @@ class SparseDesign:
     noise: Callable[[Generator, Matrix], Vector] = _normal_noise
     intercept: float = -0.1
     family: str = "gaussian"
-    vcov: str = "classical"
+    vcov: str = "auto"
 
     @classmethod
     def on(cls, X: Matrix, beta: Vector, n: int) -> "SparseDesign":
@@ -115,7 +115,7 @@ DESIGNS = {
     "edge of detection": SparseDesign(effects([0.25] * 10, 10)),
     "five factors": SparseDesign(effects(np.linspace(0.2, 1, 10)), _five_factors),
     "heavy tails": SparseDesign(_GRADED, _heavy_rows, noise=_heavy_noise),
-    "uneven noise, HC3": SparseDesign(_GRADED, noise=_uneven_noise, vcov="HC3"),
+    "uneven noise": SparseDesign(_GRADED, noise=_uneven_noise),
     "100 rows": SparseDesign(_GRADED, n=100),
     "1,000 rows": SparseDesign(effects(np.linspace(0.05, 0.5, 20), 5, p=1500), n=1000),
     "not sparse": SparseDesign(0.1 * np.random.default_rng(0).standard_normal(P)),

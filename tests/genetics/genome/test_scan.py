@@ -22,7 +22,9 @@ def assert_matches_plink(hits, trait, genotypes, reference):
 
 def test_the_mice_match_plink(stock_mice):
     names, genotypes = ["hdl", "total_cholesterol", "bmi"], stock_mice.genotypes.select(stock_mice.kept)
-    hits = scan(genotypes, np.column_stack([stock_mice.traits[name] for name in names]), stock_mice.covariates)
+    hits = scan(
+        genotypes, np.column_stack([stock_mice.traits[name] for name in names]), stock_mice.covariates, tails=False
+    )
     for trait, name in enumerate(names):
         assert_matches_plink(hits, trait, genotypes, pd.read_table(stock_mice.reference / f"glm.{name}.glm.linear"))
 
@@ -31,7 +33,7 @@ def test_missing_calls_match_plink(shared):
     genotypes = open_genotypes(bfile=shared / "arabidopsis/arabidopsis")
     traits = read_traits(shared / "arabidopsis/arabidopsis.pheno.tsv", genotypes.samples)
     reference = pd.read_table(shared / "arabidopsis/reference/plink2_glm.tsv")
-    hits = scan(genotypes, traits.values, np.empty((genotypes.n, 0)))
+    hits = scan(genotypes, traits.values, np.empty((genotypes.n, 0)), tails=False)
     for trait, name in enumerate(traits.names):
         assert_matches_plink(hits, trait, genotypes, reference[name == reference.TRAIT])
 

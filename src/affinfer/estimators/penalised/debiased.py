@@ -142,8 +142,10 @@ def refitted_noise(columns: Columns, residuals: Vector, clusters: Indices | None
     weights, room = columns.root**2, columns.room
     leverage = row_norms(columns.basis.T) ** 2 + columns.centred * weights / weights.sum()
     leverage += (1 - leverage) * search_df / room
+    constant = [columns.root / np.linalg.norm(columns.root)] * columns.centred
+    held = None if clusters is None else np.vstack([*constant, columns.basis]).T
     scale = float(np.linalg.norm(residuals) / np.sqrt(room - search_df))
-    return Noise(scale, room, len(weights) - room, Influence(residuals, leverage, clusters))
+    return Noise(scale, room, len(weights) - room, Influence(residuals, leverage, clusters, held=held))
 
 
 _RAISED = "There are too few rows to debias every estimate as closely as usual, so more bias may remain in some."

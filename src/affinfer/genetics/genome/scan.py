@@ -26,6 +26,7 @@ def scan(
     p_threshold: float = 1.0,
     folds: Indices | None = None,
     kinship: Kinship | None = None,
+    tails: bool = True,
 ) -> Hits:
     """Regress each trait on each variant, the covariates and an intercept, in one pass over the genotypes.
 
@@ -43,6 +44,8 @@ def scan(
     kinship
         Of the same people. Each trait is then whitened by its own heritability and by the kinship without
         the tested chromosome, and missing calls are filled with the mean.
+    tails
+        Whether a trait that is not normal gets saddlepoint p-values, where they are larger than Student's.
     """
     if not 0 < p_threshold <= 1:
         raise InputError(f"A p-value threshold must be above 0 and at most 1, not {p_threshold}.")
@@ -50,11 +53,11 @@ def scan(
     folds = np.zeros(genotypes.n, np.intp) if folds is None else folds
     if kinship is not None:
         shares = np.array([m.heritability for m in fit_mixed_models(kinship.matrix, traits, covariates)])
-        task = partial(_scan_chromosome, genotypes, traits, covariates, folds, p_threshold, kinship, shares)
+        task = partial(_scan_chromosome, genotypes, traits, covariates, folds, p_threshold, tails, kinship, shares)
         return Hits.joined(spread(task, list(genotypes.variants.by_chromosome().items()), "Scanning"))
     people = np.argsort(folds, kind="stable")
     with threads_for(flops=traits.size * covariates.shape[1]):
-        shared = BlockScan(traits[people], covariate_basis(covariates[people]), np.bincount(folds), p_threshold)
+        shared = BlockScan(traits[people], covariate_basis(covariates[people]), np.bincount(folds), p_threshold, tails)
     blocks = genotypes.blocks() or [slice(0, 0)]
     return Hits.joined(spread(partial(_scan_block, genotypes.select(people), shared), blocks, "Scanning"))
 
@@ -71,6 +74,7 @@ def _scan_chromosome(
     covariates: Matrix,
     folds: Indices,
     p_threshold: float,
+    tails: bool,
     kinship: Kinship,
     heritabilities: Vector,
     chromosome: tuple[str, Indices],
@@ -84,7 +88,7 @@ def _scan_chromosome(
         by_fold = np.argsort(folds[people], kind="stable")
         basis = span(whiten(covariate_basis(covariates[people]))[by_fold])
         sizes = np.bincount(folds[people], minlength=folds.max() + 1)
-        shared = BlockScan(whiten(traits[people, trait])[by_fold, None], basis, sizes, p_threshold)
+        shared = BlockScan(whiten(traits[people, trait])[by_fold, None], basis, sizes, p_threshold, tails)
         view = genotypes.select(people, variants)
         for block in view.blocks():
             G = view.read(block)

@@ -8,12 +8,14 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
-from affinfer.arrays import Indices, Matrix, Vector
-from affinfer.genetics.genome.residuals import patterns, span, trait_residuals
+from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.genetics.genome.residuals import patterns, residualised, span, trait_residuals
 from affinfer.kernels.association import drop_missing_calls
 from affinfer.kernels.linalg import nonzero
+from affinfer.kernels.saddlepoint import looks_normal
 from affinfer.kernels.tails import log_f_tail
 from affinfer.limits import require_memory
+from affinfer.variance.tails import resampled_log_p
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,14 @@ class _Pattern:
     """Folds × traits: rᵀr."""
     fold_products: Matrix
     """Folds × covariates × traits: Qᵀr."""
+    skewed: Mask
+    """The traits whose tests need saddlepoint tails."""
 
 
 class BlockScan:
     """The work that all blocks share. People must be sorted by fold, and `basis` is orthonormal."""
 
-    def __init__(self, traits: Matrix, basis: Matrix, fold_sizes: Indices, p_threshold: float) -> None:
+    def __init__(self, traits: Matrix, basis: Matrix, fold_sizes: Indices, p_threshold: float, tails: bool) -> None:
         self.basis, self.p_threshold, self.fold_sizes = basis, p_threshold, fold_sizes
         self.folds = [slice(*ends) for ends in pairwise([0, *np.cumsum(fold_sizes)])]
         self.columns = np.hstack([np.zeros(traits.shape), basis])
@@ -87,6 +91,7 @@ class BlockScan:
                 sizes,
                 np.array([(residuals[part] ** 2).sum(axis=0) for part in parts]),
                 np.array([own[part].T @ residuals[part] for part in parts]),
+                np.array([tails and trait.any() and not looks_normal(trait) for trait in residuals.T]),
             )
             self.patterns.append(pattern)
 
@@ -105,12 +110,13 @@ class BlockScan:
             gg = squares.sum(axis=0) - np.einsum("ij,ij->j", lacking, lacking)
             Qg = (on_basis - lacking.T @ self.basis[absent]) @ pattern.rotation
             gr = products[:, :, pattern.traits]
-            parts.append(self._test_pattern(pattern, variants, missing, gg, Qg, gr, squares))
+            parts.append(self._test_pattern(pattern, G, variants, missing, gg, Qg, gr, squares))
         return Hits.joined(parts)
 
     def _test_pattern(
         self,
         pattern: _Pattern,
+        G: Matrix,
         variants: Indices,
         missing: tuple[Indices, Indices],
         gg: Vector,
@@ -142,10 +148,21 @@ class BlockScan:
         z2 = special.ndtri(self.p_threshold / 2) ** 2
         j, t = np.nonzero(testable & (r2 >= (z2 / (z2 + np.maximum(dfs, 1)))[:, :, None]).any(axis=0))
         log10_p = _log10_p(r2[:, j, t], dfs[:, j])
+        for at in np.flatnonzero(pattern.skewed[t] & (log10_p <= np.log10(min(self.p_threshold, 0.1))).any(axis=0)):
+            log10_p[:, at] = np.maximum(log10_p[:, at], _far_tails(pattern, G[j[at]], t[at], dfs[:, j[at]]))
         passed = (log10_p <= np.log10(self.p_threshold)).any(axis=0)
         j, t, log10_p = j[passed], t[passed], log10_p[:, passed]
         std_error = np.sqrt(rr[j, t] * (1 - r2[0, j, t]) / (df[j] * gg[j]))
         return Hits(variants[j], pattern.traits[t], gr[j, t] / gg[j], std_error, n_obs[j], log10_p[0], log10_p[1:].T)
+
+
+def _far_tails(pattern: _Pattern, g: Vector, trait: int, dfs: Vector) -> Vector:
+    """Return one test's saddlepoint log p-values, among everyone and then without each fold."""
+    weights, residuals = residualised(g[pattern.rows >= 0], pattern.basis), pattern.residuals[:, trait]
+    fold = np.repeat(np.arange(len(pattern.fold_sizes)), pattern.fold_sizes)
+    kept = (fold != left_out for left_out in range(-1, len(dfs) - 1))
+    log_p = (resampled_log_p(weights[own], residuals[own], df) for own, df in zip(kept, dfs, strict=True))
+    return np.array([each / math.log(10) for each in log_p])
 
 
 def _log10_p(r2: Matrix, df: Matrix) -> Matrix:

@@ -63,7 +63,7 @@ class Plan:
         scores = assess_scores(cohort, self.predictors, predictions.total, given_scores, vcov)
         expected = forecasts(cohort, self.predictors, predictions, given_scores)
         transfer = Transfer(own.value, own.std_error, self._folds(model), expected)
-        compared = own.value, own.std_error, own.variance.df
+        compared = own.value, own.std_error, own.df
         replications = tuple(
             replicate(study, self.rows, self.loci, compared, (mean, variance), self.selected)
             for study, mean, variance in zip(self.studies, expected.mean.T, expected.variance.T, strict=False)
@@ -118,4 +118,4 @@ def _discrepancies(names: Sequence[str], replications: Sequence[Replication], ow
     ]
     errors = np.concatenate([np.hypot(each.std_error, own.std_error) for each in replications])
     gaps = np.concatenate([each.estimate - own.value for each in replications])
-    return Inference.of(labels, np.where(np.isnan(errors), np.nan, gaps), errors, own.variance.df)
+    return Inference.of(labels, np.where(np.isnan(errors), np.nan, gaps), errors, np.tile(own.df, len(replications)))

@@ -11,21 +11,26 @@ from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.estimators.base import Estimates, Estimator, Noise, Problem
 from affinfer.evidence.knowledge import Knowledge
 from affinfer.evidence.transfer import Transfer
+from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.joint import JointModel
 from affinfer.genetics.loci.regression import Adjusted, LocusEstimates, Whiten
 from affinfer.inference.protected import Prior
-from affinfer.inference.variance import Variance
-from affinfer.kernels.linalg import compress, exact_product, nonzero
+from affinfer.kernels.linalg import compress, exact_product, nonzero, row_norms
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
 from affinfer.model.result import Borrowing, Fit
+from affinfer.variance.base import Variance
 
 
 class _Separate(Estimator):
     """Like `Linear`, but with the errors kept sparse, since there may be more variants than people."""
 
-    def __init__(self, estimates: LocusEstimates, noise: Noise) -> None:
-        self.estimates, self.coef, self.noise = estimates, estimates.value, noise
+    def __init__(self, estimates: LocusEstimates, noise: Noise, sigma: float) -> None:
+        self.estimates, self.coef, self.noise, self._sigma = estimates, estimates.value, noise, sigma
+
+    @property
+    def sigma(self) -> float:
+        return self._sigma
 
     def estimate(self, loadings: Loadings) -> Estimates:
         own = self.estimates
@@ -34,7 +39,41 @@ class _Separate(Estimator):
         else:
             value, root = loadings @ own.value, loadings @ own.root
             drift = exact_product(loadings, own.drift.toarray(), 1e-8)
-        return Estimates(value, root / self.noise.scale, drift=drift)
+        return Estimates(value, root, drift=drift)
+
+
+class _OfLoci(Variance):
+    """The loci's own variances are already in the weights. An estimate has the fewest degrees of any that it uses."""
+
+    def __init__(self, estimates: LocusEstimates) -> None:
+        example, used = estimates.variance, estimates.root.tocoo()
+        self.name, self.n_units, self.clustered = example.name, example.n_units, example.clustered
+        self.own_degrees = example.clustered and example.own_degrees
+        self.degrees = np.full(used.shape[1], np.inf)
+        np.minimum.at(self.degrees, used.col, estimates.df[used.row])
+        self.df = example.df
+        # A test of one row is known by its t statistic, whatever its scale.
+        t = np.abs(estimates.value) / nonzero(np.nan_to_num(estimates.std_error))
+        skewed = np.flatnonzero(np.isfinite(estimates.log_p))
+        self.t, self.log_p = (
+            np.append(own[skewed[np.argsort(t[skewed])]], end) for own, end in ((t, np.inf), (estimates.log_p, 0))
+        )
+        self.tails = self._tails
+
+    def own_root(self, weights: Matrix) -> Matrix:
+        return weights
+
+    def own_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
+        degrees = np.min(np.broadcast_to(self.degrees, weights.shape), axis=1, where=weights != 0, initial=np.inf)
+        return row_norms(weights) ** 2, degrees
+
+    def joint_df(self, weights: Matrix) -> float:
+        return float(self.own_errors(weights)[1].min())
+
+    def _tails(self, estimates: Estimates) -> Vector:
+        t = np.nan_to_num(np.abs(estimates.value) / nonzero(row_norms(estimates.weights)))
+        at = np.searchsorted(self.t, t * (1 - 1e-9))
+        return np.where(self.t[at] <= t * (1 + 1e-9), self.log_p[at], -np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,11 +117,20 @@ class Assembly:
         root = with_covariates(rows.root, slopes @ rows.root, compress(variance.root(own).T).T)
         drift = with_covariates(rows.drift, np.zeros((c, rows.drift.shape[1])), own.drift)
         value = np.append(rows.value, own.value - slopes @ rows.value)[order]
-        scale = float(rows.variance.scale or rows.variance.noise_root) or 1.0
-        estimator = _Separate(LocusEstimates(value, root, drift, rows.variance), Noise(scale, rows.variance.df, m + c))
+        df = np.append(rows.df, np.broadcast_to(variance.errors(own).df, c))[order]
+        every = LocusEstimates(value, root, drift, df, np.append(rows.log_p, [-np.inf] * c)[order], rows.variance)
+        estimator = _Separate(every, Noise(1.0, rows.variance.df, m + c), self.sigma)
         problem = Problem(self.model.design.rows.select(self.layout.kept_columns))
-        variance = replace(rows.variance, noise_root=scale)
-        return Fit(self.layout, problem, self.options, "least-squares", estimator, Knowledge(), borrowing, variance)
+        return Fit(
+            self.layout, problem, self.options, "least-squares", estimator, Knowledge(), borrowing, _OfLoci(every)
+        )
+
+    @cached_property
+    def sigma(self) -> float:
+        """What the covariates leave of the trait."""
+        cohort = self.model.cohort
+        basis = covariate_basis(cohort.covariates)
+        return float(np.linalg.norm(residualised(cohort.y, basis)) / np.sqrt(cohort.n - basis.shape[1]))
 
     def priors(self, transfer: Transfer) -> Callable[[Loadings, Estimates, Variance], Prior]:
         row = self.layout.kept - 1
@@ -113,4 +161,5 @@ def pooled_estimates(rows: LocusEstimates, mean: Vector, variance: Vector) -> Lo
     """Return posterior means and variances, with the correlations that the cohort's own estimates have."""
     known = ~np.isnan(variance)
     shrinkage = np.where(known, np.sqrt(variance) / nonzero(rows.std_error), 1.0)
-    return replace(rows, value=np.where(known, mean, rows.value), root=scipy.sparse.diags_array(shrinkage) @ rows.root)
+    root = scipy.sparse.diags_array(shrinkage) @ rows.root
+    return replace(rows, value=np.where(known, mean, rows.value), root=root, log_p=np.full(len(mean), -np.inf))

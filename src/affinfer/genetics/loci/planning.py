@@ -26,9 +26,9 @@ from affinfer.genetics.outside.predictors import Predictor, from_constraints, fr
 from affinfer.genetics.outside.rows import score_rows, signal_rows
 from affinfer.model.options import Options
 
-_FEWEST_COPIES = 20
+_FEWEST_COPIES = 5
 """A signal that fails the default filter on frequency is still estimated if it has this many copies of its minor
-allele, as a variant at that filter's 1% has in a cohort of a thousand."""
+allele. With fewer, its estimate would come near to showing single people's traits."""
 
 
 def plan_loci(

@@ -20,10 +20,11 @@ from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.mixed import fit_mixed_models, whitener
 from affinfer.genetics.genome.residuals import covariate_basis, residualised, span, trait_residuals
 from affinfer.genetics.loci.forecasts import Predictions, members
-from affinfer.inference.variance import Variance, estimate_variance
 from affinfer.kernels.linalg import compress, nonzero, row_norms
 from affinfer.progress import track
 from affinfer.rows import ArrayRows, Block
+from affinfer.variance import estimate_variance
+from affinfer.variance.base import Classical, Variance
 
 Whiten = Callable[[Matrix], Matrix]
 
@@ -90,11 +91,14 @@ class Adjusted:
         scale = float(np.linalg.norm(residuals) / np.sqrt(df))
         drift = directions[~seen].T * (np.abs(directions[~seen].T) > 1e-7) / length[:, None]
         if self.vcov == "classical" and self.clusters is None:
-            return Estimates(weights @ along, weights, drift=drift), Variance(scale, df)
-        basis = np.hstack([U, self.basis])
+            return Estimates(weights @ along, weights, drift=drift), Classical(scale, df)
+        # A robust variance needs the fixed columns' leverage too.
+        basis = U if self.vcov == "saddlepoint" and self.clusters is None else np.hstack([U, self.basis])
         noise = Noise(scale, df, n_fitted, Influence(residuals, row_norms(basis) ** 2, self.clusters, basis))
         variance = estimate_variance(noise, ArrayRows(Block(X, self.y, None, self.clusters)), self.vcov)
-        return Estimates(weights @ along, np.pad(weights, ((0, 0), (0, self.basis.shape[1]))), drift=drift), variance
+        return Estimates(
+            weights @ along, np.pad(weights, ((0, 0), (0, basis.shape[1] - U.shape[1]))), drift=drift
+        ), variance
 
 
 @dataclass(frozen=True)
@@ -106,19 +110,32 @@ class LocusEstimates:
     """Sparse: the covariance is root·rootᵀ."""
     drift: Any
     """Sparse: a row that is not zero is not identified."""
+    df: Vector
+    log_p: Vector
+    """From tails that are not normal, or −∞."""
     variance: Variance
-    """Of the locus with the fewest degrees of freedom."""
+    """Of one locus, as an example."""
 
     @classmethod
     def joined(cls, places: list[Indices], parts: list[tuple[Estimates, Variance]]) -> "LocusEstimates":
         order = np.argsort(np.concatenate(places))
-        roots = [compress(variance.root(estimates).T).T for estimates, variance in parts]
-        root, drift = (
-            scipy.sparse.csr_array(scipy.sparse.block_diag(blocks))[order]
-            for blocks in (roots, [estimates.drift for estimates, _ in parts])
+        roots = [compress(variance.reported_root(estimates).T).T for estimates, variance in parts]
+        errors = [variance.errors(estimates) for estimates, variance in parts]
+        # A row that has no standard error is treated like one that is not identified.
+        unknown = (np.diag(np.isnan(each.std_error))[:, np.isnan(each.std_error)] for each in errors)
+        pairs = zip((estimates.drift for estimates, _ in parts), unknown, strict=True)
+        drifts = [more if drift is None else np.hstack([drift, more]) for drift, more in pairs]
+        root, drift = (scipy.sparse.csr_array(scipy.sparse.block_diag(blocks))[order] for blocks in (roots, drifts))
+        columns = (
+            (
+                estimates.value,
+                np.broadcast_to(each.df, len(estimates.value)),
+                np.full(len(estimates.value), -np.inf) if variance.tails is None else variance.tails(estimates),
+            )
+            for (estimates, variance), each in zip(parts, errors, strict=True)
         )
-        value = np.concatenate([estimates.value for estimates, _ in parts])[order]
-        return cls(value, root, drift, min((variance for _, variance in parts), key=lambda variance: variance.df))
+        value, df, log_p = np.hstack([np.array(own) for own in columns])[:, order]
+        return cls(value, root, drift, df, log_p, parts[0][1])
 
     @property
     def std_error(self) -> Vector:

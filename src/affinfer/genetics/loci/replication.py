@@ -48,7 +48,7 @@ def replicate(
     study: FittedGwas,
     rows: Indices,
     loci: Indices,
-    own: tuple[Vector, Vector, float],
+    own: tuple[Vector, Vector, Vector],
     forecast: tuple[Vector, Vector],
     selected: bool,
 ) -> Replication:
@@ -59,7 +59,7 @@ def replicate(
     z, both = study.gwas.test_z[rows], ~np.isnan(error + b)
     threshold = study.gwas.study.z_threshold if selected else 0.0
     log_p = np.full(len(rows), np.nan)
-    log_p[both] = _difference(x[both], error[both], b[both], their_error[both], threshold, df)
+    log_p[both] = _difference(x[both], error[both], b[both], their_error[both], threshold, df[both])
     strongest = [locus[np.argmax(np.abs(z[both][locus]))] for locus in members(loci[both])]
     Q, q = float(np.sum(ndtri_exp(log_p[both][strongest] - np.log(2)) ** 2)), len(strongest)
     test = Test("no difference", "Q", Q, q, np.inf, float(log_f_tail(Q / q, q, np.inf)[0] / np.log(10))) if q else None
@@ -68,7 +68,7 @@ def replicate(
         np.where(np.isnan(forecast[0]), fallback, given)
         for given, fallback in zip(forecast, (b, their_error**2), strict=True)
     )
-    critical, toward = t_quantile(0.975, df) * error[both], np.sign(b[both])
+    critical, toward = t_quantile(0.975, df[both]) * error[both], np.sign(b[both])
     power = ndtr((toward * m[both] - critical) / np.sqrt(error**2 + v)[both])
     weights = np.where(both, b / (error**2 + their_error**2), 0.0)
     slope, slope_error = _slope(weights, x, b, error, loci, both)
@@ -91,7 +91,7 @@ def replicate(
     )
 
 
-def _difference(x: Vector, error: Vector, b: Vector, their_error: Vector, threshold: float, df: float) -> Vector:
+def _difference(x: Vector, error: Vector, b: Vector, their_error: Vector, threshold: float, df: Vector) -> Vector:
     """Return the log p-value of x − b, given that b was chosen for passing the threshold.
 
     With equal effects, the two estimates' weighted mean is independent of their difference. Given that mean, the

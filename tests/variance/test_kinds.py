@@ -30,7 +30,7 @@ def test_matches_statsmodels_with_weights(vcov):
 def test_clusters_match_statsmodels(n):
     X, y, _, clusters = sample(n)
     theirs = sm.OLS(y, sm.add_constant(X)).fit(cov_type="cluster", cov_kwds={"groups": clusters}, use_t=True)
-    ours = af.fit(X, y, clusters=clusters.astype(str)).coefficients()
+    ours = af.fit(X, y, clusters=clusters.astype(str), vcov="HC1").coefficients()
     assert_allclose(np.c_[ours.conf_low, ours.conf_high], theirs.conf_int())
 
 

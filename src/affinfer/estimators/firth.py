@@ -1,0 +1,67 @@
+"""Logistic regression with Firth's (1993) penalty, under exact constraints.
+
+Jeffreys' prior removes the leading bias of maximum likelihood, and keeps the estimates finite under separation. Its
+score is that of the data with h/2 of an event and h/2 of a non-event added to each row, where h is the row's leverage.
+So each step finds the leverages, and then takes Newton's step on those rows.
+"""
+
+from dataclasses import replace
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from affinfer.arrays import Vector
+from affinfer.errors import SolverError
+from affinfer.estimators.base import Linear, Problem
+from affinfer.estimators.logistic import Logistic, State, finish, newton_step
+from affinfer.family import BINOMIAL
+from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.rows import Block, Mapped
+
+_MOST_STEPS = 500
+_SETTLED = 1e-6
+"""A step of fewer standard errors than this is the last."""
+
+
+def fit(problem: Problem, start: Vector | None = None) -> Logistic:
+    state = State(np.zeros(problem.n_terms) if start is None else start, problem.intercept)
+    for count in range(_MOST_STEPS):
+        plain = newton_step(problem, state)
+        rows = Mapped(problem.rows, partial(_augmented, plain, state))
+        step = newton_step(replace(problem, rows=rows), state).coef
+        if count and np.all(np.abs(step) <= _SETTLED * nonzero(row_norms(plain.coefficients.weights))):
+            free = None if problem.exact is None else partial(_without_constraints, problem)
+            return finish(state, replace(plain, coefficients=replace(plain.coefficients, value=step)), rows.n, free)
+        # The first step is taken whole, since it is the one that reaches the constraints.
+        before = rows.reduce(partial(_deviance, state), add) if count else np.inf
+        while rows.reduce(partial(_deviance, state.moved(step)), add) > before * (1 + 1e-12):
+            step = step / 2
+        state = state.moved(step)
+    raise SolverError(f"Firth's logistic regression did not converge in {_MOST_STEPS} steps. Use fewer terms.")
+
+
+def first_order_bias(problem: Problem, likelihood: Linear) -> Vector:
+    """Return the bias of each maximum likelihood estimate in its standard errors: the first step towards Firth's."""
+    state = State(likelihood.coef, problem.intercept)
+    rows = Mapped(problem.rows, partial(_augmented, newton_step(problem, state), state))
+    errors = row_norms(likelihood.coefficients.weights)
+    return -newton_step(replace(problem, rows=rows), state).coef * (errors > 0) / nonzero(errors)
+
+
+def _augmented(plain: Linear, state: State, block: Block) -> Block:
+    assert callable(plain.noise.influence)
+    h, counts = (
+        plain.noise.influence(state.working(block), None).leverage,
+        1.0 if block.weights is None else block.weights,
+    )
+    return replace(block, y=(counts * block.y + h / 2) / (counts + h), weights=counts + h)
+
+
+def _deviance(state: State, block: Block) -> float:
+    assert block.weights is not None
+    return float(BINOMIAL.deviance(state.log_odds(block, state.theta), block.y) @ block.weights)
+
+
+def _without_constraints(problem: Problem) -> Logistic:
+    return fit(replace(problem, exact=None))

@@ -1,0 +1,89 @@
+"""The far tail of a weighted sum of independent terms that are not normal, by the saddlepoint approximation.
+
+With K the sum's cumulant generating function, solve K′(t) = x. The tail is then that of a normal score of
+w + log(v/w)/w, for w² = 2(tx − K) and v² = t²K″ (Barndorff-Nielsen's form). Its relative error stays small however far
+out x lies, where a normal curve can be wrong by many orders.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import expit, logit, ndtri_exp
+
+from affinfer.arrays import Mask, Vector
+
+FARTHEST = 6.0
+"""The normal score out to which tails must hold: a little beyond a p-value of 5·10⁻⁸."""
+_NEGLIGIBLE = 0.2
+"""The change in a p-value's logarithm that is not worth making."""
+
+
+def matters(third: Vector, fourth: Vector, z: Vector) -> Mask:
+    """Whether a standardised sum with these cumulants has another tail at z than the normal, by Cramér's series."""
+    reach = np.minimum(np.abs(z), FARTHEST)
+    return np.asarray(np.abs(third) * reach**3 / 6 + fourth * reach**4 / 24 > _NEGLIGIBLE)
+
+
+def looks_normal(residuals: Vector) -> bool:
+    """Jarque and Bera's test, at 1%."""
+    unit = (residuals - residuals.mean()) / (residuals.std() or 1)
+    return bool(len(unit) * (np.mean(unit**3) ** 2 / 6 + (np.mean(unit**4) - 3) ** 2 / 24) < 9.21)
+
+
+def resampled_score(a: Vector, e: Vector, observed: float) -> float:
+    """Return the normal score of an observed aᵀe, if each e is drawn from among these. a and e are standardised."""
+    n = len(e)
+    (a, counts), (e, shares) = _binned(a * np.sign(observed)), _binned(e)
+    products, log_shares = np.outer(a, e), np.log(shares / n)
+    # The variance within the bins is put back as a normal term.
+    rest = max(1 - float((counts @ a**2) * (shares @ e**2)) / n, 1e-9)
+
+    def cumulants(t: float) -> tuple[float, float, float]:
+        logs = t * products + log_shares
+        top = logs.max(axis=1)
+        tilted = np.exp(logs - top[:, None])
+        total = tilted.sum(axis=1)
+        mean = np.vecdot(tilted, products) / total
+        variance = np.vecdot(tilted, (products - mean[:, None]) ** 2) / total
+        return counts @ (top + np.log(total)) + rest * t**2 / 2, counts @ mean + rest * t, counts @ variance + rest
+
+    return _normal_score(cumulants, abs(observed))
+
+
+def bernoulli_score(weights: Vector, y: Vector, chance: Vector, counts: Vector) -> float:
+    """Return the normal score of |Σ count·weight·(y − chance)|, where each row is `count` independent trials."""
+    chance = np.clip(chance, 1e-15, 1 - 1e-15)
+    g = weights / np.sqrt(counts @ (weights**2 * chance * (1 - chance)))
+    observed = float((counts * g) @ (y - chance))
+    g, log_odds, log_misses = g * np.sign(observed), logit(chance), np.log1p(-chance)
+
+    def cumulants(t: float) -> tuple[float, float, float]:
+        tilted = expit(log_odds + t * g)
+        value = counts @ (np.logaddexp(0, log_odds + t * g) + log_misses - t * g * chance)
+        return value, (counts * g) @ (tilted - chance), (counts * g**2) @ (tilted * (1 - tilted))
+
+    return _normal_score(cumulants, abs(observed))
+
+
+def _binned(values: Vector) -> tuple[Vector, Vector]:
+    """Return the means and the counts of bins, each about a tenth of its value wide."""
+    bins = np.rint(10 * np.arcsinh(values / np.sqrt(np.mean(values**2)))).astype(np.intp)
+    counts, sums = np.bincount(bins - bins.min()), np.bincount(bins - bins.min(), values)
+    return sums[counts > 0] / counts[counts > 0], counts[counts > 0].astype(float)
+
+
+def _normal_score(cumulants: Callable[[float], tuple[float, float, float]], x: float) -> float:
+    """`cumulants` gives K, K′ and K″ for a sum of variance 1. Newton's steps are kept within a bracket of the root."""
+    if x < 0.5:
+        return x
+    low, high, t = 0.0, np.inf, 1.0
+    for _ in range(100):
+        value, slope, curvature = cumulants(t)
+        if abs(slope - x) < 1e-9 * x:
+            break
+        low, high = (t, high) if slope < x else (low, t)
+        newton = t + (x - slope) / max(curvature, 1e-300)
+        t = newton if low < newton < min(high, 4 * t) else min((low + high) / 2, 4 * t)
+    w = float(np.sqrt(2 * max(t * x - value, 1e-12)))
+    # At the very edge of the sum's range K″ vanishes. Chernoff's bound on the tail, exp(−w²/2), is then exact.
+    return float(max(w + np.log(max(t * np.sqrt(curvature), 1e-300) / w) / w, -ndtri_exp(-(w**2) / 2), 0.1))

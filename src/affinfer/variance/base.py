@@ -1,0 +1,87 @@
+"""What every kind of variance provides. An estimate's error is weights·ε, so each is only another covariance for ε."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from affinfer.arrays import Matrix, Vector
+from affinfer.estimators.base import Estimates
+from affinfer.kernels.linalg import nonzero, row_norms
+
+Tails = Callable[[Estimates], Vector]
+"""Gives each estimate's two-sided log p-value where its noise is far from normal, and otherwise −∞."""
+
+FITTED_EXACTLY = 1e-8
+"""A row or a direction whose leverage is this close to 1 has a residual of zero, whatever its noise."""
+
+
+@dataclass(frozen=True)
+class Errors:
+    std_error: Vector
+    """NaN where the data cannot give one."""
+    df: float | Vector
+    """Of each one's t distribution."""
+
+
+class Variance(ABC):
+    name: str
+    """For the summary."""
+    df: float
+    """The most degrees of freedom that an estimate can have."""
+    n_units: int | None = None
+    """The independent rows or clusters behind a variance that does not rest on a model of the noise."""
+    clustered: bool = False
+    own_degrees: bool = False
+    """Whether each estimate has degrees of freedom of its own."""
+    tails: Tails | None = None
+
+    @abstractmethod
+    def own_root(self, weights: Matrix) -> Matrix:
+        """Return F, such that FFᵀ is the covariance of weights·ε."""
+
+    def own_errors(self, weights: Matrix) -> tuple[Vector, float | Vector]:
+        """Return the variance of each entry of weights·ε, and its degrees of freedom."""
+        return row_norms(self.own_root(weights)) ** 2, self.df
+
+    def joint_df(self, weights: Matrix) -> float:
+        """Return the degrees of freedom of the Wishart law that the covariance of weights·ε roughly follows."""
+        return self.df
+
+    def root(self, estimates: Estimates) -> Matrix:
+        """Return F, such that FFᵀ is the estimates' covariance, apart from their allowances."""
+        own = self.own_root(estimates.weights)
+        return own if estimates.outside is None else np.hstack([own, estimates.outside])
+
+    def reported_root(self, estimates: Estimates) -> Matrix:
+        """Return `root`, with each row as long as its standard error, which a cautious variance may have raised."""
+        root = self.root(estimates)
+        if not self.own_degrees:
+            return root
+        errors = self.std_errors(replace(estimates, allowance=None))
+        return root * np.nan_to_num(errors / nonzero(row_norms(root)), nan=1.0)[:, None]
+
+    def errors(self, estimates: Estimates) -> Errors:
+        own, df = self.own_errors(estimates.weights)
+        total = own if estimates.outside is None else own + row_norms(estimates.outside) ** 2
+        if self.own_degrees and estimates.outside is not None:  # Satterthwaite's rule, as the outside part is known.
+            df = np.minimum(df * (nonzero(total) / np.maximum(own, 1e-6 * nonzero(total))) ** 2, self.df)
+        return Errors(np.sqrt(total if estimates.allowance is None else total + estimates.allowance), df)
+
+    def std_errors(self, estimates: Estimates) -> Vector:
+        return self.errors(estimates).std_error
+
+
+class Classical(Variance):
+    """σ²I, on the residual degrees of freedom."""
+
+    def __init__(self, scale: float, df: float, tails: Tails | None = None) -> None:
+        self.scale, self.df, self.tails = scale, df, tails
+        self.name = "classical" + ", with saddlepoint tails" * (tails is not None)
+
+    def own_root(self, weights: Matrix) -> Matrix:
+        return self.scale * weights
+
+    def own_errors(self, weights: Matrix) -> tuple[Vector, float]:
+        return (self.scale * row_norms(weights)) ** 2, self.df

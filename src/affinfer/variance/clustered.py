@@ -1,0 +1,261 @@
+"""Variances that hold when the rows of a cluster depend on each other in any way.
+
+Each is Σ (w_gᵀA_g r_g)² over the clusters g, with A_g = (I − H_gg)^−power. The eigenvectors of H_gg, a cluster's own
+part of the hat matrix, are its *directions*. Along one whose leverage is 1, the residuals are zero whatever the noise.
+An estimate that leans on such a direction, as that of one treated state or of a cluster's own dummy does, has no
+clustered variance.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.errors import InputError, counted
+from affinfer.estimators.base import Estimates, Influence, Noise
+from affinfer.kernels.linalg import compress, covariance_root, nonzero, row_norms
+from affinfer.limits import require_memory
+from affinfer.rows import Rows
+from affinfer.variance.base import FITTED_EXACTLY, Variance
+from affinfer.variance.robust import LEVERAGE_POWER, LIGHT, MOST_PAIRED, small_sample_factor
+from affinfer.variance.tails import Saddlepoint
+
+_MOST_UNSEEN = 0.05
+"""The share of an estimate's variance that may lie along such directions, which shortens an interval by 2.5%."""
+
+_MOST_KURTOSIS = 0.02
+"""That of a count of fifty rare events. Their own estimate of their variance then has an error of a seventh."""
+
+_Sums = tuple[Indices, Matrix]
+
+
+@dataclass(frozen=True)
+class _Directions:
+    """Of some clusters."""
+
+    cluster: Indices
+    leverage: Vector
+    rows: Any
+    """Sparse, directions × rows: unit vectors."""
+    fitted: Matrix
+    """Each direction's products with the fitted columns' basis."""
+
+    @classmethod
+    def of(cls, basis: Matrix, clusters: Indices) -> "_Directions":
+        order = np.argsort(clusters, kind="stable")
+        labels, starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)
+        owners, leverages, lengths, places, entries = ([np.zeros(0, kind)] for kind in (int, float, int, int, float))
+        for size in np.unique(sizes):  # Clusters of one size are decomposed in one call.
+            members = order[starts[sizes == size, None] + np.arange(size)]
+            own = basis[members]
+            leverage, vectors = np.linalg.eigh(own @ own.mT) if size <= basis.shape[1] else _by_svd(own)
+            cluster, which = np.nonzero(leverage > 1e-14)
+            owners.append(labels[sizes == size][cluster])
+            leverages.append(leverage[cluster, which])
+            lengths.append(np.full(len(cluster), size))
+            places.append(members[cluster].ravel())
+            entries.append(vectors[cluster, :, which].ravel())
+        ends = np.cumsum(np.concatenate([[0], *lengths]))
+        rows = csr_array((np.concatenate(entries), np.concatenate(places), ends), shape=(len(ends) - 1, len(basis)))
+        return cls(np.concatenate(owners), np.concatenate(leverages), rows, rows @ basis)
+
+    @property
+    def seen(self) -> Mask:
+        return 1 - self.leverage > FITTED_EXACTLY
+
+    def stretch(self, power: float) -> Vector:
+        """Return the eigenvalues of A."""
+        return np.where(self.seen, np.maximum(1 - self.leverage, FITTED_EXACTLY) ** -power, 0.0)
+
+    def take(self, kept: Mask) -> "_Directions":
+        return _Directions(self.cluster[kept], self.leverage[kept], self.rows[kept], self.fitted[kept])
+
+
+def _by_svd(blocks: Matrix) -> tuple[Matrix, Matrix]:
+    vectors, singular, _ = np.linalg.svd(blocks, full_matrices=False)
+    return singular**2, vectors
+
+
+class Clustered(Variance):
+    """The clustered form of the row-wise variance `kind`. HC2's is CR2, and has Satterthwaite's degrees."""
+
+    clustered = True
+
+    def __init__(self, noise: Noise, rows: Rows, kind: str, *, cautious: bool) -> None:
+        self.independent = Saddlepoint(noise, rows) if cautious and not noise.working and noise.scale > 0 else None
+        self.tails = self.independent and self._tails
+        power, self.own_degrees = LEVERAGE_POWER[kind], kind == "HC2"
+        self.on_rows = isinstance(noise.influence, Influence) and noise.influence.basis is None
+        if power or self.on_rows:
+            require_memory(32 * rows.n * noise.n_fitted, f"{kind} over clusters of {rows.n:,} rows", "Use vcov='HC1'.")
+            influence = Influence.joined(noise.reduce(rows, partial(_shortened, None), add))
+            assert influence.clusters is not None
+            self.directions = found = _Directions.of(influence.fitted_basis, influence.clusters)
+            residuals = (
+                influence.residuals + ((found.stretch(power) - 1) * (found.rows @ influence.residuals)) @ found.rows
+            )
+            labels, sums = _by_cluster(influence.clusters, residuals * influence.inflation**power)
+            self.noise_root = (sums if self.on_rows else sums @ influence.basis).T
+            self.members = _by_cluster(influence.clusters, np.ones(len(residuals)))[1] if self.on_rows else None
+        else:  # Sums are enough, except for the few clusters whose leverage adds up to 1.
+            labels, sums = _pooled(noise.reduce(rows, _score_sums, _merge_sums))
+            self.noise_root, self.members, large = sums[:, :-1].T, None, labels[sums[:, -1] > 1 - 1e-6]
+            self.directions = _Directions.of(sums[:0, :-1], labels[:0])
+            if len(large):
+                influence = Influence.joined(noise.reduce(rows, partial(_shortened, large), add))
+                assert influence.clusters is not None
+                self.directions = _Directions.of(influence.fitted_basis, influence.clusters)
+        if len(labels) < 2:
+            raise InputError("All the rows are in one cluster. A clustered variance needs several, and ideally thirty.")
+        if isinstance(self.noise_root, np.ndarray) and self.noise_root.shape[1] > len(self.noise_root):
+            self.noise_root = covariance_root(self.noise_root @ self.noise_root.T)
+        self.noise_root = self.noise_root * np.sqrt(small_sample_factor(kind, rows.n, len(labels), noise))
+        self.n_units, self.df = len(labels), min(noise.df, len(labels) - 1)
+        self.name = f"{'CR2' if self.own_degrees else kind}, over {counted(len(labels), 'cluster')}"
+        self._keep_what_counts(labels)
+
+    def _keep_what_counts(self, labels: Indices) -> None:
+        found = replace(self.directions, cluster=np.searchsorted(labels, self.directions.cluster))
+        kept, self.light_leverage = ~found.seen, 0.0
+        if self.own_degrees:
+            whole = self.on_rows or len(labels) <= MOST_PAIRED
+            kept = whole | np.isin(found.cluster, found.cluster[found.seen & (found.leverage >= LIGHT)]) | ~found.seen
+            self.light_leverage = float(found.leverage[~kept].max(initial=0))
+        self.directions = found.take(kept)
+        self.summing = csr_array(
+            (np.ones(kept.sum()), (np.arange(kept.sum()), self.directions.cluster)), shape=(kept.sum(), len(labels))
+        )
+
+    def own_root(self, weights: Matrix) -> Matrix:
+        return np.asarray(weights @ self.noise_root)
+
+    def own_errors(self, weights: Matrix) -> tuple[Vector, float | Vector]:
+        variances, df = row_norms(self.own_root(weights)) ** 2, np.full(len(weights), self.df, dtype=float)
+        for start in range(0, len(weights), step := max(2**21 // max(self.summing.shape), 1)):
+            unit = weights[start : start + step] / nonzero(row_norms(weights[start : start + step]))[:, None]
+            along = self._along(unit)
+            unseen = np.sum(along[:, ~self.directions.seen] ** 2, axis=1)
+            variances[start : start + step][unseen > _MOST_UNSEEN] = np.nan
+            if self.own_degrees:
+                at = np.flatnonzero((unseen <= _MOST_UNSEEN) & unit.any(axis=1))
+                df[start + at] = np.clip((1 - unseen[at]) ** 2 / self._scatter(unit[at], along[at]), 1, self.df)
+        if self.independent is not None:
+            classical = (self.independent.noise.scale * row_norms(weights)) ** 2
+            at = np.flatnonzero(variances < classical)
+            at = at[self._lumpy(weights[at])]
+            variances[at] = classical[at]
+        return variances, df if self.own_degrees else self.df
+
+    def _lumpy(self, weights: Matrix) -> Mask:
+        """Mark the estimates whose error comes from a few rare events or outliers.
+
+        If none of those happens to occur, the residuals are all small, and so is CR2. They are then held to what
+        independent rows would give, in their variance and in their tails.
+        """
+        if self.independent is None or not len(weights):
+            return np.zeros(len(weights), dtype=bool)
+        unit = weights / nonzero(row_norms(weights))[:, None]
+        return self.independent.cumulants(unit, np.zeros(len(unit)))[1] > _MOST_KURTOSIS
+
+    def _tails(self, estimates: Estimates) -> Vector:
+        assert self.independent is not None
+        log_p = self.independent(estimates)
+        at = np.flatnonzero(np.isfinite(log_p))
+        log_p[at[~self._lumpy(estimates.weights[at])]] = -np.inf
+        return log_p
+
+    def _along(self, weights: Matrix) -> Matrix:
+        """Return the rows' weights along each direction."""
+        return np.asarray(weights @ (self.directions.rows if self.on_rows else self.directions.fitted).T)
+
+    def _shares(self, unit: Matrix, along: Matrix) -> Matrix:
+        """Return each cluster's expected part in the variance, if the noise is independent and even."""
+        if self.members is None:
+            return np.asarray((along**2 * self.directions.seen) @ self.summing)
+        return np.asarray(unit**2 @ self.members.T - (along**2 * ~self.directions.seen) @ self.summing)
+
+    def _scatter(self, unit: Matrix, along: Matrix) -> Vector:
+        """Return Σ Cov(u_g, u_h)² over all pairs of clusters, for u_g = w_gᵀA_g r_g (Bell and McCaffrey, 2002)."""
+        found, shares = self.directions, self._shares(unit, along)
+        if self.summing.shape[1] > MOST_PAIRED or self.on_rows:
+            stretched = shares + (along**2 * (found.stretch(1) - found.seen)) @ self.summing
+            unlisted = np.maximum(1 - np.sum(along**2, axis=1), 0)
+            return np.asarray(np.vecdot(shares, stretched) + unlisted * self.light_leverage / (1 - self.light_leverage))
+        scatter = np.vecdot(shares, shares)
+        for start in range(0, len(along), step := max(2**19 // max(found.fitted.size, 1), 1)):
+            through_fit = self._through_fit(along[start : start + step])
+            narrow = through_fit.shape[2] < through_fit.shape[1]
+            products = through_fit.mT @ through_fit if narrow else through_fit @ through_fit.mT
+            own = np.vecdot(through_fit, through_fit)
+            scatter[start : start + step] += np.sum(products**2, axis=(1, 2)) - np.vecdot(own, own)
+        return np.asarray(scatter)
+
+    def _through_fit(self, along: Matrix) -> Matrix:
+        """Return estimates × clusters × fitted columns. Less its rows' products are the covariances of clusters' u."""
+        fitted = self.directions.fitted
+        scaled = (along * self.directions.stretch(0.5)).T[:, :, None] * fitted[:, None]
+        sums = self.summing.T @ scaled.reshape(len(fitted), -1)
+        return np.ascontiguousarray(sums.reshape(len(sums), len(along), -1).swapaxes(0, 1))
+
+    def joint_df(self, weights: Matrix) -> float:
+        """For CR2 it is clubSandwich's HTZ, which matches the total variance of the covariance's entries."""
+        if not self.own_degrees:
+            return self.df
+        unit, (q, units) = np.linalg.qr(weights.T)[0].T, (len(weights), self.summing.shape[1])
+        along = self._along(unit)
+        if units > MOST_PAIRED or self.on_rows or q * units > 4000:
+            return float(min(q / np.sum(self._scatter(unit, along)), self.df))
+        through_fit = self._through_fit(along).reshape(q * units, -1)
+        covariances = -(through_fit @ through_fit.T).reshape(q, units, q, units)
+        own = (along[:, None] * along * self.directions.seen).reshape(q * q, -1) @ self.summing
+        covariances[:, np.arange(units), :, np.arange(units)] = own.T.reshape(units, q, q)
+        total = np.einsum("sgth,tgsh->", covariances, covariances) + np.sum(np.einsum("sgsh->gh", covariances) ** 2)
+        return float(min(q * (q + 1) / total, self.df))
+
+
+def _shortened(only: Indices | None, influence: Influence) -> list[Influence]:
+    """Return the rows of these clusters, or of all. A large one's are replaced by few with the same products."""
+    if influence.basis is None:
+        return [influence]
+    if only is not None and influence.clusters is not None:
+        influence = influence.take(np.isin(influence.clusters, only))
+    assert influence.basis is not None and influence.clusters is not None
+    labels, codes, sizes = np.unique(influence.clusters, return_inverse=True, return_counts=True)
+    large = sizes > max(4 * influence.basis.shape[1], 100)
+    parts = [influence.take(~large[codes])] if large.any() else [influence]
+    for code in np.flatnonzero(large):
+        short = compress(np.column_stack([influence.basis[codes == code], influence.residuals[codes == code]]))
+        parts.append(
+            Influence(short[:, -1], row_norms(short[:, :-1]) ** 2, np.full(len(short), labels[code]), short[:, :-1])
+        )
+    return parts
+
+
+def _by_cluster(clusters: Indices, factors: Vector) -> tuple[Indices, Any]:
+    """Return the distinct clusters, and the sparse matrix that sums each one's rows times `factors`."""
+    labels, codes = np.unique(clusters, return_inverse=True)
+    return labels, csr_array((factors, (codes, np.arange(len(codes)))), shape=(len(labels), len(codes)))
+
+
+def _score_sums(influence: Influence) -> list[_Sums]:
+    """Return each cluster's score, and then its leverage."""
+    assert influence.clusters is not None
+    labels, summing = _by_cluster(influence.clusters, influence.residuals)
+    leverage = np.bincount(np.searchsorted(labels, influence.clusters), influence.leverage, len(labels))
+    return [(labels, np.column_stack([summing @ influence.basis, leverage]))]
+
+
+def _merge_sums(earlier: list[_Sums], later: list[_Sums]) -> list[_Sums]:
+    """Pool only when the backlog has outgrown what is pooled, which keeps the work linear in the rows."""
+    parts = earlier + later
+    return [_pooled(parts)] if sum(len(labels) for labels, _ in parts) > 2 * len(parts[0][0]) else parts
+
+
+def _pooled(parts: list[_Sums]) -> _Sums:
+    clusters = np.concatenate([labels for labels, _ in parts])
+    labels, summing = _by_cluster(clusters, np.ones(len(clusters)))
+    return labels, summing @ np.vstack([sums for _, sums in parts])

@@ -1,0 +1,141 @@
+"""Variances that hold when the noise differs from row to row."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from affinfer.arrays import Matrix, Vector
+from affinfer.estimators.base import Influence, Noise
+from affinfer.kernels.linalg import covariance_root, nonzero, row_norms
+from affinfer.rows import Rows
+from affinfer.variance.base import FITTED_EXACTLY, Variance
+
+LEVERAGE_POWER = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0, "jackknife": 1.0}
+"""Residuals are divided by this power of 1 − leverage. The first power gives the leave-one-out residual."""
+
+LIGHT = 1 / 300
+"""Rows or clusters of less leverage are only summed: they cannot bring the degrees of freedom under 300."""
+MOST_PAIRED = 500
+"""With more rows or clusters, the sum over their pairs in the degrees of freedom is replaced by its upper bound."""
+
+
+def small_sample_factor(kind: str, n: int, units: int, noise: Noise) -> float:
+    if kind == "HC1":  # Stata counts the fitted terms only where the noise level is estimated.
+        return units / (units - 1) * ((n - 1) / (n - noise.n_fitted) if np.isfinite(noise.df) else 1)
+    # El Karoui and Purdom's factor removes the jackknife's bias when d/n is not small.
+    return (units - 1) / units * (1 - noise.n_fitted / n) if kind == "jackknife" else 1.0
+
+
+class Sandwich(Variance):
+    """Σ wᵢ²rᵢ², with the residuals r rescaled as `kind` says."""
+
+    def __init__(self, noise: Noise, rows: Rows, kind: str) -> None:
+        self.name, self.df, self.n_units = "empirical" if noise.working else kind, noise.df, rows.n
+        power, factor = LEVERAGE_POWER[kind], np.sqrt(small_sample_factor(kind, rows.n, rows.n, noise))
+        if isinstance(noise.influence, Influence) and noise.influence.basis is None:
+            self.noise_root = factor * _scaled_residuals(noise.influence, noise.scale, power)
+        else:
+            self.noise_root = factor * covariance_root(noise.reduce(rows, partial(_meat, noise.scale, power), np.add))
+
+    def own_root(self, weights: Matrix) -> Matrix:
+        return np.asarray(weights * self.noise_root if self.noise_root.ndim == 1 else weights @ self.noise_root)
+
+
+def _scaled_residuals(influence: Influence, scale: float, power: float) -> Vector:
+    """A row that is fitted exactly takes the common level."""
+    left = 1 - influence.leverage
+    return np.where(left > FITTED_EXACTLY, influence.residuals / np.maximum(left, FITTED_EXACTLY) ** power, scale)
+
+
+def _meat(scale: float, power: float, influence: Influence) -> Matrix:
+    assert influence.basis is not None
+    scores = influence.basis * _scaled_residuals(influence, scale, power)[:, None]
+    return scores.T @ scores
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """The rows of much leverage one by one, and the sums of the rest."""
+
+    heavy: list[Influence]
+    meat: Matrix | float
+    """Of the light rows."""
+    leverage: float
+    """The greatest among the light rows."""
+
+    @classmethod
+    def of(cls, scale: float, influence: Influence) -> "_Summary":
+        light = influence.leverage < LIGHT
+        if influence.basis is None or not light.any():
+            return cls([influence], 0.0, 0.0)
+        rest = influence if light.all() else influence.take(light)
+        return cls([influence.take(~light)], _meat(scale, 0.5, rest), float(rest.leverage.max()))
+
+    def merge(self, other: "_Summary") -> "_Summary":
+        return _Summary(self.heavy + other.heavy, self.meat + other.meat, max(self.leverage, other.leverage))
+
+
+class Cautious(Variance):
+    """The larger of the classical variance and HC2, on Bell and McCaffrey's degrees of freedom.
+
+    HC2 holds whatever the noise's variances, and those degrees of freedom, (Σwᵢ²)² / Σᵢⱼ wᵢ²wⱼ²Mᵢⱼ²/(MᵢᵢMⱼⱼ) for
+    M = I − H, allow for its resting on few rows. But a few skewed or discrete residuals can all be small together, and
+    the classical variance covers that.
+    """
+
+    name, own_degrees = "auto (the larger of classical and HC2)", True
+
+    def __init__(self, noise: Noise, rows: Rows) -> None:
+        self.df, self.n_units, self.scale = noise.df, rows.n, noise.scale
+        summary = noise.reduce(rows, partial(_Summary.of, noise.scale), _Summary.merge)
+        self.heavy, self.light_leverage = Influence.joined(summary.heavy), summary.leverage
+        self.light_meat = summary.meat if isinstance(summary.meat, np.ndarray) else None
+        self.residuals, left = _scaled_residuals(self.heavy, noise.scale, 0.5), 1 - self.heavy.leverage
+        # A row that is fitted exactly has the common variance, which is well known.
+        self.stretch = (left > FITTED_EXACTLY) / np.maximum(left, FITTED_EXACTLY)
+
+    @cached_property
+    def _noise_root(self) -> Matrix:
+        meat = _meat(self.scale, 0.5, self.heavy)
+        return covariance_root(meat if self.light_meat is None else meat + self.light_meat)
+
+    @cached_property
+    def _pairs(self) -> Matrix | None:
+        if self.heavy.basis is None or self.light_meat is not None or len(self.stretch) > MOST_PAIRED:
+            return None
+        M = np.eye(len(self.stretch)) - self.heavy.basis @ self.heavy.basis.T
+        return np.asarray(M**2 * self.stretch * self.stretch[:, None])
+
+    def own_root(self, weights: Matrix) -> Matrix:
+        return weights * self.residuals if self.heavy.basis is None else weights @ self._noise_root
+
+    def own_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
+        total, (robust, heavy, scatter) = row_norms(weights) ** 2, np.empty((3, len(weights)))
+        for start in range(0, len(weights), step := max(2**20 // (len(self.stretch) + 1), 256)):
+            part = slice(start, start + step)
+            shares = self._on_heavy_rows(weights[part] / nonzero(np.sqrt(total[part, None]))) ** 2
+            robust[part], heavy[part] = shares @ self.residuals**2, shares.sum(axis=1)
+            scatter[part] = np.vecdot(shares * self.stretch if self._pairs is None else shares @ self._pairs, shares)
+        robust *= total
+        if self.light_meat is not None:
+            robust += np.vecdot(weights @ self.light_meat, weights)
+            scatter += np.maximum(1 - heavy, 0) * self.light_leverage / (1 - self.light_leverage)
+        return np.maximum(robust, self.scale**2 * total), np.clip(1 / np.maximum(scatter, 1e-300), 1, self.df)
+
+    def joint_df(self, weights: Matrix) -> float:
+        q, unit = len(weights), np.linalg.qr(weights.T)[0].T
+        shares = np.sum(self._on_heavy_rows(unit) ** 2, axis=0)
+        scatter = shares**2 @ self.stretch + (q - shares.sum()) * self.light_leverage / (1 - self.light_leverage)
+        return float(min(q * (q + 1) / 2 / max(scatter, 1e-300), self.df))
+
+    def _on_heavy_rows(self, weights: Matrix) -> Matrix:
+        """Both factors have entries under 1, so a large product loses nothing that matters in single precision."""
+        if self.heavy.basis is None:
+            return weights
+        return np.asarray(weights.astype(self._basis.dtype, copy=False) @ self._basis.T, dtype=float)
+
+    @cached_property
+    def _basis(self) -> Matrix:
+        basis = self.heavy.fitted_basis
+        return np.asarray(basis, dtype=np.float32 if basis.size > 2**18 else float)

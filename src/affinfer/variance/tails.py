@@ -1,0 +1,119 @@
+"""P-values for estimates that rest on few rows, or on a rare outcome, where no central limit has set in.
+
+Each is a score test. The fit is moved to where the estimate is zero, so that an outlier which it had absorbed is among
+the residuals again, and the tail of the rows' weighted sum is found by the saddlepoint approximation.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+
+import numpy as np
+from scipy.special import expit, log_ndtr
+
+from affinfer.arrays import Matrix, Vector
+from affinfer.estimators.base import Estimates, Influence, Noise
+from affinfer.family import BINOMIAL
+from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.kernels.saddlepoint import bernoulli_score, matters, resampled_score
+from affinfer.kernels.tails import log_t_tail
+from affinfer.rows import Rows
+
+NEAREST = 1.6
+"""Nearer to zero than this many standard errors, no p-value is small and the normal curve is good enough."""
+
+
+@dataclass(frozen=True)
+class Saddlepoint:
+    noise: Noise
+    rows: Rows
+
+    def __call__(self, estimates: Estimates) -> Vector:
+        log_p, length = np.full(len(estimates.value), -np.inf), row_norms(estimates.weights)
+        t = estimates.value / nonzero(self.noise.scale * length)
+        # Another study's error makes an estimate more normal, and ties it to more than these rows.
+        own = True if estimates.outside is None else ~estimates.outside.any(axis=1)
+        at = np.flatnonzero((np.abs(t) > NEAREST) & (length > 0) & estimates.identified & own)
+        if not len(at) or not self.noise.scale > 0:
+            return log_p
+        unit = estimates.weights[at] / length[at, None]
+        skewed = matters(*self.cumulants(unit, t[at]), t[at])
+        at, unit = at[skewed], unit[skewed]
+        for start in range(0, len(at), step := max(2**24 // self.rows.n, 1)):
+            found = Influence.joined(self.noise.reduce(self.rows, _listed, add, unit[start : start + step]))
+            assert found.basis is not None
+            for place, weights in zip(at[start : start + step], np.ascontiguousarray(found.basis.T), strict=True):
+                log_p[place] = self._log_p(found, weights, t[place])
+        return log_p
+
+    def cumulants(self, unit: Matrix, t: Vector) -> tuple[Vector, Vector]:
+        """Return the skewness and excess kurtosis of estimates that are t standard errors from the truth."""
+        cubes, fourths, moments = self.noise.reduce(self.rows, partial(_powers, self.noise.scale), _add_each, unit)
+        if moments is None:
+            return cubes, fourths
+        n, variance, third, fourth = moments
+        # The noise is then the residuals plus the estimate's own error, t·weights.
+        variance, fourth = (variance + t**2) / n, (fourth + 6 * t**2 + t**4 * fourths) / n
+        skewness = (third + t**3 * cubes) / n / variance**1.5
+        return cubes * skewness, fourths * np.maximum(fourth / variance**2 - 3, 0)
+
+    def _log_p(self, rows: Influence, weights: Vector, t: float) -> float:
+        # A debiased estimate is partly still in the residuals, so only the fitted part is moved.
+        fitted = t * self.noise.scale - weights @ rows.residuals
+        if rows.trials is None:
+            return resampled_log_p(weights, rows.residuals + fitted * weights, self.noise.df)
+        log_odds, y, counts = rows.trials.T
+        information = counts * np.maximum(BINOMIAL.variance(log_odds), 1e-13)
+        column = weights / np.sqrt(information)
+        log_odds = log_odds - fitted * column
+        # That move was linear, so the overall rate is put right again, in a way that leaves the estimate at zero.
+        rate = 1 - column * (information @ column)
+        if information @ rate**2 > 1e-6 * information.sum():
+            for _ in range(3):
+                information = counts * np.maximum(BINOMIAL.variance(log_odds), 1e-13)
+                step = (counts * rate) @ BINOMIAL.residual(log_odds, y) / (information @ rate**2)
+                log_odds = log_odds + rate * np.clip(step, -1, 1)
+            column = column - rate * (information @ (column * rate)) / (information @ rate**2)
+        return float(np.log(2) + log_ndtr(-bernoulli_score(column, y, expit(log_odds), counts)))
+
+
+def resampled_log_p(weights: Vector, null_residuals: Vector, df: float) -> float:
+    """Return the two-sided log p-value of a least-squares estimate. It is −∞ where Student's will do."""
+    a, e = weights / (np.linalg.norm(weights) or 1), null_residuals - null_residuals.mean()
+    e /= e.std() or 1
+    observed = float(a @ null_residuals / (np.sqrt(np.mean(null_residuals**2)) or 1))
+    a2, e2 = a * a, e * e
+    if not matters((a2 @ a) * (e2 @ e) / len(e), (a2 @ a2) * max(e2 @ e2 / len(e) - 3, 0), np.array(observed)):
+        return -np.inf
+    z = resampled_score(a, e, observed)
+    # The score statistic z has the estimate's own part in its denominator, which t leaves out.
+    share = z**2 / len(weights)
+    return float(log_t_tail(np.sqrt([df * share / (1 - share)]), df, "two-sided")[0]) if share < 1 else -np.inf
+
+
+def _listed(influence: Influence) -> list[Influence]:
+    return [influence]
+
+
+def _powers(scale: float, influence: Influence) -> tuple[Vector, Vector, Vector | None]:
+    """Return the sums of the weights' third and fourth powers, and of the residuals' powers if they are needed."""
+    assert influence.basis is not None
+    squares = influence.basis**2
+    if influence.trials is not None:
+        log_odds, _, counts = influence.trials.T
+        information = counts * np.maximum(BINOMIAL.variance(log_odds), 1e-13)
+        return (
+            (np.tanh(log_odds / 2) / np.sqrt(information)) @ (squares * influence.basis),
+            1 / information @ squares**2,
+            None,
+        )
+    e = influence.residuals / scale
+    moments = np.array([len(e), e @ e, e**2 @ e, e**2 @ e**2])
+    return np.einsum("ij,ij->j", squares, influence.basis), np.einsum("ij,ij->j", squares, squares), moments
+
+
+def _add_each(
+    first: tuple[Vector, Vector, Vector | None], second: tuple[Vector, Vector, Vector | None]
+) -> tuple[Vector, Vector, Vector | None]:
+    moments = None if first[2] is None or second[2] is None else first[2] + second[2]
+    return first[0] + second[0], first[1] + second[1], moments
