@@ -48,7 +48,7 @@ def test_intervals_cover_and_are_short(name):
     assert draws["dense length"].mean() <= 1.02 * LENGTHS[name][1]
 
 
-@pytest.mark.parametrize("name", ["five factors", "heavy tails", "uneven noise, HC3", "100 rows", "binary"])
+@pytest.mark.parametrize("name", ["five factors", "heavy tails", "uneven noise", "100 rows", "binary"])
 def test_harder_designs(name):
     assert_all_cover(simulate(coverage_trial, DESIGNS[name], 120), 0.925)
 

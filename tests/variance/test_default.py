@@ -213,3 +213,12 @@ def test_logits_match_r_and_stata(cases, name, formula, options):
     expected = expected.get("coefficients", expected)
     assert_allclose(found.estimate[order], expected["estimate"], rtol=1e-6)
     assert_allclose(found.std_error[order], [error or 0 for error in expected["std_error"]], rtol=1e-4)
+
+
+def test_many_light_clusters_give_cr2_too():
+    rng, clusters = np.random.default_rng(5), np.repeat(np.arange(600), [40, 9, *[1, 2, 5] * 199, 3])
+    X, y = rng.normal(size=(len(clusters), 2)), rng.normal(size=len(clusters))
+    error, df = by_definition(X, y, clusters)
+    found = af.fit(X, y, clusters=clusters, vcov="HC2").coefficients()
+    assert_allclose(found.std_error, error)
+    assert_allclose(found.conf_high - found.estimate, stats.t.ppf(0.975, df) * error, rtol=0.015)

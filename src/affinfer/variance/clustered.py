@@ -6,7 +6,7 @@ An estimate that leans on such a direction, as that of one treated state or of a
 clustered variance.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import add
 from typing import Any
@@ -19,9 +19,11 @@ from affinfer.errors import InputError, counted
 from affinfer.estimators.base import Estimates, Influence, Noise
 from affinfer.kernels.linalg import compress, covariance_root, nonzero, row_norms
 from affinfer.limits import require_memory
+from affinfer.parallel import local_map
 from affinfer.rows import Rows
-from affinfer.variance.base import FITTED_EXACTLY, Variance
-from affinfer.variance.robust import LEVERAGE_POWER, LIGHT, MOST_PAIRED, small_sample_factor
+from affinfer.variance.base import Variance
+from affinfer.variance.directions import LIGHT, Directions, by_size, stretch_light
+from affinfer.variance.robust import LEVERAGE_POWER, MOST_PAIRED, small_sample_factor
 from affinfer.variance.tails import Saddlepoint
 
 _MOST_UNSEEN = 0.05
@@ -33,82 +35,47 @@ _MOST_KURTOSIS = 0.02
 _Sums = tuple[Indices, Matrix]
 
 
-@dataclass(frozen=True)
-class _Directions:
-    """Of some clusters."""
-
-    cluster: Indices
-    leverage: Vector
-    rows: Any
-    """Sparse, directions × rows: unit vectors."""
-    fitted: Matrix
-    """Each direction's products with the fitted columns' basis."""
-
-    @classmethod
-    def of(cls, basis: Matrix, clusters: Indices) -> "_Directions":
-        order = np.argsort(clusters, kind="stable")
-        labels, starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)
-        owners, leverages, lengths, places, entries = ([np.zeros(0, kind)] for kind in (int, float, int, int, float))
-        for size in np.unique(sizes):  # Clusters of one size are decomposed in one call.
-            members = order[starts[sizes == size, None] + np.arange(size)]
-            own = basis[members]
-            leverage, vectors = np.linalg.eigh(own @ own.mT) if size <= basis.shape[1] else _by_svd(own)
-            cluster, which = np.nonzero(leverage > 1e-14)
-            owners.append(labels[sizes == size][cluster])
-            leverages.append(leverage[cluster, which])
-            lengths.append(np.full(len(cluster), size))
-            places.append(members[cluster].ravel())
-            entries.append(vectors[cluster, :, which].ravel())
-        ends = np.cumsum(np.concatenate([[0], *lengths]))
-        rows = csr_array((np.concatenate(entries), np.concatenate(places), ends), shape=(len(ends) - 1, len(basis)))
-        return cls(np.concatenate(owners), np.concatenate(leverages), rows, rows @ basis)
-
-    @property
-    def seen(self) -> Mask:
-        return 1 - self.leverage > FITTED_EXACTLY
-
-    def stretch(self, power: float) -> Vector:
-        """Return the eigenvalues of A."""
-        return np.where(self.seen, np.maximum(1 - self.leverage, FITTED_EXACTLY) ** -power, 0.0)
-
-    def take(self, kept: Mask) -> "_Directions":
-        return _Directions(self.cluster[kept], self.leverage[kept], self.rows[kept], self.fitted[kept])
-
-
-def _by_svd(blocks: Matrix) -> tuple[Matrix, Matrix]:
-    vectors, singular, _ = np.linalg.svd(blocks, full_matrices=False)
-    return singular**2, vectors
-
-
 class Clustered(Variance):
     """The clustered form of the row-wise variance `kind`. HC2's is CR2, and has Satterthwaite's degrees."""
 
-    clustered = True
+    clustered, light_leverage = True, 0.0
 
     def __init__(self, noise: Noise, rows: Rows, kind: str, *, cautious: bool) -> None:
         self.independent = Saddlepoint(noise, rows) if cautious and not noise.working and noise.scale > 0 else None
-        self.tails = self.independent and self._tails
         power, self.own_degrees = LEVERAGE_POWER[kind], kind == "HC2"
         self.on_rows = isinstance(noise.influence, Influence) and noise.influence.basis is None
         if power or self.on_rows:
             require_memory(32 * rows.n * noise.n_fitted, f"{kind} over clusters of {rows.n:,} rows", "Use vcov='HC1'.")
             influence = Influence.joined(noise.reduce(rows, partial(_shortened, None), add))
             assert influence.clusters is not None
-            self.directions = found = _Directions.of(influence.fitted_basis, influence.clusters)
-            residuals = (
-                influence.residuals + ((found.stretch(power) - 1) * (found.rows @ influence.residuals)) @ found.rows
-            )
+            if not self.on_rows and np.isfinite(noise.df) and len(influence.residuals) == rows.n and _even(influence):
+                self.independent = None
+            residuals, groups = influence.residuals.copy(), by_size(influence.clusters)
+            if not self.on_rows and sum(len(labels) for labels, _ in groups) > MOST_PAIRED:
+                bounds = list(
+                    local_map(
+                        partial(stretch_light, influence.fitted_basis, residuals, power),
+                        [members for _, members in groups],
+                    )
+                )
+                self.light_leverage = max(float(own.max(initial=0, where=own < LIGHT)) for own in bounds)
+                groups = [
+                    (labels[own >= LIGHT], members[own >= LIGHT])
+                    for (labels, members), own in zip(groups, bounds, strict=True)
+                ]
+            self.directions = found = Directions.of(influence.fitted_basis, groups)
+            residuals += ((found.stretch(power) - 1) * (found.rows @ residuals)) @ found.rows
             labels, sums = _by_cluster(influence.clusters, residuals * influence.inflation**power)
             self.noise_root = (sums if self.on_rows else sums @ influence.basis).T
             self.members = _by_cluster(influence.clusters, np.ones(len(residuals)))[1] if self.on_rows else None
         else:  # Sums are enough, except for the few clusters whose leverage adds up to 1.
             labels, sums = _pooled(noise.reduce(rows, _score_sums, _merge_sums))
             self.noise_root, self.members, large = sums[:, :-1].T, None, labels[sums[:, -1] > 1 - 1e-6]
-            self.directions = _Directions.of(sums[:0, :-1], labels[:0])
+            self.directions = Directions.of(sums[:0, :-1], [])
             if len(large):
                 influence = Influence.joined(noise.reduce(rows, partial(_shortened, large), add))
                 assert influence.clusters is not None
-                self.directions = _Directions.of(influence.fitted_basis, influence.clusters)
+                self.directions = Directions.of(influence.fitted_basis, by_size(influence.clusters))
         if len(labels) < 2:
             raise InputError("All the rows are in one cluster. A clustered variance needs several, and ideally thirty.")
         if isinstance(self.noise_root, np.ndarray) and self.noise_root.shape[1] > len(self.noise_root):
@@ -117,14 +84,11 @@ class Clustered(Variance):
         self.n_units, self.df = len(labels), min(noise.df, len(labels) - 1)
         self.name = f"{'CR2' if self.own_degrees else kind}, over {counted(len(labels), 'cluster')}"
         self._keep_what_counts(labels)
+        self.tails = self.independent and self._tails
 
     def _keep_what_counts(self, labels: Indices) -> None:
         found = replace(self.directions, cluster=np.searchsorted(labels, self.directions.cluster))
-        kept, self.light_leverage = ~found.seen, 0.0
-        if self.own_degrees:
-            whole = self.on_rows or len(labels) <= MOST_PAIRED
-            kept = whole | np.isin(found.cluster, found.cluster[found.seen & (found.leverage >= LIGHT)]) | ~found.seen
-            self.light_leverage = float(found.leverage[~kept].max(initial=0))
+        kept = ~found.seen | self.own_degrees
         self.directions = found.take(kept)
         self.summing = csr_array(
             (np.ones(kept.sum()), (np.arange(kept.sum()), self.directions.cluster)), shape=(kept.sum(), len(labels))
@@ -215,6 +179,13 @@ class Clustered(Variance):
         covariances[:, np.arange(units), :, np.arange(units)] = own.T.reshape(units, q, q)
         total = np.einsum("sgth,tgsh->", covariances, covariances) + np.sum(np.einsum("sgsh->gh", covariances) ** 2)
         return float(min(q * (q + 1) / total, self.df))
+
+
+def _even(influence: Influence) -> bool:
+    """Whether the residuals' kurtosis is too slight for any estimate to be lumpy."""
+    squares = influence.residuals**2
+    excess = np.mean(squares**2) / (squares.mean() ** 2 or 1) - 3
+    return bool(influence.leverage.max() * excess < _MOST_KURTOSIS)
 
 
 def _shortened(only: Indices | None, influence: Influence) -> list[Influence]:

@@ -1,0 +1,83 @@
+"""Each cluster's own part of the hat matrix, H_gg, and the powers A of I − H_gg that adjust its residuals."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.variance.base import FITTED_EXACTLY
+
+LIGHT = 0.01
+"""Among many clusters, those of less leverage are only summed: they cannot bring the degrees of freedom under 100."""
+
+
+@dataclass(frozen=True)
+class Directions:
+    """The eigenvectors of H_gg, for some clusters."""
+
+    cluster: Indices
+    leverage: Vector
+    rows: Any
+    """Sparse, directions × rows: unit vectors."""
+    fitted: Matrix
+    """Each direction's products with the fitted columns' basis."""
+
+    @classmethod
+    def of(cls, basis: Matrix, groups: list[tuple[Indices, Indices]]) -> "Directions":
+        owners, leverages, lengths, places, entries = ([np.zeros(0, kind)] for kind in (int, float, int, int, float))
+        for labels, members in groups:
+            size = members.shape[1]
+            own = basis[members]
+            leverage, vectors = np.linalg.eigh(own @ own.mT) if size <= basis.shape[1] else _by_svd(own)
+            cluster, which = np.nonzero(leverage > 1e-14)
+            owners.append(labels[cluster])
+            leverages.append(leverage[cluster, which])
+            lengths.append(np.full(len(cluster), size))
+            places.append(members[cluster].ravel())
+            entries.append(vectors[cluster, :, which].ravel())
+        ends = np.cumsum(np.concatenate([[0], *lengths]))
+        rows = csr_array((np.concatenate(entries), np.concatenate(places), ends), shape=(len(ends) - 1, len(basis)))
+        return cls(np.concatenate(owners), np.concatenate(leverages), rows, rows @ basis)
+
+    @property
+    def seen(self) -> Mask:
+        return 1 - self.leverage > FITTED_EXACTLY
+
+    def stretch(self, power: float) -> Vector:
+        """Return the eigenvalues of A."""
+        return np.where(self.seen, np.maximum(1 - self.leverage, FITTED_EXACTLY) ** -power, 0.0)
+
+    def take(self, kept: Mask) -> "Directions":
+        return Directions(self.cluster[kept], self.leverage[kept], self.rows[kept], self.fitted[kept])
+
+
+def by_size(clusters: Indices) -> list[tuple[Indices, Indices]]:
+    """Return the labels, and the rows as clusters × size, of clusters of one size, which are handled in one call."""
+    order = np.argsort(clusters, kind="stable")
+    labels, starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)
+    groups = []
+    for size in np.unique(sizes):
+        same, step = np.flatnonzero(sizes == size), max(2**12 // size, 1)
+        for part in np.split(same, range(step, len(same), step)):
+            groups.append((labels[part], order[starts[part, None] + np.arange(size)]))
+    return groups
+
+
+def stretch_light(basis: Matrix, residuals: Vector, power: float, members: Indices) -> Vector:
+    """Apply A in place, by its binomial series, to the light clusters. Return a bound on each one's leverage."""
+    own, term = basis[members], residuals[members][..., None]
+    few_rows = members.shape[1] <= basis.shape[1]
+    gram = own @ own.mT if few_rows else own.mT @ own
+    bound, total = np.sqrt(np.einsum("gij,gij->g", gram, gram)), term
+    for k in range(4):
+        term = (gram @ term if few_rows else own @ (own.mT @ term)) * ((power + k) / (k + 1))
+        total = total + term
+    residuals[members[bound < LIGHT]] = total[bound < LIGHT, :, 0]
+    return np.asarray(bound)
+
+
+def _by_svd(blocks: Matrix) -> tuple[Matrix, Matrix]:
+    vectors, singular, _ = np.linalg.svd(blocks, full_matrices=False)
+    return singular**2, vectors
