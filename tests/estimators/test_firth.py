@@ -50,6 +50,16 @@ def test_small_samples_of_real_designs_are_covered(name, shared):
     assert np.min(np.mean(covered, axis=0)) >= 0.92 and np.mean(covered) < 0.985
 
 
+def test_less_than_an_event_for_each_term_still_covers():
+    rng, covered = np.random.default_rng(4), []
+    for _ in range(300):
+        X = rng.normal(size=(200, 15))
+        found = af.fit(X, 1.0 * (rng.logistic(size=200) < 1.5 * X[:, 0] - 3.7), family="binomial").coefficients([0, 1])
+        covered.append((found.conf_low < [1.5, 0]) & (found.conf_high > [1.5, 0]))
+    effect, null = np.mean(covered, axis=0)
+    assert 0.92 <= effect <= 0.985 and 0.92 <= null <= 0.997
+
+
 def test_an_arm_without_events_gives_the_risk_difference():
     trial = pd.DataFrame({"arm": np.repeat([1, 0], 100), "event": 1 * (np.arange(200) >= 188)})
     found = af.trial_effects("event ~ 1", trial, "arm", family="binomial").average

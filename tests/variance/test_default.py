@@ -59,11 +59,6 @@ def in_clusters(sizes, treated=None, family="gaussian", p=2):
     return draw
 
 
-def few_events(rng):
-    X = rng.normal(size=(200, 15))
-    return {"X": X, "y": 1.0 * (rng.logistic(size=200) < 1.5 * X[:, 1] - 3.7), "family": "binomial"}
-
-
 def wide(rng):
     X = rng.normal(size=(120, 200))
     return {"X": X, "y": 2 * X[:, 5] + (0.2 + np.abs(X[:, 0])) * rng.normal(size=120)}
@@ -76,7 +71,6 @@ DESIGNS = {
     "three treated of thirty": in_clusters([10] * 30, treated=3),
     "unequal clusters": in_clusters([150, 60] + [8] * 18),
     "logistic clusters": in_clusters([60, 40] + [15] * 10, family="binomial"),
-    "few events": few_events,
     "wide clusters": in_clusters([25, 15] + [8] * 10, p=150),
 }
 
