@@ -33,16 +33,20 @@ def simulate(trial, setting, replications):
     return {name: np.array([measures[name] for measures in found], dtype=float) for name in found[0]}
 
 
-def assert_all_cover(draws, level):
-    """Allow three Monte Carlo standard errors, taking only the replications as independent."""
+def assert_all_cover(draws, level, most=0.97):
+    """Allow three Monte Carlo standard errors, taking only the replications as independent.
+
+    `most` is 1 for quadratic forms and bounds, which allow for effects that may not be there.
+    """
     for name in (name for name in draws if name.endswith("coverage")):
         means = np.nanmean(draws[name].reshape(len(draws[name]), -1), axis=1)
-        assert means.mean() >= level - 3 * means.std() / np.sqrt(len(means)), name
+        margin = 3 * means.std() / np.sqrt(len(means))
+        assert level - margin <= means.mean() <= most + margin, name
 
 
 @pytest.mark.parametrize("name", LENGTHS)
 def test_intervals_cover_and_are_short(name):
-    draws = simulate(coverage_trial, DESIGNS[name], 120)
+    draws = simulate(coverage_trial, replace(DESIGNS[name], vcov="classical"), 120)
     assert_all_cover(draws, 0.93)
     assert draws["signal length"].mean() <= 1.02 * LENGTHS[name][0]
     assert draws["dense length"].mean() <= 1.02 * LENGTHS[name][1]
@@ -76,7 +80,7 @@ def test_dense_loadings_on_neighbouring_genotypes(shared):
     X = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
     draws = simulate(coverage_trial, SparseDesign.on(X, effects([0.6, -0.6, 0.3, -0.3, 0.5], 100), 200), 100)
     assert np.isnan(draws["dense length"]).mean() < 0.1
-    assert_all_cover({"coverage": np.nan_to_num(draws["dense coverage"])}, 0.925)
+    assert_all_cover({"coverage": np.nan_to_num(draws["dense coverage"])}, 0.925, most=0.99)
 
 
 def test_clusters_and_weights():
@@ -114,7 +118,7 @@ def test_real_taxa_under_a_zero_sum(shared):
 def test_quadratic_functionals():
     design = DESIGNS["slides"]
     setting = design, explained_variances(design, np.random.default_rng(0))
-    assert_all_cover(simulate(quadratic_trial, setting, 100), 0.92)
+    assert_all_cover(simulate(quadratic_trial, setting, 100), 0.92, most=1)
 
 
 BORDERLINE = {
@@ -139,7 +143,7 @@ def test_joint_questions_about_effects_near_the_threshold(name):
         }
 
     draws = simulate(trial, BORDERLINE[name], 150)
-    assert_all_cover(draws, 0.93)
+    assert_all_cover(draws, 0.93, most=1)
     assert draws["whole length"].mean() < 1.6 * BORDERLINE[name].beta @ BORDERLINE[name].beta
 
 
@@ -152,7 +156,7 @@ def test_more_true_dense_constraints_than_rows_are_kept():
         fit = af.fit(*design.draw(rng), known)
         return {"coverage": fit.constraints_used and fit.compatibility.p_value > 0.05}
 
-    assert_all_cover(simulate(trial, None, 40), 0.95)
+    assert_all_cover(simulate(trial, None, 40), 0.95, most=1)
 
 
 def test_a_quadratic_under_dense_constraints():
