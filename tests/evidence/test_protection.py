@@ -241,3 +241,15 @@ def test_correlated_z_scores_may_outnumber_the_rows(assert_rate):
         errors.append([np.sum((each.estimate - beta[:20]) ** 2) for each in (found.pooled, found.alone)])
     assert_rate(covered, 0.95)
     assert np.divide(*np.mean(errors, axis=0)) < 0.8
+
+
+def test_a_study_and_its_own_file_count_once(tmp_path):
+    rng = np.random.default_rng(8)
+    X, reference = rng.normal(size=(100, 4)), rng.normal(size=(1000, 4))
+    noisy = reference + rng.normal(size=reference.shape)
+    study = af.Constraints.from_reference(reference, noisy, reference[:, 0] + rng.normal(size=1000))
+    study.write(tmp_path / "study.json")
+    y = X[:, 0] + rng.normal(size=100)
+    both = af.fit(X, y, [af.Constraints.read(tmp_path / "study.json"), study])
+    assert len(both.verdicts) == 1
+    assert np.array_equal(both.coef, af.fit(X, y, study).coef)

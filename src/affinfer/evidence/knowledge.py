@@ -54,6 +54,7 @@ class Knowledge:
 def gather(given: Any, terms: Sequence[str], intercept: bool, family: str, on_conflict: str = "auto") -> Knowledge:
     """Read `None`, text, a `Constraints`, or a list of them. The exact rows come back independent."""
     items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    items = _without_own_files(items)
     exact: list[System] = []
     evidence: list[Evidence] = []
     notes: tuple[str, ...] = ()
@@ -87,6 +88,16 @@ def gather(given: Any, terms: Sequence[str], intercept: bool, family: str, on_co
     if any(certain):
         reduced(stack([replace(system, error_root=None) for system in (*exact, *certain)]))
     return Knowledge(reduced(stack(exact)) if exact else None, tuple(evidence), notes)
+
+
+def _without_own_files(items: list[Any]) -> list[Any]:
+    """Learned constraints are masked when they are written, so their file is the same study with other numbers."""
+    studies = [item for item in items if isinstance(item, Constraints) and item.covariance is not None]
+    if all(study.mask is not None for study in studies):
+        return items
+    written = {_digests(study.masked()) for study in studies if study.mask is not None}
+    copies = {id(study) for study in studies if written and study.mask is None and _digests(study) in written}
+    return [item for item in items if id(item) not in copies]
 
 
 def _digests(constraints: Constraints) -> tuple[bytes, ...]:
