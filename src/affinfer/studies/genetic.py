@@ -183,7 +183,7 @@ def trial(world: World, rng: np.random.Generator) -> Measures:
     X, noise = world.draw(setting.n, rng)
     y = X @ world.beta + noise
     constraints = _from_gwas(world, X, y, rng) if setting.route == "gwas" else _from_traits(world, rng)
-    result = fit(X, y, constraints, on_conflict=setting.on_conflict)
+    result = fit(X, y, constraints, on_conflict=setting.on_conflict, vcov="classical")  # As `associate` would.
     assert result.unconstrained is not None
     found = result.coefficients(range(setting.p))
     own = result.unconstrained.coefficients(range(setting.p))

@@ -33,20 +33,20 @@ def _person(rng: Generator) -> Vector:
 
 
 def _debiased(method: str, arms: _Arms, x: Vector) -> Inference:
-    treated, control = (fit(X, y, method=method) for X, y in arms)
+    treated, control = (fit(X, y, method=method, vcov="classical") for X, y in arms)
     return treatment_effect(treated, control, x[None])
 
 
 def _plug_in_lasso(arms: _Arms, x: Vector) -> Inference:
     """The difference of the two lasso predictions, which has no standard error."""
-    treated, control = (fit(X, y, method="hits") for X, y in arms)
+    treated, control = (fit(X, y, method="hits", vcov="classical") for X, y in arms)
     estimate = treated.intercept - control.intercept + x @ (treated.coef - control.coef)
     return Inference.of(["effect"], np.array([estimate]), np.array([np.nan]), np.inf)
 
 
 def _plug_in_debiased(arms: _Arms, x: Vector) -> Inference:
     """The same sum, of coefficients that are debiased one at a time."""
-    fits = [fit(X, y, method="hits") for X, y in arms]
+    fits = [fit(X, y, method="hits", vcov="classical") for X, y in arms]
     sums = [arm.estimator.estimate(np.arange(len(x) + 1)).combine(np.append(1.0, x)[None]) for arm in fits]
     errors = [arm.variance.std_errors(estimates) for arm, estimates in zip(fits, sums, strict=True)]
     return Inference.of(["effect"], sums[0].value - sums[1].value, np.hypot(*errors), np.inf)
