@@ -13,6 +13,7 @@ from scipy.special import betainc
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.kinship import background
+from affinfer.parallel import local_map
 
 _BAND, _BANDS = 24, 21
 """Two samples are compared if they agree at every variant of some band. Strangers do so about once in a million pairs,
@@ -62,19 +63,24 @@ def _genomes(genotypes: Genotypes) -> Indices:
     bands = variants.m // _BAND
     if bands < 2:  # So few variants cannot tell a copy from a stranger.
         return np.arange(n)
-    tally, calls = variants.tally(), np.empty((n, variants.m), np.int8)
-    for block in variants.blocks():
-        calls[:, block] = np.nan_to_num(np.rint(variants.read(block)), nan=-1)
-    pairs = []
-    for band in range(bands):
-        own = calls[:, band::bands][:, :_BAND]
-        keys = np.where(own < 0, np.rint(tally.mean[band::bands][:_BAND]).astype(np.int8), own) @ 3 ** np.arange(_BAND)
-        order = np.argsort(keys, kind="stable")
-        pairs.append((order[:-1] * n + order[1:])[np.diff(keys[order]) == 0])
-    first, second = np.divmod(np.unique(np.concatenate(pairs)), n)
+    tally, calls = variants.tally(), np.empty((variants.m, n), np.int8)
+
+    def neighbours(band: int) -> Indices:
+        """Read one band, and return the pairs that agree on all of it, as first·n + second."""
+        own, keys = np.arange(band, variants.m, bands), np.zeros(n, dtype=np.int64)
+        for place, (variant, counts) in enumerate(zip(own, variants.read(own).T, strict=True)):
+            row = calls[variant]
+            row[:] = np.rint(np.fmax(counts, -1))
+            if place < _BAND:
+                keys *= 3
+                keys += np.where(row < 0, np.int8(round(tally.mean[variant])), row)
+        keys, order = np.divmod(np.sort(keys * n + np.arange(n)), n)
+        return np.asarray((order[:-1] * n + order[1:])[np.diff(keys) == 0])
+
+    first, second = np.divmod(np.unique(np.concatenate(list(local_map(neighbours, range(bands))))), n)
     same = np.zeros(len(first), dtype=bool)
     for part in (slice(start, start + 4096) for start in range(0, len(first), 4096)):
-        same[part] = _alike(calls[first[part]], calls[second[part]], tally.variance)
+        same[part] = _alike(calls[:, first[part]].T, calls[:, second[part]].T, tally.variance)
     graph = coo_array((np.ones(same.sum()), (first[same], second[same])), shape=(n, n))
     labels: Indices = connected_components(graph, directed=False)[1].astype(np.intp)
     return labels
