@@ -36,9 +36,13 @@ class Family(ABC):
     def residual(self, eta: Vector, y: Vector) -> Vector:
         return y - self.mean(eta)
 
+    def information(self, eta: Vector) -> Vector:
+        """Return the variance, kept above zero so that it can be divided by."""
+        return np.maximum(self.variance(eta), 1e-13)
+
     def working(self, eta: Vector, y: Vector) -> tuple[Vector, Vector]:
         """Return the outcome and the weights of the linear regression whose solution is Newton's step from η."""
-        variance = np.maximum(self.variance(eta), 1e-13)
+        variance = self.information(eta)
         return self.residual(eta, y) / variance, variance
 
 

@@ -191,10 +191,10 @@ def _threshold(X: Matrix, level: float, treated: Fit, control: Fit) -> float:
     X = X[np.unique(first_copies(X))]
     if len(X) == 1 or not treated.estimator.noise.joint:
         return (1 - level) / len(X)
-    roots = [
-        joint_root(fit.estimator, fit.variance, fit.restrict(fit.layout.at_rows(X))[0]) for fit in (treated, control)
-    ]
-    root = np.hstack(roots)[np.hstack(roots).any(axis=1)]
+    root = np.hstack(
+        [joint_root(fit.estimator, fit.variance, fit.restrict(fit.layout.at_rows(X))[0]) for fit in (treated, control)]
+    )
+    root = root[root.any(axis=1)]
     if not len(root):
         return (1 - level) / len(X)
     df = treated.variance.df + control.variance.df

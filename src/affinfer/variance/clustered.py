@@ -39,43 +39,14 @@ class Clustered(Variance):
     """The clustered form of the row-wise variance `kind`. HC2's is CR2, and has Satterthwaite's degrees."""
 
     clustered, light_leverage = True, 0.0
+    noise_root: Any
+    """Sparse where the weights are on the rows themselves."""
 
     def __init__(self, noise: Noise, rows: Rows, kind: str, *, cautious: bool) -> None:
         self.independent = Saddlepoint(noise, rows) if cautious and not noise.working and noise.scale > 0 else None
         power, self.own_degrees = LEVERAGE_POWER[kind], kind == "HC2"
         self.on_rows = isinstance(noise.influence, Influence) and noise.influence.basis is None
-        if power or self.on_rows:
-            require_memory(32 * rows.n * noise.n_fitted, f"{kind} over clusters of {rows.n:,} rows", "Use vcov='HC1'.")
-            influence = Influence.joined(noise.reduce(rows, partial(_shortened, None), add))
-            assert influence.clusters is not None
-            if not self.on_rows and np.isfinite(noise.df) and len(influence.residuals) == rows.n and _even(influence):
-                self.independent = None
-            residuals, groups = influence.residuals.copy(), by_size(influence.clusters)
-            if not self.on_rows and sum(len(labels) for labels, _ in groups) > MOST_PAIRED:
-                bounds = list(
-                    local_map(
-                        partial(stretch_light, influence.fitted_basis, residuals, power),
-                        [members for _, members in groups],
-                    )
-                )
-                self.light_leverage = max(float(own.max(initial=0, where=own < LIGHT)) for own in bounds)
-                groups = [
-                    (labels[own >= LIGHT], members[own >= LIGHT])
-                    for (labels, members), own in zip(groups, bounds, strict=True)
-                ]
-            self.directions = found = Directions.of(influence.fitted_basis, groups)
-            residuals += ((found.stretch(power) - 1) * (found.rows @ residuals)) @ found.rows
-            labels, sums = _by_cluster(influence.clusters, residuals * influence.inflation**power)
-            self.noise_root = (sums if self.on_rows else sums @ influence.basis).T
-            self.members = _by_cluster(influence.clusters, np.ones(len(residuals)))[1] if self.on_rows else None
-        else:  # Sums are enough, except for the few clusters whose leverage adds up to 1.
-            labels, sums = _pooled(noise.reduce(rows, _score_sums, _merge_sums))
-            self.noise_root, self.members, large = sums[:, :-1].T, None, labels[sums[:, -1] > 1 - 1e-6]
-            self.directions = Directions.of(sums[:0, :-1], [])
-            if len(large):
-                influence = Influence.joined(noise.reduce(rows, partial(_shortened, large), add))
-                assert influence.clusters is not None
-                self.directions = Directions.of(influence.fitted_basis, by_size(influence.clusters))
+        labels = self._from_rows(noise, rows, kind) if power or self.on_rows else self._from_sums(noise, rows)
         if len(labels) < 2:
             raise InputError("All the rows are in one cluster. A clustered variance needs several, and ideally thirty.")
         if isinstance(self.noise_root, np.ndarray) and self.noise_root.shape[1] > len(self.noise_root):
@@ -85,6 +56,45 @@ class Clustered(Variance):
         self.name = f"{'CR2' if self.own_degrees else kind}, over {counted(len(labels), 'cluster')}"
         self._keep_what_counts(labels)
         self.tails = self.independent and self._tails
+
+    def _from_rows(self, noise: Noise, rows: Rows, kind: str) -> Indices:
+        """Adjust each cluster's residuals by A, and sum its scores. Return the clusters' labels."""
+        power = LEVERAGE_POWER[kind]
+        require_memory(32 * rows.n * noise.n_fitted, f"{kind} over clusters of {rows.n:,} rows", "Use vcov='HC1'.")
+        influence = Influence.joined(noise.reduce(rows, partial(_shortened, None), add))
+        assert influence.clusters is not None
+        if not self.on_rows and np.isfinite(noise.df) and len(influence.residuals) == rows.n and _even(influence):
+            self.independent = None
+        residuals, groups = influence.residuals.copy(), by_size(influence.clusters)
+        if not self.on_rows and sum(len(labels) for labels, _ in groups) > MOST_PAIRED:
+            bounds = list(
+                local_map(
+                    partial(stretch_light, influence.fitted_basis, residuals, power),
+                    [members for _, members in groups],
+                )
+            )
+            self.light_leverage = max(float(own.max(initial=0, where=own < LIGHT)) for own in bounds)
+            groups = [
+                (labels[own >= LIGHT], members[own >= LIGHT])
+                for (labels, members), own in zip(groups, bounds, strict=True)
+            ]
+        self.directions = found = Directions.of(influence.fitted_basis, groups)
+        residuals += ((found.stretch(power) - 1) * (found.rows @ residuals)) @ found.rows
+        labels, sums = _by_cluster(influence.clusters, residuals * influence.inflation**power)
+        self.noise_root = (sums if self.on_rows else sums @ influence.basis).T
+        self.members = _by_cluster(influence.clusters, np.ones(len(residuals)))[1] if self.on_rows else None
+        return labels
+
+    def _from_sums(self, noise: Noise, rows: Rows) -> Indices:
+        """With no adjustment sums are enough, except for the few clusters whose leverage adds up to 1."""
+        labels, sums = _pooled(noise.reduce(rows, _score_sums, _merge_sums))
+        self.noise_root, self.members, large = sums[:, :-1].T, None, labels[sums[:, -1] > 1 - 1e-6]
+        self.directions = Directions.of(sums[:0, :-1], [])
+        if len(large):
+            influence = Influence.joined(noise.reduce(rows, partial(_shortened, large), add))
+            assert influence.clusters is not None
+            self.directions = Directions.of(influence.fitted_basis, by_size(influence.clusters))
+        return labels
 
     def _keep_what_counts(self, labels: Indices) -> None:
         found = replace(self.directions, cluster=np.searchsorted(labels, self.directions.cluster))

@@ -15,7 +15,7 @@ LEVERAGE_POWER = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0, "jackknife": 1
 """Residuals are divided by this power of 1 − leverage. The first power gives the leave-one-out residual."""
 
 LIGHT = 1 / 300
-"""Rows or clusters of less leverage are only summed: they cannot bring the degrees of freedom under 300."""
+"""Rows of less leverage are only summed: they cannot bring the degrees of freedom under 300."""
 MOST_PAIRED = 500
 """With more rows or clusters, the sum over their pairs in the degrees of freedom is replaced by its upper bound."""
 

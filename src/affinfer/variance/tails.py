@@ -63,14 +63,14 @@ class Saddlepoint:
         if rows.trials is None:
             return resampled_log_p(weights, rows.residuals + fitted * weights, self.noise.df)
         log_odds, y, counts = rows.trials.T
-        information = counts * np.maximum(BINOMIAL.variance(log_odds), 1e-13)
+        information = counts * BINOMIAL.information(log_odds)
         column = weights / np.sqrt(information)
         log_odds = log_odds - fitted * column
         # That move was linear, so the overall rate is put right again, in a way that leaves the estimate at zero.
         rate = 1 - column * (information @ column)
         if information @ rate**2 > 1e-6 * information.sum():
             for _ in range(3):
-                information = counts * np.maximum(BINOMIAL.variance(log_odds), 1e-13)
+                information = counts * BINOMIAL.information(log_odds)
                 step = (counts * rate) @ BINOMIAL.residual(log_odds, y) / (information @ rate**2)
                 log_odds = log_odds + rate * np.clip(step, -1, 1)
             column = column - rate * (information @ (column * rate)) / (information @ rate**2)
@@ -101,7 +101,7 @@ def _powers(scale: float, influence: Influence) -> tuple[Vector, Vector, Vector 
     squares = influence.basis**2
     if influence.trials is not None:
         log_odds, _, counts = influence.trials.T
-        information = counts * np.maximum(BINOMIAL.variance(log_odds), 1e-13)
+        information = counts * BINOMIAL.information(log_odds)
         return (
             (np.tanh(log_odds / 2) / np.sqrt(information)) @ (squares * influence.basis),
             1 / information @ squares**2,

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from affinfer.arrays import Indices, Mask, Matrix
+from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.kernels.linalg import nonzero, row_norms
 
 
@@ -44,3 +44,9 @@ def trait_residuals(traits: Matrix, basis: Matrix) -> Matrix:
     """Residualise complete traits. One that the covariates explain entirely becomes exactly zero."""
     residuals = residualised(residualised(traits, basis), basis)
     return residuals * (row_norms(residuals.T) > 1e-12 * row_norms(traits.T))
+
+
+def residual_sd(y: Vector, covariates: Matrix) -> float:
+    """Return the standard deviation of what the covariates leave of a trait."""
+    basis = covariate_basis(covariates)
+    return float(np.linalg.norm(trait_residuals(y[:, None], basis)) / np.sqrt(max(len(y) - basis.shape[1], 1)))

@@ -11,7 +11,7 @@ from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.estimators.base import Estimates, Estimator, Noise, Problem
 from affinfer.evidence.knowledge import Knowledge
 from affinfer.evidence.transfer import Transfer
-from affinfer.genetics.genome.residuals import covariate_basis, residualised
+from affinfer.genetics.genome.residuals import residual_sd
 from affinfer.genetics.joint import JointModel
 from affinfer.genetics.loci.regression import Adjusted, LocusEstimates, Whiten
 from affinfer.inference.protected import Prior
@@ -127,10 +127,7 @@ class Assembly:
 
     @cached_property
     def sigma(self) -> float:
-        """What the covariates leave of the trait."""
-        cohort = self.model.cohort
-        basis = covariate_basis(cohort.covariates)
-        return float(np.linalg.norm(residualised(cohort.y, basis)) / np.sqrt(cohort.n - basis.shape[1]))
+        return residual_sd(self.model.cohort.y, self.model.cohort.covariates)
 
     def priors(self, transfer: Transfer) -> Callable[[Loadings, Estimates, Variance], Prior]:
         row = self.layout.kept - 1

@@ -15,7 +15,7 @@ from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.calls import Tally
 from affinfer.genetics.formats.filters import Filters, passing, well_called, with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.genome.residuals import covariate_basis, trait_residuals
+from affinfer.genetics.genome.residuals import residual_sd
 from affinfer.genetics.joint import JointModel
 from affinfer.genetics.loci.analysis import Plan
 from affinfer.genetics.loci.grouping import group_loci
@@ -85,13 +85,11 @@ def plan_loci(
 
 
 def _scale(cohort: Cohort, tally: Tally) -> Scale:
-    basis = covariate_basis(cohort.covariates)
-    residuals = trait_residuals(cohort.y[:, None], basis)
-    if not residuals.any():
+    trait_sd = residual_sd(cohort.y, cohort.covariates)
+    if not trait_sd > 0:
         raise InputError(f"{cohort.trait!r} does not vary, given the covariates. Choose another trait or covariates.")
     # Ancestry groups raise a genotype's variance by a tenth or so, which says nothing of the other study.
     inbreeding = float(tally.variance.sum() / (np.sum(tally.mean * (1 - tally.mean / 2)) or 1))
-    trait_sd = float(np.linalg.norm(residuals) / np.sqrt(cohort.n - basis.shape[1]))
     return Scale(trait_sd, inbreeding if inbreeding > 1.25 else 1.0)
 
 
