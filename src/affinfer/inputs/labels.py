@@ -14,6 +14,17 @@ EXACT = 2**53
 """From here on, neighbouring whole numbers share a float."""
 
 _TRUTH = {"true": 1, "false": 0}
+_CONTROL_AND_CASE = (
+    "0 1", "1 2", "false true", "f t", "no yes", "n y", "control case", "controls cases", "ctrl case",
+    "unaffected affected", "negative positive", "absent present", "failure success", "healthy diseased",
+)  # fmt: skip
+
+
+def case_codes(levels: Iterable[Any]) -> dict[Any, float] | None:
+    """Map each level to 1 for a case and 0 for a control, if the levels are both halves of a usual coding."""
+    words = {level: spelled(level).strip().lower() for level in levels}
+    pair = next((pair for pair in map(str.split, _CONTROL_AND_CASE) if set(pair) == set(words.values())), None)
+    return None if pair is None else {level: float(pair.index(word)) for level, word in words.items()}
 
 
 def as_truths(words: Any, levels: Iterable[str]) -> Any:

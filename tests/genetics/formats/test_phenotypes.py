@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from affinfer.errors import InputError
+from affinfer.genetics.cohort import load_cohort
 from affinfer.genetics.formats.phenotypes import column_names, read_covariates, read_labels, read_traits
 from affinfer.genetics.formats.samples import Samples
 
@@ -93,9 +94,30 @@ def test_refusals_name_the_cause(saved, read, content, message):
         read(saved(content), PEOPLE, ["y"])
 
 
-def test_a_trait_of_zeros_and_ones_is_not_left_with_controls_alone(saved):
-    with pytest.raises(InputError, match="1 for a control and 2 for a case"):
-        read_traits(saved("IID y\n007 0\n7 1\na 1\n"), PEOPLE, ["y"])
+@pytest.mark.parametrize("pair", ["0 1", "1 2", "0.0 1.0", "FALSE TRUE", "Control Case", "no YES", "N Y"])
+def test_any_usual_coding_of_cases(saved, pair):
+    control, case = pair.split()
+    traits = read_traits(saved(f"IID y\n007 {case}\n7 {control}\na {case}\nb -9\nc NA\n"), PEOPLE, ["y"])
+    assert traits.binary == (True,)
+    assert_array_equal(traits.values[:, 0], [1, 0, 1, nan, nan])
+
+
+def test_words_that_do_not_say_who_is_a_case_are_refused(saved):
+    with pytest.raises(InputError, match=r"text \(a, b\).*control and case"):
+        read_traits(saved("IID y\n007 a\n7 b\n"), PEOPLE, ["y"])
+
+
+@pytest.mark.parametrize(
+    ("prefix", "file", "trait", "cases"),
+    [
+        ("penncath/penncath_lite", "penncath/penncath_clinical.csv", "CAD", 933),
+        ("asthma/asthma", "asthma/asthma.pheno.tsv", "casecontrol", 340),
+        ("asthma/asthma", "asthma/asthma.pheno.tsv", "asthma", 340),
+    ],
+)
+def test_public_cohorts_as_shipped(shared, prefix, file, trait, cases):
+    cohort = load_cohort(bfile=shared / prefix, pheno=shared / file, trait=trait)
+    assert (cohort.binary, cohort.y.sum(), cohort.n) == (True, cases, cohort.genotypes.n)
 
 
 def test_other_columns_say_what_a_point_means(saved):

@@ -17,7 +17,7 @@ from affinfer.files import PathLike, refuse_pipe
 from affinfer.genetics.formats import text
 from affinfer.genetics.formats.samples import Samples, id_columns, separator_of_row
 from affinfer.inputs.frames import cause, is_number, place, require_finite
-from affinfer.inputs.labels import split_level
+from affinfer.inputs.labels import case_codes, split_level
 from affinfer.inputs.names import distinct_names, positions
 from affinfer.inputs.tables import read_grid
 from affinfer.inputs.tables_layout import Grid
@@ -48,14 +48,15 @@ class Columns:
 def read_traits(path: PathLike, samples: Samples, names: Sequence[str] | None = None) -> Columns:
     """Read the named traits, or else every one that can be used.
 
-    As in PLINK, −9 is missing, and a trait of 1 and 2 is case/control, in which a few zeros are missing too.
+    A trait in any usual coding of cases is case/control. As in PLINK, −9 is missing, and so are a few zeros among
+    ones and twos.
     The traits of a file without a header are called PHENO1, PHENO2 and so on.
     """
     frame, rows, notes = _read(path, samples, names, "PHENO")
     traits, binary, unusable, three_valued, gaps = {}, [], [], [], [_absent(path, rows)]
     for name in frame:
         is_text = _is_text(frame, name, path)
-        values = np.full(len(frame), np.nan) if is_text else _numbers(frame, name, path)
+        values = _cases_in_words(frame[name]) if is_text else _numbers(frame, name, path)
         present = values[~np.isnan(values)]
         zeros, ones, twos = (int(np.sum(present == code)) for code in (0, 1, 2))
         is_binary = zeros + ones + twos == len(present)
@@ -63,21 +64,20 @@ def read_traits(path: PathLike, samples: Samples, names: Sequence[str] | None = 
             three_valued.append(name)
             # Many zeros are a count's, or the controls of a 0/1 trait with a stray 2.
             is_binary = bool(ones) and zeros <= min(_MOST_ZEROS * len(present), 5 * twos)
-        if is_binary:
+        if is_binary and twos:
             gaps.append((f"in {name} (written 0)", _aligned(values, rows) == 0))
-        values = _aligned(np.where(values > 0, values - 1, np.nan) if is_binary else values, rows)
+            values = np.where(values > 0, values - 1, np.nan)
+        values = _aligned(values, rows)
         if np.fmax.reduce(values) > np.fmin.reduce(values):
             traits[name] = values
             binary.append(is_binary)
             gaps.append((f"in {name}", np.isnan(values)))
         elif names is None:
             unusable.append(name)
-        elif is_text:
-            raise InputError(f"{path}: {name!r} is text. Use numbers, with 1 for a control and 2 for a case.")
-        elif is_binary and zeros and ones and not twos:
+        elif is_text and not len(present):
             raise InputError(
-                f"{path}: {name!r} holds only 0 and 1, but in a case/control trait 0 means missing. "
-                "Recode it with 1 for a control and 2 for a case."
+                f"{path}: {name!r} is text ({listing(frame[name].dropna().unique())}). Use numbers, or two values "
+                "that say who is a case: 0 and 1, no and yes, or control and case."
             )
         else:
             raise InputError(f"{path}: {name!r} is empty or constant in the genotyped people. Leave it out.")
@@ -141,6 +141,20 @@ def column_names(path: PathLike) -> list[str]:
     return read_grid(path).names if _has_header(path) else []
 
 
+def _cases_in_words(cells: Any) -> Vector:
+    codes = case_codes(set(cells.dropna().unique()) - {str(_MISSING)})
+    return np.asarray(cells.map(codes or {}), dtype=float)
+
+
+def _id_columns(names: list[str]) -> dict[str, int] | None:
+    """Return where the IDs are: an Oxford `.sample` has its own headings, and some files have the FID alone."""
+    headings = list(map(text.heading, names))
+    if headings[:2] == ["ID_1", "ID_2"]:
+        return {"family": 0, "individual": 1}
+    family = next(({"family": headings.index(h)} for h in ("FID", "FAMID", "FAM_ID", "FAMILY_ID") if h in headings), {})
+    return family | (id_columns(names) or {}) or None
+
+
 def _absent(path: PathLike, rows: Indices) -> tuple[str, Mask]:
     return f"absent from {Path(path).name}", rows < 0
 
@@ -155,11 +169,15 @@ def _located(path: PathLike, samples: Samples, stem: str) -> tuple[Grid, Indices
     """Return the file's cells, and each person's row in them or −1."""
     refuse_pipe(path)
     grid = read_grid(path) if _has_header(path) else _headerless(path, stem)
-    if not (ids := id_columns(grid.names)):
+    if not (ids := _id_columns(grid.names)):
         raise InputError(f"{path} has no column called IID. Start its header with FID and IID.")
+    if len(grid.places) and grid.cells.column(0)[0].as_py() == "0" and grid.names[0] == "ID_1":  # The row of types.
+        grid = replace(grid, cells=grid.cells[1:], places=grid.places[1:])
     if not len(grid.places):
         raise InputError(f"{path} has a header but no rows. Export it again.")
     people = pl.DataFrame({key: pl.Series(grid.cells.column(j), dtype=pl.String) for key, j in ids.items()})
+    if "individual" not in ids:
+        samples, people = Samples.of(None, samples.family), people.rename({"family": "individual"})
     return grid, samples.rows_in(Samples.from_frame(people.select(pl.all().str.strip_chars())), path)
 
 
@@ -168,7 +186,7 @@ def _read(
 ) -> tuple[Any, Indices, tuple[str, ...]]:
     """Return the wanted columns, each person's row in them or −1, and a note on who has none."""
     grid, rows = _located(path, samples, stem)
-    ids = id_columns(grid.names) or {}
+    ids = _id_columns(grid.names) or {}
     offered = [j for j, name in enumerate(grid.names) if j not in ids.values() and name not in _NOT_VALUES]
     wanted = offered
     if names is not None:
@@ -202,7 +220,7 @@ def _has_header(path: PathLike) -> bool:
     except InputError:
         return True  # It is a workbook, or the table reader will say what is wrong with it.
     splits = (text.split(line, mark) for line in head for mark in {text.separator_of(line), " "})
-    return not head or any(map(id_columns, splits))
+    return not head or any(map(_id_columns, splits))
 
 
 def _headerless(path: PathLike, stem: str) -> Grid:
