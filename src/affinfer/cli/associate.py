@@ -2,54 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, refuse_unused
 from affinfer.cli.groups import Invocation
+from affinfer.cli.gwas import ClumpFlags, GwasFlags
 from affinfer.cli.options import ModelFlags, OutputFlags, Scheduler
-from affinfer.errors import InputError
-
-if TYPE_CHECKING:
-    from affinfer.genetics.outside.gwas import OutsideStudy
-
-
-@dataclass(frozen=True)
-class GwasFlags:
-    """Each of the others is given once for all the GWAS files, or once for each."""
-
-    gwas: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Another study's summary statistics. Repeatable.")
-    ] = None
-    ld_panel: Annotated[
-        list[Path] | None,
-        Option(metavar="PREFIX", help="Genotypes of people like that study's, in any format. The default is yours."),
-    ] = None
-    gwas_overlap: Annotated[
-        list[int] | None, Option(metavar="M", help="How many of these people are in it. The default is an estimate.")
-    ] = None
-    gwas_n: Annotated[list[float] | None, Option(metavar="N", help="Its sample size, where the file has none.")] = None
-
-    def studies(self, clumping: "ClumpFlags") -> "list[OutsideStudy]":
-        from affinfer.genetics import OutsideStudy
-
-        paths, thresholds = self.gwas or [], (clumping.clump_p, clumping.clump_r2, clumping.clump_kb)
-
-        def for_each(flag: str, values: list[Any] | None) -> list[Any]:
-            if values and len(values) not in (1, len(paths)):
-                raise InputError(f"Give {flag} once for all the --gwas files, or once for each.")
-            return ((values or [None]) * len(paths))[: len(paths)]
-
-        each = zip(paths, for_each("--gwas-overlap", self.gwas_overlap), for_each("--gwas-n", self.gwas_n), strict=True)
-        return [OutsideStudy(path, overlap, n, *thresholds) for path, overlap, n in each]
-
-
-@dataclass(frozen=True)
-class ClumpFlags:
-    clump_p: Annotated[float, Option(metavar="P", help="Without --extract: report the signals that reach this.")] = 5e-8
-    clump_r2: Annotated[float, Option(metavar="R2", help="Each stands for those this correlated with it,")] = 0.5
-    clump_kb: Annotated[float, Option(metavar="KB", help="within this distance.")] = 1000
 
 
 @dataclass(frozen=True)

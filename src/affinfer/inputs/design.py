@@ -8,6 +8,7 @@ from affinfer.arrays import Matrix
 from affinfer.errors import counted
 from affinfer.inputs.dropped import Dropped
 from affinfer.inputs.names import distinct_names
+from affinfer.row_covariance import RowCovariance
 from affinfer.rows import Rows
 
 INTERCEPT = "Intercept"
@@ -28,6 +29,8 @@ class Design:
     """The frame's own index of the rows that are used."""
     encode: Callable[[Any], Matrix] | None = None
     """Turns new rows of a frame into columns of X. Without it, they are matched by name."""
+    covariance: RowCovariance | None = None
+    """Of the rows' noise, each times the root of its weight or information. By default they are independent."""
 
     def __post_init__(self) -> None:
         distinct_names(self.terms, "The model's terms")

@@ -86,3 +86,17 @@ def drop_missing_calls(
                 gr[j, t] += B[a, T] * B[a, t]
                 rr[j, t] += B[a, t] ** 2
     return gg, gr, rr, lost, rank
+
+
+@compiled
+def sparse_products(ends: Indices, columns: Indices, values: Vector, G: Matrix) -> Matrix:
+    """Return G·Wᵀ for a square W in compressed rows. SciPy would first transpose G, which takes longer than this."""
+    products = np.empty(G.shape)
+    for j in range(len(G)):
+        g, out = G[j], products[j]
+        for i in range(len(g)):
+            total = 0.0
+            for entry in range(np.uintp(ends[i]), np.uintp(ends[i + 1])):  # Unsigned indices need no wrapping around.
+                total += values[entry] * g[np.uintp(columns[entry])]
+            out[i] = total
+    return products

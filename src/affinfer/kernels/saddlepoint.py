@@ -50,11 +50,14 @@ def resampled_score(a: Vector, e: Vector, observed: float) -> float:
     return _normal_score(cumulants, abs(observed))
 
 
-def bernoulli_score(weights: Vector, y: Vector, chance: Vector, counts: Vector) -> float:
-    """Return the normal score of |Σ count·weight·(y − chance)|, where each row is `count` independent trials."""
+def bernoulli_score(weights: Vector, y: Vector, chance: Vector, counts: Vector, observed: float | None = None) -> float:
+    """Return the normal score of |Σ count·weight·(y − chance)|, where each row is `count` independent trials.
+
+    `observed` takes the place of that sum over its standard deviation.
+    """
     chance = np.clip(chance, 1e-15, 1 - 1e-15)
     g = weights / np.sqrt(counts @ (weights**2 * chance * (1 - chance)))
-    observed = float((counts * g) @ (y - chance))
+    observed = float((counts * g) @ (y - chance)) if observed is None else observed
     g, log_odds, log_misses = g * np.sign(observed), logit(chance), np.log1p(-chance)
 
     def cumulants(t: float) -> tuple[float, float, float]:

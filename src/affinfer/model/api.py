@@ -15,7 +15,7 @@ from affinfer.inputs.build import Request, build_design
 from affinfer.inputs.design import Design
 from affinfer.inputs.numbers import as_covariance, as_seed
 from affinfer.model.borrowing import borrow
-from affinfer.model.choice import choose_and_fit
+from affinfer.model.correlated import fit_rows
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
 from affinfer.model.result import Fit
@@ -101,7 +101,7 @@ def fit_design(design: Design, constraints: Any, options: Options, *, may_be_con
         problem = _problem(layout, knowledge.exact, options)
         # Only a study that is trusted may help to identify the coefficients.
         trusted = Knowledge(evidence=tuple(s.on(layout.kept) for s in knowledge.evidence if s.policy != "protect"))
-        method, estimator = choose_and_fit(problem, trusted.estimated, options, design)
+        problem, method, estimator = fit_rows(problem, trusted.estimated, options, design)
         alone = Fit(layout, problem, options, method, estimator, replace(knowledge, evidence=()))
         return borrow(alone, knowledge) if knowledge.evidence else alone
 

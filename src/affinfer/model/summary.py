@@ -31,6 +31,7 @@ def _model_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
     design = fit.layout.design
     yield "Method", method_name(fit)
     errors = "clusters are independent" if fit.variance.clustered else "rows are independent"
+    errors = "given their known covariance, " * (design.covariance is not None) + errors
     if fit.variance.n_units is None and fit.estimator.noise.joint and FAMILIES[fit.family].linear:
         errors += ", with noise variance " + ("inverse to their weights" if design.weighted else "the same in all")
     yield "Assumes", f"{fit.assumes}; {errors}"

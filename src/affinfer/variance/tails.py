@@ -13,10 +13,12 @@ from scipy.special import expit, log_ndtr
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.estimators.base import Estimates, Influence, Noise
+from affinfer.estimators.correlated import CorrelatedNoise
 from affinfer.family import BINOMIAL
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.saddlepoint import bernoulli_score, matters, resampled_score
 from affinfer.kernels.tails import log_t_tail
+from affinfer.row_covariance import RowCovariance
 from affinfer.rows import Rows
 
 NEAREST = 1.6
@@ -27,8 +29,12 @@ NEAREST = 1.6
 class Saddlepoint:
     noise: Noise
     rows: Rows
+    covariance: RowCovariance | None = None
+    """Of a binary outcome's Pearson residuals. It gives the score, and the independent rows give its tails' shape."""
 
     def __call__(self, estimates: Estimates) -> Vector:
+        if isinstance(noise := self.noise, CorrelatedNoise):
+            return Saddlepoint(noise.first, self.rows, noise.covariance)(noise.before_step(estimates))
         log_p, length = np.full(len(estimates.value), -np.inf), row_norms(estimates.weights)
         t = estimates.value / nonzero(self.noise.scale * length)
         # Another study's error makes an estimate more normal, and ties it to more than these rows.
@@ -74,7 +80,13 @@ class Saddlepoint:
                 step = (counts * rate) @ BINOMIAL.residual(log_odds, y) / (information @ rate**2)
                 log_odds = log_odds + rate * np.clip(step, -1, 1)
             column = column - rate * (information @ (column * rate)) / (information @ rate**2)
-        return float(np.log(2) + log_ndtr(-bernoulli_score(column, y, expit(log_odds), counts)))
+        observed = None
+        if self.covariance is not None:
+            root = np.sqrt(counts * BINOMIAL.information(log_odds))
+            pearson = counts * BINOMIAL.residual(log_odds, y) / root
+            x, e = self.covariance.whiten(np.column_stack([root * column, pearson])).T
+            observed = float(x @ e / np.linalg.norm(x) * np.linalg.norm(pearson) / np.linalg.norm(e))
+        return float(np.log(2) + log_ndtr(-bernoulli_score(column, y, expit(log_odds), counts, observed)))
 
 
 def resampled_log_p(weights: Vector, null_residuals: Vector, df: float) -> float:

@@ -55,7 +55,8 @@ def fit_gwas(
     """The cohort's genotypes have their frequencies. Signals are sought if `testable` marks those that pass filters."""
     genome, position = cohort.genotypes, cohort.genotypes.variants.position
     like_theirs = np.where(np.isnan(panel.frequency), genome.variants.frequency, panel.frequency)
-    gwas, trait_sd = align(study, name, cohort, like_theirs, scale), scale.trait_sd
+    gwas = align(study, name, cohort, like_theirs, scale)
+    trait_sd = scale.of_study(gwas.trait_sd)
     panel = panel.unconditioned(np.flatnonzero(np.abs(gwas.z) > study.z_threshold))
     given = ~np.isnan(gwas.correlation)
     usable = given & (panel.frequency > 0) & (panel.frequency < 1) & ~np.isnan(gwas.genotype_sd)

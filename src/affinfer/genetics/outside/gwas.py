@@ -18,6 +18,8 @@ from affinfer.genetics.portable import possible_matches
 _FEWER = 0.8
 """A row whose standard error implies under this share of its stated size is taken to have had fewer people, as in a
 meta-analysis that states one total. Figures rounded to two digits stay above it."""
+_BALANCED = 2.0
+"""1/√(K(1 − K)) where half are cases, which is what defines a study's effective size."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,16 @@ class Scale:
     """Given the covariates. A GWAS's effects are put into the cohort's units by taking its trait to vary as much."""
     inbreeding: float
     """A genotype's variance over 2f(1 − f): 1, or up to 2 for inbred lines."""
+    log_odds: bool = False
+    """Whether the cohort's effects are log odds. Those have one scale in every study, so a GWAS keeps its own."""
+
+    def of_study(self, trait_sd: float) -> float:
+        """Return the factor that takes a study's standardised effects to the cohort's units.
+
+        `trait_sd` is what its standard errors imply. With a share K of cases, that is 1/√(K(1 − K)) ≥ 2 for log odds,
+        and its inverse for a linear model of the risk. A study with neither is taken to state its effective size.
+        """
+        return float(np.nanmax([trait_sd, 1 / trait_sd, _BALANCED])) if self.log_odds else self.trait_sd
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,13 +134,15 @@ def align(study: OutsideStudy, name: str, cohort: Cohort, like_theirs: Vector, s
             "trait's units through their z-scores.",
         )
     if not (size > 1).any():
-        implied = np.nan if gwas.odds_ratios else (scale.trait_sd / _median(std_error * sd)) ** 2
+        same_units = _BALANCED if scale.log_odds else np.nan if gwas.odds_ratios else scale.trait_sd
+        implied = (same_units / _median(std_error * sd)) ** 2
         if not 100 < implied < 1e8:
             raise InputError(f"{study.path} does not state its sample size. Give it with --gwas-n.")
         size = np.full(genome.m, implied)
+        how = "half of them are cases" if scale.log_odds else "it measured the trait in the same units"
         notes += (
-            f"The GWAS states no sample size. Its standard errors imply {implied:,.0f} people if it measured the "
-            "trait in the same units. Give the true size with --gwas-n.",
+            f"The GWAS states no sample size. Its standard errors imply {implied:,.0f} people if {how}. Give the true "
+            "size with --gwas-n.",
         )
     size = np.where(np.isnan(z), np.nan, np.where(size > 1, size, _median(size[size > 1])))
     description = f"{name} ({gwas.format}): {counted(gwas.n_rows, 'row')}, {np.nanmax(size):,.0f} people"

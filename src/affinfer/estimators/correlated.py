@@ -1,0 +1,70 @@
+"""A likelihood fit that took its rows as independent, moved to the fit for a known correlation between them.
+
+The mean model stays as it is, and the Pearson residuals get the correlation V. This is marginal quasi-likelihood
+(Breslow and Clayton, 1993), so a coefficient means what it does for independent rows. The first fit is consistent, and
+one scoring step from it, a generalised least-squares regression of its residuals, is as efficient as any number.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from typing import TypeVar
+
+import numpy as np
+
+from affinfer.arrays import Matrix, Vector
+from affinfer.estimators.base import Estimates, Influence, Linear, Noise
+from affinfer.kernels.linalg import row_norms
+from affinfer.row_covariance import RowCovariance
+from affinfer.rows import Rows
+
+L = TypeVar("L", bound=Linear)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorrelatedNoise(Noise):
+    """It remembers the first fit, whose rows show the shape of each estimate's tails."""
+
+    first: Noise
+    covariance: RowCovariance
+    step: Vector
+    """What the step added to ε."""
+    to_first: Matrix
+    """Turns weights on this fit's ε into weights on the first one's."""
+
+    def before_step(self, estimates: Estimates) -> Estimates:
+        value, weights = estimates.value - estimates.weights @ self.step, estimates.weights @ self.to_first
+        return replace(estimates, value=value, weights=weights)
+
+
+def refit(first: L, rows: Rows, covariance: RowCovariance) -> L:
+    own = Influence.joined(first.noise.reduce(rows, _listed, add))
+    U = own.fitted_basis
+    # What the columns still explain of the residuals is the bias that Firth's penalty took out. It stays out.
+    pearson = own.residuals - U @ (own.residuals @ U)
+    whitened = covariance.whiten(np.column_stack([U, pearson]))
+    basis, triangle = np.linalg.qr(whitened[:, :-1])
+    step, weights = whitened[:, -1] @ basis, first.coefficients.weights @ np.linalg.inv(triangle)
+    residuals = whitened[:, -1] - basis @ step
+    noise = CorrelatedNoise(
+        first.noise.scale * float(np.linalg.norm(residuals) / (np.linalg.norm(pearson) or 1)),
+        first.noise.df,
+        first.noise.n_fitted,
+        Influence(residuals, row_norms(basis) ** 2, own.clusters, basis),
+        first=first.noise,
+        covariance=covariance,
+        step=step,
+        to_first=triangle,
+    )
+    coefficients = replace(first.coefficients, value=first.coef + weights @ step, weights=weights)
+    free = None if first.without_constraints is None else partial(_without_constraints, first, rows, covariance)
+    return replace(first, coefficients=coefficients, noise=noise, without_constraints=free)
+
+
+def _without_constraints(first: Linear, rows: Rows, covariance: RowCovariance) -> Linear | None:
+    free = first.unconstrained()
+    return refit(free, rows, covariance) if isinstance(free, Linear) else None
+
+
+def _listed(influence: Influence) -> list[Influence]:
+    return [influence]
