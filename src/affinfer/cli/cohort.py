@@ -12,19 +12,36 @@ from affinfer.errors import InputError
 if TYPE_CHECKING:
     from affinfer.genetics.cohort import Cohort
     from affinfer.genetics.formats.filters import Filters
+    from affinfer.genetics.formats.genotypes import Genotypes
 
 Family = Annotated[str, choice("--family", ("auto", "gaussian", "binomial"), "For case/control, auto is binomial")]
 
 
 @dataclass(frozen=True)
 class GenotypeFlags:
-    bfile: Annotated[Path | None, Option(metavar="PREFIX", help="Genotypes in .bed, .bim and .fam files.")] = None
-    pfile: Annotated[Path | None, Option(metavar="PREFIX", help="Genotypes in .pgen, .pvar and .psam files.")] = None
-    vcf: Annotated[Path | None, Option(metavar="FILE", help="Genotypes in a VCF or BCF file.")] = None
+    bfile: Annotated[
+        list[Path] | None,
+        Option(metavar="PREFIX", help="Genotypes in .bed, .bim and .fam files. For several, repeat it or use 'chr*'."),
+    ] = None
+    pfile: Annotated[
+        list[Path] | None, Option(metavar="PREFIX", help="Genotypes in .pgen, .pvar and .psam files, likewise.")
+    ] = None
+    vcf: Annotated[list[Path] | None, Option(metavar="FILE", help="Genotypes in a VCF or BCF file, likewise.")] = None
+    bgen: Annotated[list[Path] | None, Option(metavar="FILE", help="Genotypes in a BGEN file, likewise.")] = None
+    sample: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="The .sample file of all the BGEN files, or of each.")
+    ] = None
     keep: Annotated[Path | None, Option(metavar="FILE", help="The people to use.")] = None
     extract: Annotated[
         Path | None, Option(metavar="FILE", help="The variants to scan or fit. Kinship still comes from them all.")
     ] = None
+
+    def open(self) -> "Genotypes":
+        """Return the chosen people and variants."""
+        from affinfer.genetics.formats.genotypes import open_genotypes
+
+        genotypes = open_genotypes(**{name: value for name, value in asdict(self).items() if name != "extract"})
+        return genotypes if self.extract is None else genotypes.extract(self.extract)[0]
 
 
 @dataclass(frozen=True)

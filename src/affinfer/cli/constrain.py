@@ -106,14 +106,13 @@ def _from_reference(
 
 
 def _from_scores(flags: GenotypeFlags, scores: ScoreFlags, quality: FilterFlags) -> "Constraints":
-    from affinfer.genetics import constrain_from_scores, open_genotypes
+    from affinfer.genetics import constrain_from_scores
 
     if not scores.score or not scores.genetic_covariance:
         raise InputError("Published scores need both --score FILE... and --genetic-covariance FILE.")
-    genotypes = open_genotypes(bfile=flags.bfile, pfile=flags.pfile, vcf=flags.vcf, keep=flags.keep)
     more = scores.more_scores or []
     return constrain_from_scores(
-        genotypes if flags.extract is None else genotypes.extract(flags.extract)[0],
+        flags.open(),
         [*scores.score, *(path for path in more if path.suffix != ".log")],
         [*scores.genetic_covariance, *(path for path in more if path.suffix == ".log")],
         filters=quality.filters(scanning=False),

@@ -9,6 +9,7 @@ from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike
 from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
+from affinfer.genetics.formats.patterns import Names
 from affinfer.genetics.formats.phenotypes import Columns, column_names, read_covariates, read_labels, read_traits
 from affinfer.genetics.formats.samples import Samples
 from affinfer.inputs.build import weightless_note
@@ -82,9 +83,11 @@ class Cohort:
 
 def load_cohort(
     *,
-    bfile: PathLike | None = None,
-    pfile: PathLike | None = None,
-    vcf: PathLike | None = None,
+    bfile: Names = None,
+    pfile: Names = None,
+    vcf: Names = None,
+    bgen: Names = None,
+    sample: Names = None,
     pheno: PathLike,
     trait: str,
     covar: PathLike | None = None,
@@ -98,8 +101,8 @@ def load_cohort(
 
     Parameters
     ----------
-    bfile, pfile, vcf
-        Exactly one: the prefix of a PLINK 1 or PLINK 2 fileset, or a VCF or BCF file.
+    bfile, pfile, vcf, bgen, sample
+        The genotypes, as for `open_genotypes`: one fileset, or several by a list or a pattern such as `"chr*"`.
     pheno, trait
         The phenotype file, and the outcome's column in it.
     covar, covar_names
@@ -111,7 +114,7 @@ def load_cohort(
     """
     if covar is None and covar_names:
         raise InputError("--covar-name chooses columns of a covariate file. Give that file with --covar.")
-    genotypes = open_genotypes(bfile=bfile, pfile=pfile, vcf=vcf, keep=keep)
+    genotypes = open_genotypes(bfile=bfile, pfile=pfile, vcf=vcf, bgen=bgen, sample=sample, keep=keep)
     samples, files = genotypes.samples, [path for path in (covar, pheno) if path is not None]
     outcome = read_traits(pheno, samples, [trait])
     covariates = Columns((), np.empty((genotypes.n, 0)), (), ())

@@ -31,6 +31,13 @@ class BedCalls(Calls):
     def row_bytes(self) -> int:
         return -(-self.n_people // 4)
 
+    @property
+    def packed_people(self) -> int:
+        return self.n_people
+
+    def codes(self, variants: Indices, columns: slice) -> Bytes:
+        return self.packed()[variants, columns]
+
     def packed(self) -> Bytes:
         """Map the file afresh, so that the pages which were read are released with the array."""
         try:
@@ -56,7 +63,7 @@ class BedCalls(Calls):
         called = counts.sum(axis=1)
         mean = counts @ _COPIES / np.maximum(called, 1)
         variance = (counts * (_COPIES - mean[:, None]) ** 2).sum(axis=1) / np.maximum(called, 1)
-        return Tally(called, mean, variance, np.zeros(len(variants), dtype=bool))
+        return Tally.diploid(called, mean, variance, np.zeros(len(variants), dtype=bool))
 
 
 def fileset(prefix: PathLike, *suffixes: str) -> list[Path]:
@@ -140,8 +147,8 @@ def write_bed(prefix: PathLike, counts: Matrix, variants: Variants, samples: Sam
             "position",
             pl.col("effect_allele", "other_allele").replace("", "0"),
         ).write_csv(bim, separator="\t", include_header=False)
-        unknown = {"father": 0, "mother": 0, "sex": 0, "phenotype": -9}
-        samples.table.with_columns(**unknown).write_csv(fam, separator="\t", include_header=False)
+        people = zip(samples.family, samples.individual, np.nan_to_num(samples.sex), strict=True)
+        fam.write_bytes("".join(f"{fid}\t{iid}\t0\t0\t{sex:.0f}\t-9\n" for fid, iid, sex in people).encode())
 
 
 def _pack(counts: Matrix) -> Bytes:

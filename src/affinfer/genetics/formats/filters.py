@@ -20,7 +20,7 @@ class Filters:
     missing: float = 0.1
     """The largest share of missing calls."""
     info: float = 0.3
-    """The least imputation quality: the file's own, or else the dosages' variance over 2f(1 − f)."""
+    """The least imputation quality: the file's own, or else the dosages' variance over that of true genotypes."""
 
     def __post_init__(self) -> None:
         for name, highest in (("maf", 0.5), ("missing", 1), ("info", 1)):
@@ -30,8 +30,7 @@ class Filters:
 
 def with_frequencies(genotypes: Genotypes, tally: Tally | None = None) -> Genotypes:
     """Return the same view, with its variants' frequencies among its people."""
-    tally = tally or genotypes.tally()
-    frequency = np.where(tally.called > 0, tally.mean / 2, np.nan)
+    frequency = (tally or genotypes.tally()).frequency
     return replace(genotypes, variants=genotypes.variants.with_frequency(frequency))
 
 
@@ -69,9 +68,8 @@ def well_called(variants: Genotypes, called: Indices) -> tuple[Mask, tuple[str, 
 
 def passing(genotypes: Genotypes, tally: Tally, filters: Filters) -> tuple[Mask, list[str]]:
     """Return which variants vary and pass, and a count of the others for each cause."""
-    frequency = tally.mean / 2
-    stated = genotypes.variants.table["quality"].to_numpy()
-    observed = np.where(tally.imputed, tally.variance / nonzero(tally.mean * (1 - frequency)), 1)
+    frequency, stated = tally.frequency, genotypes.variants.quality
+    observed = np.where(tally.imputed, tally.variance / nonzero(tally.expected_variance), 1)
     slack = 1e-9  # A variant exactly at a threshold passes, whichever allele is counted.
     failures = {
         "without variation": tally.variance < 1e-12,

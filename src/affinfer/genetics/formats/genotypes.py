@@ -1,7 +1,10 @@
 """A cohort's genotypes behind one interface, whatever their format, read in blocks and never whole."""
 
 import re
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,19 +14,24 @@ from affinfer.errors import InputError, counted, listing
 from affinfer.files import PathLike
 from affinfer.genetics.formats import text
 from affinfer.genetics.formats.bed import open_bed
+from affinfer.genetics.formats.bgen import open_bgen
 from affinfer.genetics.formats.calls import Calls, Tally
+from affinfer.genetics.formats.joined import Fileset, join
+from affinfer.genetics.formats.patterns import Names, named
 from affinfer.genetics.formats.pgen import open_pgen
-from affinfer.genetics.formats.samples import Samples, read_samples
+from affinfer.genetics.formats.samples import MALE, Samples, read_samples
 from affinfer.genetics.formats.variants import Variants
 from affinfer.genetics.formats.vcf import open_vcf
 from affinfer.genetics.polars_threads import refuse_after_fork
 from affinfer.limits import require_memory
-from affinfer.parallel import spread
+from affinfer.parallel import local_map, spread
+from affinfer.progress import track
 
 Selection = Indices | Mask | slice
 
 _BLOCK_CALLS = 2**22
 _EVERY = slice(None)
+_OPENERS = {"bfile": open_bed, "pfile": open_pgen, "vcf": open_vcf}
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +107,15 @@ class Genotypes:
         return [slice(start, min(start + width, self.m)) for start in range(0, self.m, width)]
 
     def tally(self) -> Tally:
-        """Summarise every variant, in one pass."""
-        parts = spread(self._tally, self.blocks() or [slice(0)], "Counting alleles")
-        return Tally(*(np.concatenate([getattr(p, field.name) for p in parts]) for field in fields(Tally)))
+        """Summarise every variant, in one pass, and the males' calls on X in another."""
+        whole = self._diploid_tally()
+        if (on_x := self.variants.on_x()).any() and (male := self.samples.sex == MALE).any():
+            males = self.select(male, on_x)._diploid_tally()
+            whole.haploid[on_x], whole.haploid_mean[on_x] = males.called, males.mean
+        return whole
+
+    def _diploid_tally(self) -> Tally:
+        return Tally.joined(spread(self._tally, self.blocks() or [slice(0)], "Counting alleles"))
 
     def _tally(self, block: slice) -> Tally:
         return self.calls.tally(self.variant_rows[block], self.sample_rows)
@@ -119,32 +133,68 @@ def _positions(selection: Selection, size: int) -> Indices:
 
 def open_genotypes(
     *,
-    bfile: PathLike | None = None,
-    pfile: PathLike | None = None,
-    vcf: PathLike | None = None,
+    bfile: Names = None,
+    pfile: Names = None,
+    vcf: Names = None,
+    bgen: Names = None,
+    sample: Names = None,
     keep: PathLike | None = None,
 ) -> Genotypes:
     """Open a cohort's genotypes, and check that the files are whole.
 
     Parameters
     ----------
-    bfile, pfile, vcf
-        Exactly one: the prefix of a PLINK 1 or PLINK 2 fileset, or a VCF or BCF file.
+    bfile, pfile, vcf, bgen
+        The prefix of a PLINK 1 or PLINK 2 fileset; a VCF or BCF file; a BGEN file. Each may be a list, or a pattern
+        such as `"chr{1..22}"` or `"chr*"`. Several filesets, in any formats, are other variants of the same people.
+    sample
+        The `.sample` file of all the BGEN files, or of each. By default it is the one beside each, if there is one.
     keep
         A file that lists the people to use.
     """
+    given = {"bfile": bfile, "pfile": pfile, "vcf": vcf, "bgen": bgen}
+    files = [each for kind, names in given.items() for each in named(names, kind)]
+    if not files:
+        raise InputError("Give the genotypes with --bfile, --pfile, --vcf or --bgen.")
+    return _opened(files, [name for _, name in named(sample, "sample")], keep)
+
+
+def open_any(name: PathLike) -> Genotypes:
+    """Open a fileset, or a pattern of them, in whichever format it is."""
+    files = named(name, "bfile", "pfile", "bgen", "vcf")
+    for kind, path in files:
+        if kind == "vcf" and not Path(path).exists():
+            raise InputError(
+                f"There is no {path}.bed, {path}.pgen or file {path}. Give the prefix of a PLINK fileset, or a VCF, "
+                "BCF or BGEN file."
+            )
+    return _opened(files, [], None)
+
+
+def _opened(files: Sequence[tuple[str, PathLike]], sample: Sequence[PathLike], keep: PathLike | None) -> Genotypes:
     refuse_after_fork()
-    formats = (bfile, open_bed), (pfile, open_pgen), (vcf, open_vcf)
-    given = [(path, opener) for path, opener in formats if path is not None]
-    if len(given) != 1:
-        raise InputError("Give the genotypes as exactly one of --bfile, --pfile and --vcf.")
-    path, opener = given[0]
-    calls, variants, samples = opener(path)
-    whole = Genotypes(str(path), variants, samples, calls, np.arange(len(variants)), np.arange(len(samples)))
-    if keep is None:
-        return whole
-    listed = read_samples(keep).distinct()
-    rows = samples.rows_in(listed, keep)
-    absent = np.delete(listed.individual, rows[rows >= 0])
-    note = f"The genotypes lack {counted(len(absent), 'sample')} that --keep lists: {listing(absent)}."
-    return replace(whole.select(people=rows >= 0), notes=(note,) if len(absent) else ())
+    bgens = [path for kind, path in files if kind == "bgen"]
+    if len(sample) > len(bgens) or 1 < len(sample) < len(bgens):
+        raise InputError("--sample names the people of a --bgen. Give one for all the BGEN files, or one for each.")
+    sample_of = dict(zip(bgens, cycle(sample)))
+    listed = None if keep is None else read_samples(keep).distinct()
+
+    def fileset(file: tuple[str, PathLike]) -> Fileset:
+        kind, path = file
+        calls, variants, samples = open_bgen(path, sample_of.get(path)) if kind == "bgen" else _OPENERS[kind](path)
+        rows = np.arange(len(samples)) if listed is None else np.flatnonzero(samples.rows_in(listed, str(keep)) >= 0)
+        return Fileset(str(path), calls, variants, samples.take(rows), rows)
+
+    if len(files) == 1:
+        whole = fileset(files[0])
+    else:
+        whole = join(list(track(local_map(fileset, files), "Opening genotypes", len(files))))
+    notes: tuple[str, ...] = ()
+    if listed is not None:
+        rows = whole.samples.rows_in(listed, str(keep))
+        if len(absent := np.delete(np.where(listed.individual == "", listed.family, listed.individual), rows)):
+            notes = (f"The genotypes lack {counted(len(absent), 'sample')} that --keep lists: {listing(absent)}.",)
+    variants = whole.variants.with_x_marked()
+    return Genotypes(
+        whole.path, variants, whole.samples, whole.calls, np.arange(len(variants)), whole.sample_rows, notes
+    )

@@ -71,13 +71,13 @@ class PgenCalls(Calls):
 
 
 def open_pgen(prefix: PathLike) -> tuple[Calls, Variants, Samples]:
-    pgen, pvar, psam = fileset(prefix, ".pgen", ".pvar", ".psam")
+    pgen, pvar, psam = fileset(os.fspath(prefix).removesuffix(".pvar.zst"), ".pgen", ".pvar", ".psam")
     if not pgen.is_file():
         raise InputError(f"There is no {pgen}. Give the prefix that the .pgen, .pvar and .psam files share.")
     compressed = Path(f"{pvar}.zst")
     frame = read_variant_file(compressed if compressed.exists() and not pvar.exists() else pvar)
     samples = read_samples(psam).check_distinct(psam)
-    frame, n_alternatives = split_alternatives(frame)
+    frame, n_alternatives = _split_alternatives(frame)
     ends = np.cumsum(n_alternatives)
     record = np.repeat(np.arange(len(ends)), n_alternatives)
     allele = np.arange(len(record)) - (ends - n_alternatives)[record] + 1
@@ -87,7 +87,7 @@ def open_pgen(prefix: PathLike) -> tuple[Calls, Variants, Samples]:
     return calls, Variants.from_frame(frame), samples
 
 
-def split_alternatives(records: pl.DataFrame) -> tuple[pl.DataFrame, Indices]:
+def _split_alternatives(records: pl.DataFrame) -> tuple[pl.DataFrame, Indices]:
     """Return a row for each ALT allele, with the imputation quality in `info`; and each record's count."""
     if "info" in records:
         stated = pl.col("info").str.extract(r"(?:^|;)(?:R2|DR2|INFO)=([^;,]+)(?:;|$)")

@@ -1,5 +1,6 @@
 """A table of variants, from whichever file."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,10 @@ _COLUMNS: dict[str, Any] = {
     "frequency": pl.Float64,
     "quality": pl.Float64,
 }
+_HUMAN_X = {155_270_560: (2_699_520, 154_931_044), 156_040_895: (2_781_479, 155_701_383)}
+"""For its length in GRCh37 and GRCh38: where the first pseudo-autosomal region ends, and where the second starts."""
+_LAST_BAND = 147_000_000
+"""The start of Xq28. An X whose last variant lies between here and its end is taken for a human's."""
 
 
 def chromosome_key(chromosome: pl.Expr) -> pl.Expr:
@@ -40,8 +45,15 @@ class Variants:
     @classmethod
     def of(cls, **columns: ArrayLike | None) -> "Variants":
         """Build from `id`, `chromosome`, `position`, `effect_allele`, `other_allele` and `frequency`."""
-        given = {name: np.asarray(values).tolist() for name, values in columns.items() if values is not None}
-        return cls.from_frame(pl.DataFrame(given, strict=False))
+        return cls.from_columns({key: np.asarray(own).tolist() for key, own in columns.items() if own is not None})
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, Sequence[Any]]) -> "Variants":
+        return cls.from_frame(pl.DataFrame(columns, strict=False))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Variants"]) -> "Variants":
+        return cls.from_frame(pl.concat([part.table for part in parts]))
 
     @classmethod
     def from_frame(cls, frame: pl.DataFrame) -> "Variants":
@@ -104,6 +116,11 @@ class Variants:
         """Of the effect allele."""
         return self.table["frequency"].to_numpy()
 
+    @cached_property
+    def quality(self) -> Vector:
+        """Of the imputation, as the file states it."""
+        return self.table["quality"].to_numpy()
+
     def by_chromosome(self) -> dict[str, Indices]:
         """Return each chromosome's variants, under its `chromosome_key`."""
         keyed = self.table.select(key=chromosome_key(pl.col("chromosome"))).with_row_index()
@@ -117,6 +134,26 @@ class Variants:
         # The numbers 23 to 26 are autosomes in a species, such as cattle, that has a 27.
         numbered = key.is_in(["23", "24", "25", "26"]) & (key != "27").all()
         return self.table.select(~(lettered | numbered)).to_series().to_numpy()
+
+    def on_x(self) -> Mask:
+        """Return where a male has one copy: on X, outside the pseudo-autosomal regions (PAR1, PAR2, XY or 25)."""
+        if "on_x" in self.table:
+            return self.table["on_x"].to_numpy()
+        named: Mask = self.table["chromosome"].str.contains(r"^(?i:chr)?0*([Xx]|23)$").to_numpy()
+        if not named.any():
+            return named
+        named = named & ~self.autosomal()
+        last = self.position[named].max(initial=0)
+        # Many files call those regions X too. Then only the positions tell, and only in humans.
+        for length, (first_end, second_start) in _HUMAN_X.items():
+            if _LAST_BAND < last <= length:
+                between = (self.position > first_end) & (self.position < second_start)
+                return np.asarray(named & (between | (self.position == 0)))
+        return named
+
+    def with_x_marked(self) -> "Variants":
+        """Settle `on_x` from all of a cohort's variants, so that it is the same for any choice of them."""
+        return Variants(self.table.with_columns(on_x=pl.Series(self.on_x())))
 
 
 def _known(text: pl.Expr, unknown: list[str]) -> pl.Expr:

@@ -1,93 +1,168 @@
-"""VCF and BCF files, with hard calls (`GT`) or dosages (`DS`)."""
+"""VCF and BCF files. They can only be read from the start, so each is parsed once into a working copy.
 
+The copy has two bytes for each call, then the sites and samples as JSON, then the length of that. It is a temporary
+file without a name, which vanishes however the process ends, since genotypes must not be left where nobody put them.
+If `AFFINFER_CACHE` names a folder, it is kept there for later runs and for a cluster's workers.
+"""
+
+import hashlib
+import json
+import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Matrix
 from affinfer.errors import InputError, import_extra
-from affinfer.files import PathLike, refuse_pipe
+from affinfer.files import PathLike, refuse_pipe, replacing
 from affinfer.genetics.formats.calls import Calls
-from affinfer.genetics.formats.pgen import split_alternatives
 from affinfer.genetics.formats.samples import Samples
 from affinfer.genetics.formats.variants import Variants
+from affinfer.genetics.formats.vcf_records import Decoder, code_values
 from affinfer.progress import track
 
-_STEPS = 2**14
-"""In one copy of an allele. Dosages are rounded as in a `.pgen` file, so that the two give one answer."""
-_MISSING = 2**16 - 1
-_SCHEMA: dict[str, Any] = {"position": pl.Int64}
-_SCHEMA |= dict.fromkeys(["chromosome", "id", "other_allele", "effect_allele", "info"], pl.String)
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_SPOOLING = threading.Lock()
+_COLUMNS = "id", "chromosome", "position", "other_allele", "effect_allele", "quality"
+_LAYOUT = 1
+"""Raise it whenever a record would be read differently, so that the copies which were kept are not used."""
+_PARSING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Source:
+    path: Path
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: Path) -> "_Source":
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check its name and folder.") from error
+        return cls(path, status.st_size, status.st_mtime_ns)
+
+    @property
+    def stamp(self) -> list[int]:
+        return [_LAYOUT, self.size, self.modified]
+
+
+class _Copy:
+    def __init__(self, file: IO[bytes], contents: dict[str, Any]) -> None:
+        self.file, self.values = file, code_values(contents["haploid_scale"])
+        self.shape = len(contents["sites"]["id"]), len(contents["samples"])
+        weakref.finalize(self, file.close)
 
 
 class VcfCalls(Calls):
-    """These formats can only be read from the start, so each process parses the file once.
+    def __init__(self, source: _Source, copy: _Copy | None = None) -> None:
+        self.source, self._copy = source, copy
 
-    The dosages go to a temporary file without a name, which vanishes however the process ends.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._spool: IO[bytes] | None = None
-        self._shape = (0, 0)
-
-    def __reduce__(self) -> tuple[type["VcfCalls"], tuple[Path]]:
-        return VcfCalls, (self.path,)
+    def __reduce__(self) -> tuple[type["VcfCalls"], tuple[_Source]]:
+        return VcfCalls, (self.source,)
 
     def read(self, variants: Indices, people: Indices) -> Matrix:
-        with _SPOOLING:
-            if self._spool is None:
-                self.parse()
-            assert self._spool is not None
-            spool = np.asarray(np.memmap(self._spool, np.uint16, "r", shape=self._shape))
-        steps = np.empty((len(variants), len(people)), np.uint16)
-        for out, variant in zip(steps, variants, strict=True):
-            spool[variant].take(people, out=out, mode="clip")
-        counts = steps / _STEPS
-        counts[steps == _MISSING] = np.nan
+        with _PARSING:
+            copy = self._copy = self._copy or _workers_copy(self.source)
+            codes = np.asarray(np.memmap(copy.file, np.uint16, "r", shape=copy.shape))
+        counts = np.empty((len(variants), len(people)))
+        for out, variant in zip(counts, variants, strict=True):
+            copy.values.take(codes[variant].take(people), out=out, mode="clip")
         return counts
 
-    def parse(self) -> tuple[Variants, Samples]:
-        reader = _open(self.path)
-        samples = Samples.of(None, reader.samples)
-        frames, sites = [], []
-        try:
-            spool = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as this object.
-            weakref.finalize(self, spool.close)
-            for site, steps in track(_records(reader, self.path), "Reading genotypes"):
-                spool.write(steps.tobytes())
-                sites.append(site)
-                if len(sites) == 2**16:
-                    frames.append(pl.DataFrame(sites, _SCHEMA, orient="row"))
-                    sites = []
-            spool.flush()
-        except OSError as error:
-            raise InputError(
-                f"Cannot keep a working copy of {self.path} in {tempfile.gettempdir()}: {error.strerror}. "
-                "Set TMPDIR to a roomier folder, or convert the file with `plink2 --make-pgen`."
-            ) from error
-        finally:
-            reader.close()
-        frame, _ = split_alternatives(pl.concat([*frames, pl.DataFrame(sites, _SCHEMA, orient="row")]))
-        if not len(frame):
-            raise InputError(f"{self.path} has no variants. Copy or export it again.")
-        self._spool, self._shape = spool, (len(frame), len(samples))
-        return Variants.from_frame(frame), samples
+
+@lru_cache(maxsize=64)  # Room for a cohort's chromosomes and a panel's.
+def _workers_copy(source: _Source) -> _Copy:
+    """A worker is sent the genotypes afresh at each step of an analysis, so it keeps what it has parsed."""
+    if _Source.of(source.path).size != source.size:
+        raise InputError(f"{source.path} has changed since it was opened. Open it again.")
+    return _Copy(*_copied(source))
 
 
 def open_vcf(path: PathLike) -> tuple[Calls, Variants, Samples]:
     refuse_pipe(path)
-    calls = VcfCalls(Path(path).resolve())
-    return calls, *calls.parse()
+    source = _Source.of(Path(path).resolve())
+    file, contents = _copied(source)
+    samples = Samples.of(None, contents["samples"]).with_sex(np.array(contents["sex"]))
+    return VcfCalls(source, _Copy(file, contents)), Variants.from_columns(contents["sites"]), samples
+
+
+def _copied(source: _Source) -> tuple[IO[bytes], dict[str, Any]]:
+    """Return the working copy, open, and what it holds beside the calls."""
+    if not (folder := os.environ.get("AFFINFER_CACHE")):
+        try:
+            file = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as the calls.
+            return file, _parse(source, file)
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep a working copy of {source.path} in {tempfile.gettempdir()}: {error.strerror}. "
+                "Set TMPDIR to a roomier folder, or convert the file with `plink2 --make-pgen`."
+            ) from error
+    kept = Path(folder, f"{source.path.name}.{hashlib.sha256(bytes(source.path)).hexdigest()[:16]}.calls")
+    with suppress(OSError, ValueError), kept.open("rb") as old:
+        old.seek(-8, os.SEEK_END)
+        length = int.from_bytes(old.read(), "little")
+        old.seek(-8 - length, os.SEEK_END)
+        if (contents := json.loads(old.read(length)))["stamp"] == source.stamp:
+            return os.fdopen(os.dup(old.fileno()), "rb"), contents
+    with replacing([kept]) as (scratch,), scratch.open("wb") as new:
+        scratch.chmod(0o600)
+        contents = _parse(source, new)
+        new.write(described := json.dumps(contents).encode())
+        new.write(len(described).to_bytes(8, "little"))
+    return kept.open("rb"), contents
+
+
+def _parse(source: _Source, copy: IO[bytes]) -> dict[str, Any]:
+    path, reader = source.path, _open(source.path)
+    samples, done = reader.samples, 0
+    decoder, sites = Decoder(len(samples)), list[tuple[Any, ...]]()
+    try:
+        for record in track(reader, "Reading genotypes"):
+            if not record.CHROM and not record.FORMAT:
+                continue  # A blank line.
+            copy.write(decoder.codes(record).data)
+            site, alts = (record.ID or "", record.CHROM, record.POS, record.REF), record.ALT or [""]
+            sites += [(*site, *own) for own in zip(alts, _qualities(record, len(alts)), strict=True)]
+            done += 1
+        copy.flush()
+    except OSError:
+        raise
+    except Exception as error:  # cyvcf2 raises plain Exceptions.
+        raise InputError(
+            f"{path}: record {done + 1:,} is damaged or cut short ({error}). Correct or copy the file."
+        ) from error
+    finally:
+        reader.close()
+    if not sites:
+        raise InputError(f"{path} has no variants. Copy or export it again.")
+    if not decoder.has_calls:
+        raise InputError(f"No record of {path} has GT, DS or GP. Use a file with called or imputed genotypes.")
+    return {
+        "stamp": source.stamp,
+        "samples": samples,
+        "sex": decoder.sex().tolist(),
+        "haploid_scale": decoder.haploid_scale,
+        "sites": dict(zip(_COLUMNS, zip(*sites, strict=True), strict=True)),
+    }
+
+
+def _qualities(record: Any, n_alts: int) -> list[float]:
+    """Return the imputation quality that is stated for each ALT allele, or NaN."""
+    stated = next((q for key in ("R2", "DR2", "INFO") if (q := record.INFO.get(key)) is not None), None)
+    with suppress(TypeError, ValueError):
+        if stated is not None:
+            values = [float(q) for q in (stated if isinstance(stated, tuple) else str(stated).split(","))]
+            if len(values) in (1, n_alts):
+                return values * (n_alts // len(values))
+    return [np.nan] * n_alts
 
 
 def _open(path: Path) -> Any:
@@ -113,57 +188,6 @@ def _open(path: Path) -> Any:
         ) from error
     if not n:
         raise InputError(f"{path} lists sites but no samples. Use the file that holds the genotypes.")
+    for key in ("DS", "GP", "HDS"):  # A field that is not declared would be read as text. One that is, stays as it is.
+        reader.add_to_header(f'##FORMAT=<ID={key},Number=.,Type=Float,Description="">')
     return reader
-
-
-def _records(reader: Any, path: Path) -> Iterator[tuple[tuple[Any, ...], NDArray[np.uint16]]]:
-    """Yield each record's row of the variant table, and its dosages (ALT alleles × people)."""
-    done, n = 0, len(reader.samples)
-    try:
-        for record in reader:
-            if not record.CHROM and not record.FORMAT:
-                continue  # A blank line.
-            steps = _dosages(record, n)  # First, since cyvcf2 crashes if asked for the alleles of a cut line.
-            quality = next((q for key in ("R2", "DR2", "INFO") if (q := record.INFO.get(key)) is not None), "")
-            site = record.POS, record.CHROM, record.ID, record.REF, ",".join(record.ALT), f"R2={quality}"
-            yield site, steps
-            done += 1
-    except Exception as error:
-        raise InputError(
-            f"{path}: record {done + 1:,} is damaged or cut short ({error}). Correct or copy the file."
-        ) from error
-
-
-def _dosages(record: Any, n: int) -> NDArray[np.uint16]:
-    """Use `DS` where a person has it, and otherwise `GT`. One haploid copy counts as two, as in PLINK."""
-    fields = record.FORMAT
-    if "GT" not in fields and "DS" not in fields:
-        raise ValueError("it has neither GT nor DS")
-    n_alleles = max(len(record.ALT), 1)
-    steps = np.full((n_alleles, n), _MISSING, np.uint16)
-    ploidy = np.full(n, 2)
-    if "GT" in fields:
-        # The last column is the phase; −1 is a missing allele, and −2 pads a call that has fewer.
-        alleles = np.ascontiguousarray(record.genotype.array()[:, :-1].T)
-        if alleles.max() > len(record.ALT):
-            raise ValueError("a call names an allele that ALT does not list")
-        called = ~(alleles == -1).any(axis=0) & (alleles[0] >= 0)
-        ploidy = np.where(called, (alleles >= 0).sum(axis=0), 2)
-        for k in range(n_alleles):
-            steps[k] = np.where(called, (alleles == k + 1).sum(axis=0) * (2 * _STEPS) // ploidy, _MISSING)
-    if "DS" in fields:
-        stated = record.format("DS")
-        if stated.dtype.kind not in "fi":
-            raise ValueError("the header does not declare DS as a number")
-        present = (~np.isnan(stated) & (stated > -(2**31) + 8)).T  # Missing integers are the most negative.
-        if present.any():
-            if len(present) != n_alleles:
-                raise ValueError("DS must have one value for each ALT allele")
-            dosages = np.where(present, stated.T, 0.0).astype(float)
-            # Some programs write a haploid dosage from 0 to 1, and others from 0 to 2.
-            if dosages[:, ploidy == 1].max(initial=0) <= 1:
-                dosages *= 2 / ploidy
-            if dosages.min() < 0 or dosages.max() > 2.01:
-                raise ValueError("a dosage is not between 0 and 2")
-            steps[present] = np.rint(np.minimum(dosages[present], 2) * _STEPS)
-    return steps

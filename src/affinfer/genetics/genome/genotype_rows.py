@@ -7,7 +7,6 @@ from typing import TypeVar
 import numpy as np
 
 from affinfer.arrays import Indices, Matrix, Vector
-from affinfer.genetics.formats.bed import BedCalls
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.kernels.bit_calls import selection_bits
 from affinfer.kernels.bit_gram import add_gram, centred_gram, empty_planes, split_calls
@@ -59,7 +58,7 @@ class GenotypeRows(Rows):
         require_memory(48 * self.p**2, job, "Choose fewer variants with --extract.")
         calls, m = self.genotypes.calls, self.genotypes.m
         # Bits are counted for all the file's people, so a small share of them is quicker the plain way.
-        if not (isinstance(calls, BedCalls) and m and self.rest.weights is None and 8 * self.n > calls.n_people):
+        if not (m and self.rest.weights is None and 0 < calls.packed_people < 8 * self.n):
             return super().moments
         others = np.column_stack([self.rest.X, self.rest.y])
         mean = np.append(self.tally.mean, others.mean(axis=0))
@@ -77,18 +76,17 @@ class GenotypeRows(Rows):
         return Block(np.vstack([G, rest.X.T]).T, rest.y, rest.weights, rest.clusters)
 
     def variant_gram(self) -> Matrix:
-        """Return the centred cross-products of a `.bed` file's variants, from whole numbers."""
+        """Return the centred cross-products of variants in `.bed` files, from whole numbers."""
         view, calls = self.genotypes, self.genotypes.calls
-        assert isinstance(calls, BedCalls)
         incomplete = np.flatnonzero(self.tally.called < self.n)
-        planes = empty_planes(view.m + len(incomplete), -(-min(_CHUNK, calls.n_people) // 64))
+        planes = empty_planes(view.m + len(incomplete), -(-min(_CHUNK, calls.packed_people) // 64))
         counts = np.zeros((len(planes), len(planes)), np.int32)
-        starts = range(0, calls.n_people, _CHUNK)
+        starts = range(0, calls.packed_people, _CHUNK)
         for start in track(starts, "Reading genotypes", len(starts)):
             people = view.sample_rows[(view.sample_rows >= start) & (view.sample_rows < start + _CHUNK)]
             selection = selection_bits(people - start, 2 * planes.shape[2])
-            first, last = start // 4, (start + _CHUNK) // 4
-            split_calls(calls.packed(), view.variant_rows, first, last, selection, incomplete, planes)
+            codes = calls.codes(view.variant_rows, slice(start // 4, (start + _CHUNK) // 4))
+            split_calls(codes, np.arange(view.m), 0, _CHUNK // 4, selection, incomplete, planes)
             add_gram(planes, counts)
         return centred_gram(counts, self.tally.mean - 1, incomplete, self.n)
 

@@ -9,9 +9,8 @@ from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.files import PathLike
 from affinfer.genetics.formats.alleles import match_variants
-from affinfer.genetics.formats.bed import fileset
 from affinfer.genetics.formats.filters import with_frequencies
-from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
+from affinfer.genetics.formats.genotypes import Genotypes, open_any
 from affinfer.genetics.genome.ld import LD
 from affinfer.genetics.portable import possible_matches
 from affinfer.kernels.linalg import nonzero, row_norms
@@ -42,7 +41,7 @@ class Panel:
     @classmethod
     def open(cls, panel: Genotypes | PathLike, genome: Genotypes) -> "Panel":
         """Open genotypes in any format, and match them to the cohort's variants."""
-        people = panel if isinstance(panel, Genotypes) else _any_format(panel)
+        people = panel if isinstance(panel, Genotypes) else open_any(panel)
         if people.n < _FEWEST_PEOPLE:
             raise InputError(
                 f"The LD panel {people.path} has {people.n} people. Give one with {_FEWEST_PEOPLE} or more."
@@ -82,16 +81,3 @@ class Panel:
     def noise(self, frequency: Vector) -> float:
         """Return the variance of a correlation here about the study's own, for unlinked variants."""
         return 1 / self.ld.n + _DRIFT * self.divergence(frequency)
-
-
-def _any_format(path: PathLike) -> Genotypes:
-    if fileset(path, ".bed", ".bim", ".fam")[0].exists():
-        return open_genotypes(bfile=path)
-    if fileset(path, ".pgen", ".pvar", ".psam")[0].exists():
-        return open_genotypes(pfile=path)
-    if not Path(path).is_file():
-        raise InputError(
-            f"There is no {path}.bed, {path}.pgen or file {path}. Give --ld-panel the prefix of a PLINK fileset, "
-            "or a VCF or BCF file."
-        )
-    return open_genotypes(vcf=path)
