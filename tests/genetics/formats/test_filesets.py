@@ -92,7 +92,7 @@ def test_the_same_analysis_and_the_same_fast_path(merged, saved):
     y = np.random.default_rng(1).normal(size=merged.n)
     pheno = saved("IID y\n" + "".join(f"p{i} {value}\n" for i, value in enumerate(y)))
     cohorts = [af.genetics.load_cohort(bfile=names, pheno=pheno, trait="y") for names in ("chr*", merged.path)]
-    tables = [af.genetics.associate(cohort, relatedness="none").to_frame() for cohort in cohorts]
+    tables = [af.genetics.associate(cohort, relatedness="none").to_pandas() for cohort in cohorts]
     pd.testing.assert_frame_equal(*tables)
     view = cohorts[0].genotypes.select(slice(3, 150), slice(None, None, -2))
     assert view.calls.packed_people == merged.n
@@ -143,7 +143,11 @@ def test_x_agrees_with_plink_in_every_format(tmp_path, monkeypatch):
     first, second = rng.random((2, 300, 6)) < 0.3
     counts = np.where((sex[:, None] == 1) & (np.arange(6) > 1), 2.0 * first, 1.0 * first + second)
     counts[rng.random(counts.shape) < 0.05] = np.nan
-    sites = {"id": [*"abcdef"], "chromosome": ["1", "PAR1", *"XXXX"], "position": np.arange(1, 7) * 2_000_000}
+    sites = {
+        "id": [*"abcdef"],
+        "chromosome": ["1", "PAR1", *"XXXX"],
+        "position": 1_000_000 + np.arange(-1, 5).clip(0) * 38_000_000,
+    }
     variants = Variants.of(**sites, effect_allele=["A"] * 6, other_allele=["G"] * 6)
     write_bed("x", counts, variants, Samples.of(None, [f"p{i}" for i in range(300)]).with_sex(sex))
     plink("--bfile x --make-pgen --freq --export vcf vcf-dosage=DS-force --out y")

@@ -94,8 +94,7 @@ def open_bgen(name: PathLike, sample: PathLike | None = None) -> tuple[Calls, Va
     if not (path := Path(name).absolute()).is_file():
         raise InputError(f"There is no file {name}. Give --bgen the whole name of a BGEN file.")
     offsets, sites = [], []
-    with _explained(path):
-        reader = _open(path)
+    with _explained(path), _open(path) as reader:
         samples = _people(reader, path, sample)
         for number, record in enumerate(reader):
             offsets.append(record.fileoffset)
@@ -105,7 +104,7 @@ def open_bgen(name: PathLike, sample: PathLike | None = None) -> tuple[Calls, Va
     if not sites:
         raise InputError(f"{name} has no variants. Copy or export it again.")
     records, allele, *columns = zip(*sites, strict=True)
-    calls = BgenCalls(path, np.array(offsets), np.array(records), np.array(allele), {os.getpid(): reader})
+    calls = BgenCalls(path, np.array(offsets), np.array(records), np.array(allele))
     calls.read(np.array([len(sites) - 1]), np.arange(1))  # A cut file or a stale index fails here, before any work.
     keys = "id", "chromosome", "position", "effect_allele", "other_allele"
     return calls, Variants.from_columns(dict(zip(keys, columns, strict=True))), samples

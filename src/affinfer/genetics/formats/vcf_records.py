@@ -15,6 +15,9 @@ _MISSING = 2**16 - 1
 _HAPLOID = 2 * DOSAGE_STEPS + 1
 """Codes below this are dosages, in steps. Those from here on are haploid `DS` of at most 1, whose scale is not known
 until the whole file has been read: Minimac writes them from 0 to 1, and other programs from 0 to 2."""
+_DIPLOID_CODES = np.full((4, 4), _MISSING, np.uint16)
+"""For the last two bits of a call's alleles: REF, ALT, the padding of a haploid call, or missing."""
+_DIPLOID_CODES[:2, :3] = DOSAGE_STEPS * np.array([[0, 1, 0], [1, 2, 2]])
 _ROUNDING = 0.01
 _X = ("X", "23")
 _HAPLOID_CHROMOSOMES = (*_X, "Y", "24", "M", "MT", "26")
@@ -61,12 +64,14 @@ class Decoder:
             if alleles is None and "GP" not in fields and not np.isnan(dosages).all():
                 raise ValueError("DS must have one value for each ALT allele")
             dosages = None
-        ploidy = _ploidy(record, alleles, self.n)
         if dosages is None or np.isnan(dosages).any():
             if alleles is not None:
                 _put_calls(alleles, n_alts, codes)
             if "GP" in fields and n_alts:
                 _put_probabilities(_numbers(record, "GP"), codes)
+        if dosages is None and chromosome not in _X:
+            return codes
+        ploidy = _ploidy(record, alleles, self.n)
         if chromosome in _X and (ploidy == 1).any():
             self._haploid_lead += np.subtract(ploidy == 1, ploidy == 2, dtype=np.intp)
         if dosages is not None:
@@ -118,6 +123,9 @@ def _ploidy_of(probabilities: Matrix, n_alleles: int) -> Indices:
 
 
 def _put_calls(alleles: Any, n_alts: int, codes: Codes) -> None:
+    if len(alleles) == 2 and n_alts == 1:  # Nearly every record.
+        _DIPLOID_CODES.take(4 * (alleles[0] & 3) + (alleles[1] & 3), out=codes[0])
+        return
     called = (alleles != -1).all(axis=0) & (alleles[0] >= 0) & (alleles.max(axis=0) <= n_alts)
     copy = 2 * DOSAGE_STEPS / np.maximum((alleles >= 0).sum(axis=0, dtype=np.int16), 1)
     for k, out in enumerate(codes):
