@@ -29,15 +29,12 @@ class Block:
     weights: Vector | None = None
     clusters: Indices | None = None
     """An integer for each row's cluster, which means the same in every block."""
+    offset: Vector | None = None
+    """A part of the linear predictor that is known."""
 
     def take(self, rows: Indices | slice) -> "Block":
-        weights, clusters = self.weights, self.clusters
-        return Block(
-            self.X[rows],
-            self.y[rows],
-            None if weights is None else weights[rows],
-            None if clusters is None else clusters[rows],
-        )
+        parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]
+        return Block(*parts)
 
 
 class Rows(ABC):
@@ -59,7 +56,7 @@ class Rows(ABC):
         """Return all the rows at once, for the methods that cannot work from summaries."""
         self._require_room()
         blocks = self.reduce(_listed, list.__add__)
-        columns = zip(*((b.X, b.y, b.weights, b.clusters) for b in blocks), strict=True)
+        columns = zip(*(vars(block).values() for block in blocks), strict=True)
         joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in columns]
         return Block(*joined)
 

@@ -94,7 +94,7 @@ def test_the_recorded_command_reproduces_the_run(affinfer, table):
     flags = ("--constraint", "a = -b/2", "--clusters", "g", "--contrast", "a", "--contrast", "-b", "--format", "json")
     first = affinfer("fit", table, *MODEL, *flags).out
     record = json.loads(first)
-    assert (record["version"], record["options"]["clusters"], record["n_obs"]) == (af.__version__, "g", 90)
+    assert (record["version"], record["options"]["clusters"], record["n_obs"]) == (af.__version__, ["g"], 90)
     assert affinfer(*shlex.split(record["command"])[1:]).out == first
 
 
@@ -152,7 +152,7 @@ def test_an_input_is_never_overwritten(affinfer, table):
 @pytest.mark.parametrize(
     "words",
     [
-        "fit t.csv --formula y~x --clusters a --clusters=b",
+        "fit t.csv --formula y~x --weights a --weights=b",
         "fit t.csv --formula y~x --rng 1 --seed 2",
         "effect t.csv --formula y~x --treatment t --arms a b --arms c d",
         "associate --pheno-name a --pheno-name b",

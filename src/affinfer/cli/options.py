@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from affinfer.choices import FAMILY_CLASSES, ROW_VARIANCES, VARIANCES
 from affinfer.cli.console import tell
 from affinfer.cli.groups import Invocation
 from affinfer.errors import InputError, check_choice
@@ -27,7 +28,6 @@ _METHODS = (
     "firth",
 )
 _POLICIES = ("auto", "protect", "drop", "widen", "ignore")
-_VARIANCES = ("auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife")
 
 
 def choice(flag: str, choices: tuple[str, ...], about: str) -> Any:
@@ -62,8 +62,8 @@ class ModelFlags:
     """The keywords of `affinfer.fit`."""
 
     method: Annotated[str, choice("--method", _METHODS, "The estimator")] = "auto"
-    family: Annotated[str, choice("--family", ("gaussian", "binomial"), "The kind of outcome")] = "gaussian"
-    vcov: Annotated[str, choice("--vcov", _VARIANCES, "The variance")] = "auto"
+    family: Annotated[str, choice("--family", tuple(FAMILY_CLASSES), "The kind of outcome")] = "gaussian"
+    vcov: Annotated[str, choice("--vcov", ROW_VARIANCES, "The variance")] = "auto"
     weights: Annotated[str | None, Option(metavar="COLUMN", help="Precision or sampling weights, or counts.")] = None
     clusters: Annotated[
         str | None, Option(metavar="COLUMN", help="Make the variance robust to dependence in these groups.")
@@ -87,7 +87,7 @@ class ModelFlags:
 
     def keywords(self) -> dict[str, Any]:
         """Return the keywords that differ from `affinfer.fit`'s defaults, with files read."""
-        defaults = asdict(ModelFlags())
+        defaults = asdict(PanelFlags())
         keywords = {name: value for name, value in asdict(self).items() if value != defaults[name]}
         if self.unpenalised is not None:
             keywords["unpenalised"] = split_names(self.unpenalised)
@@ -98,6 +98,44 @@ class ModelFlags:
             labels = [name for name in matrix.select_dtypes(exclude="number") if matrix[name].isin(list(matrix)).all()]
             keywords["design_cov"] = matrix.set_index(labels[0]) if labels else matrix
         return keywords
+
+
+@dataclass(frozen=True)
+class RegressionFlags(ModelFlags):
+    """With those that mean something for a table's rows, though not for a cohort's."""
+
+    offset: Annotated[
+        str | None, Option(metavar="COLUMN", help="A known part of the linear predictor, such as a log exposure.")
+    ] = None
+    trials: Annotated[str | None, Option(metavar="COLUMN", help="The trials in which the outcome counts events.")] = (
+        None
+    )
+
+
+@dataclass(frozen=True)
+class PanelFlags(RegressionFlags):
+    """With those for rows in time, or in two sets of clusters."""
+
+    vcov: Annotated[str, choice("--vcov", VARIANCES, "The variance")] = "auto"
+    clusters: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Make the variance robust to dependence in these groups. Twice for two ways."),
+    ] = None  # type: ignore[assignment]
+    time: Annotated[str | None, Option(metavar="COLUMN", help="For --vcov HAC: the rows' times, if not in order.")] = (
+        None
+    )
+    lags: Annotated[int | None, Option(metavar="L", min=0, help="For --vcov HAC: the lags, if not its own choice.")] = (
+        None
+    )
+
+    def __post_init__(self) -> None:
+        serial = self.vcov not in ROW_VARIANCES
+        if not serial and (self.time is not None or self.lags is not None):
+            raise InputError("--time and --lags have no meaning without --vcov HAC. Give that, or leave them out.")
+        if serial and self.clusters:
+            raise InputError(f"--clusters has no meaning with --vcov {self.vcov}. For a panel, give --time instead.")
+        if len(self.clusters or ()) > 2:
+            raise InputError("--clusters may be given once or twice. Leave out one that is nested in another.")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from affinfer.arrays import Matrix, Seed, Vector
+from affinfer.choices import FAMILY_CLASSES
 from affinfer.errors import InputError, check_choice, counted
 from affinfer.files import PathLike
 from affinfer.inputs.names import column_names, distinct_names, entry_names, series_names
@@ -58,8 +59,8 @@ class Constraints:
         Makes the constraints *estimated*: c = Aβ + noise with this covariance, which may be zero.
     labels : sequence of str, optional
         A name for each constraint, for messages and reports.
-    family : {"gaussian", "binomial"}, optional
-        The scale on which β was learned. A fit of the other family refuses the constraints.
+    family : {"gaussian", "binomial", "poisson"}, optional
+        The scale on which β was learned. A fit of another family refuses the constraints.
     notes : sequence of str
         Sentences for the summary of any fit that uses the constraints.
     source : mapping, optional
@@ -108,7 +109,7 @@ class Constraints:
             covariance = np.zeros((q, q))
         self.covariance = None if covariance is None else as_covariance(covariance, "covariance", q, self.labels)
         if family is not None:
-            check_choice("family", family, ("gaussian", "binomial"))
+            check_choice("family", family, FAMILY_CLASSES)
         self.family = family
         self.notes = tuple(notes)
         self.source = dict(source or {})

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from affinfer.estimators.base import Estimator, Problem
+from affinfer.family import FAMILIES
+
+_USUAL = ("weights", "clusters", "vcov", "unpenalised", "offset")
 
 
 @dataclass(frozen=True)
@@ -13,7 +16,7 @@ class Method:
     module: str
     assumes: str
     needs: tuple[str, ...] = ()
-    accepts: tuple[str, ...] = ("weights", "clusters", "vcov", "unpenalised")
+    accepts: tuple[str, ...] = (*_USUAL, "absorbing fixed effects")
     sparse: bool = False
 
     def fit(self, problem: Problem) -> Estimator:
@@ -40,8 +43,11 @@ METHODS = {
         ("spectrum",),
         ("degree",),
     ),
-    ("least-squares", "binomial"): Method("logistic", f"{_LOGISTIC}, with several events for each coefficient"),
-    ("firth", "binomial"): Method("firth", _LOGISTIC),
-    ("sparse", "binomial"): Method("sparse_logistic", f"{_LOGISTIC}, {_SPARSE}", sparse=True),
-    ("moments", "binomial"): Method("moments", f"{_LOGISTIC}, {_GAUSSIAN}", ("design_cov",), ()),
 }
+for _name, _family in FAMILIES.items():
+    if not _family.linear:
+        _mean = f"{_family.scale} are linear in the terms"
+        METHODS["least-squares", _name] = Method("likelihood", f"{_mean}, with several events for each coefficient")
+        METHODS["sparse", _name] = Method("sparse_likelihood", f"{_mean}, {_SPARSE}", accepts=_USUAL, sparse=True)
+METHODS["firth", "binomial"] = Method("firth", _LOGISTIC, accepts=_USUAL)
+METHODS["moments", "binomial"] = Method("moments", f"{_LOGISTIC}, {_GAUSSIAN}", ("design_cov",), ())

@@ -7,11 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
 
 from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
+from affinfer.kernels.cone import shortest_move
+from affinfer.kernels.fixed_effects import FixedEffects
 from affinfer.kernels.linalg import exact_product, row_norms
 from affinfer.rows import Block, Rows
 
@@ -20,7 +23,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Equations:
-    """Aθ = c."""
+    """Aθ = c, or as inequalities, Aθ ≥ c."""
 
     A: Matrix
     """(q, P)"""
@@ -44,6 +47,27 @@ class Problem:
     degree: int | None = None
     spectrum: tuple[float, float] | None = None
     seed: int = 0
+    effects: FixedEffects | None = None
+    """Absorbed fixed effects. A linear model's rows have had them projected out already."""
+    least_dispersion: float | None = None
+    """Lets the variance be any multiple of the family's, from this one up. By default it is the family's own."""
+    inequalities: Equations | None = None
+    """Least squares and the likelihood hold their point to these. Its errors then mean nothing."""
+
+    @property
+    def n_absorbed(self) -> int:
+        return 0 if self.effects is None else self.effects.n_parameters
+
+    @property
+    def n_rows(self) -> int:
+        """The rows that the fixed effects leave."""
+        return self.rows.n - self.n_absorbed
+
+    def noise_scale(self, df: float, pearson: Callable[[], float]) -> float:
+        """Return the root of a likelihood's dispersion, given a way to find Pearson's χ²."""
+        if self.least_dispersion is None or df <= 0:
+            return 1.0
+        return float(np.sqrt(max(pearson() / df, self.least_dispersion)))
 
     @property
     def n_terms(self) -> int:
@@ -100,6 +124,17 @@ class Estimates:
         value, weights = (np.concatenate([getattr(part, name) for part in parts]) for name in ("value", "weights"))
         return cls(value, weights, joined("outside"), joined("drift"), joined("allowance"))
 
+    def nearest(self, at_least: Equations, root: Matrix | None = None) -> Vector:
+        """Return the nearest values with A·values ≥ c, in the metric of the covariance root·rootᵀ, or of `weights`."""
+        root, A, c = self.weights if root is None else root, at_least.A, at_least.c
+        short = c - A @ self.value
+        short[np.abs(short) <= 1e-13 * (np.abs(A) @ np.abs(self.value) + np.abs(c))] = 0.0
+        move, binding = shortest_move(exact_product(A, root), short)
+        values = self.value + root @ move
+        for row in binding[np.count_nonzero(A[binding], axis=1) == 1]:  # A term at its bound is exactly there.
+            values[A[row] != 0] = c[row] / A[row].sum() + 0.0
+        return values
+
     def combine(self, loadings: Loadings) -> "Estimates":
         """Return these linear combinations (or positions) of the estimates."""
         if loadings.ndim == 1:
@@ -129,7 +164,7 @@ class Influence:
     basis: Matrix | None = None
     """(rows, m): ε = basisᵀ·(the rows' noise). `None` where ε is the rows' noise itself (m = n)."""
     held: Matrix | None = None
-    """(rows, columns): where there is no `basis`, an orthonormal one of the columns that were fitted in full."""
+    """(rows, columns): an orthonormal basis of columns that were fitted in full, and are not in `basis`."""
     trials: Matrix | None = None
     """(rows, 3): for a binary outcome, each row's fitted log odds, outcome and count."""
 
@@ -142,7 +177,7 @@ class Influence:
     @property
     def inflation(self) -> Vector | float:
         """The factor by which a search for columns has shrunk each squared residual, beyond their own leverage."""
-        if self.held is None:
+        if self.held is None or self.basis is not None:
             return 1.0
         return np.maximum(1 - row_norms(self.held) ** 2, 1e-8) / np.maximum(1 - self.leverage, 1e-8)
 
@@ -176,6 +211,8 @@ class Noise:
     """The classical covariance is only good for weighing constraints, and intervals always use the sandwich."""
     joint: bool = True
     """`False` where each estimate's variance can be trusted, but not the covariances between them."""
+    effects: FixedEffects | None = None
+    """Fixed effects that were fitted too. `n_fitted` counts them, but `influence` leaves their leverage out."""
 
     def reduce(
         self, rows: Rows, summarise: Callable[[Influence], T], merge: Callable[[T, T], T], along: Matrix | None = None
@@ -188,6 +225,14 @@ class Noise:
         if along is not None:
             influence = replace(influence, basis=along.T if influence.basis is None else influence.basis @ along.T)
         return summarise(influence)
+
+    def whole(self, rows: Rows) -> Influence:
+        """Return the influence of all the rows at once."""
+        return Influence.joined(self.reduce(rows, _listed, add))
+
+
+def _listed(influence: Influence) -> list[Influence]:
+    return [influence]
 
 
 def _on_influence(summarise: Callable[[Influence], T], influence: Influencer, along: Matrix | None, block: Block) -> T:

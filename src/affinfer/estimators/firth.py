@@ -14,7 +14,7 @@ import numpy as np
 from affinfer.arrays import Vector
 from affinfer.errors import SolverError
 from affinfer.estimators.base import Linear, Problem
-from affinfer.estimators.logistic import Logistic, State, finish, newton_step
+from affinfer.estimators.likelihood import Likelihood, State, finish, newton_step
 from affinfer.family import BINOMIAL
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.rows import Block, Mapped
@@ -24,15 +24,15 @@ _SETTLED = 1e-6
 """A step of fewer standard errors than this is the last."""
 
 
-def fit(problem: Problem, start: Vector | None = None) -> Logistic:
-    state = State(np.zeros(problem.n_terms) if start is None else start, problem.intercept)
+def fit(problem: Problem, start: Vector | None = None) -> Likelihood:
+    state = State.of(problem, start)
     for count in range(_MOST_STEPS):
         plain = newton_step(problem, state)
         rows = Mapped(problem.rows, partial(_augmented, plain, state))
         step = newton_step(replace(problem, rows=rows), state).coef
         if count and np.all(np.abs(step) <= _SETTLED * nonzero(row_norms(plain.coefficients.weights))):
-            free = None if problem.exact is None else partial(_without_constraints, problem)
-            return finish(state, replace(plain, coefficients=replace(plain.coefficients, value=step)), rows.n, free)
+            last = replace(plain, coefficients=replace(plain.coefficients, value=step))
+            return finish(problem, state, last, rows.n, partial(_without_constraints, problem))
         # The first step is taken whole, since it is the one that reaches the constraints.
         before = rows.reduce(partial(_deviance, state), add) if count else np.inf
         while rows.reduce(partial(_deviance, state.moved(step)), add) > before * (1 + 1e-12):
@@ -43,7 +43,7 @@ def fit(problem: Problem, start: Vector | None = None) -> Logistic:
 
 def first_order_bias(problem: Problem, likelihood: Linear) -> Vector:
     """Return the bias of each maximum likelihood estimate in its standard errors: the first step towards Firth's."""
-    state = State(likelihood.coef, problem.intercept)
+    state = State.of(problem, likelihood.coef)
     rows = Mapped(problem.rows, partial(_augmented, newton_step(problem, state), state))
     errors = row_norms(likelihood.coefficients.weights)
     return -newton_step(replace(problem, rows=rows), state).coef * (errors > 0) / nonzero(errors)
@@ -60,8 +60,8 @@ def _augmented(plain: Linear, state: State, block: Block) -> Block:
 
 def _deviance(state: State, block: Block) -> float:
     assert block.weights is not None
-    return float(BINOMIAL.deviance(state.log_odds(block, state.theta), block.y) @ block.weights)
+    return float(BINOMIAL.deviance(state.eta(block), block.y) @ block.weights)
 
 
-def _without_constraints(problem: Problem) -> Logistic:
+def _without_constraints(problem: Problem) -> Likelihood:
     return fit(replace(problem, exact=None))

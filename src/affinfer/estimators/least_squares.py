@@ -31,13 +31,15 @@ def fit(problem: Problem) -> Linear:
         factor = regression.factor()
     with _factoring(size):
         coefficients = regression.coefficients(factor)
-    df = rows.n - factor.rank
+    if problem.inequalities is not None:
+        coefficients = replace(coefficients, value=coefficients.nearest(problem.inequalities))
+    df = problem.n_rows - factor.rank
     sigma = float(np.sqrt(factor.rss / df)) if df > 0 else np.nan
     influence = partial(_influence, coefficients, problem.intercept)
     perfect = df > 0 and np.sqrt(factor.rss) <= 1e-13 * regression.length[-1]
     return Linear(
         coefficients,
-        Noise(sigma, df, factor.rank, influence),
+        Noise(sigma, df, factor.rank + problem.n_absorbed, influence),
         None if problem.exact is None else partial(_without_constraints, problem),
         ("The fit is perfect: its standard errors and p-values show only rounding error.",) if perfect else (),
     )

@@ -139,12 +139,11 @@ class Sparse(Debiased):
         # So many loadings measure the undetected effects precisely, and must allow for more than their average.
         caution = float(np.clip(1.5 * len(loadings) / span, 1, 2))
         coef, residuals = self.imposed(self.coef + columns.regress(self.residuals)), columns.residual(self.residuals)
-        noise = self.noise_of(columns, residuals, self.clusters, near)
+        noise = self.renewed_noise(columns, residuals, near)
         return replace(self, columns=columns, coef=coef, residuals=residuals, noise=noise, near=near, caution=caution)
 
-    @staticmethod
-    def noise_of(columns: Columns, residuals: Vector, clusters: Indices | None, near: Vector) -> Noise:
-        return refitted_noise(columns, residuals, clusters, search_df(columns, near))
+    def renewed_noise(self, columns: Columns, residuals: Vector, near: Vector) -> Noise:
+        return refitted_noise(columns, residuals, self.clusters, search_df(columns, near))
 
 
 def _unconstrained(rows: Distinct, problem: Problem) -> Sparse:
@@ -154,7 +153,7 @@ def _unconstrained(rows: Distinct, problem: Problem) -> Sparse:
     coef[0] += mean
     sigma = float(np.linalg.norm(residuals) / np.sqrt(columns.room))
     near = borderline(columns, coef[problem.intercept :], sigma, len(given.held))
-    noise = Sparse.noise_of(columns, residuals, clusters, near)
+    noise = refitted_noise(columns, residuals, clusters, search_df(columns, near))
     warnings = sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered)
     return Sparse(columns, coef, residuals, noise, rows.notes + warnings, near=near, clusters=clusters)
 

@@ -1,37 +1,41 @@
-"""From log odds to probabilities."""
+"""From a linear predictor, such as the log odds, to the mean outcome."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from scipy.special import expit
 
 from affinfer.arrays import Vector
+from affinfer.family import Family
 from affinfer.inference.intervals import Inference
 from affinfer.kernels.linalg import nonzero
 
 
-def as_probabilities(log_odds: Inference) -> Inference:
-    """Map the estimates and the intervals' ends. The test is still of even odds."""
+def as_means(family: Family, eta: Inference) -> Inference:
+    """Map the estimates and the intervals' ends. The test is still that η is zero."""
+    if family.linear:
+        return eta
+    note = f"These are {family.means}; each p-value tests a value of {family.mean(np.zeros(1))[0]:g}."
     return replace(
-        log_odds.with_each_companion(as_probabilities),
-        estimate=expit(log_odds.estimate),
-        std_error=expit(log_odds.estimate) * expit(-log_odds.estimate) * log_odds.std_error,
-        conf_low=expit(log_odds.conf_low),
-        conf_high=expit(log_odds.conf_high),
-        notes=(*log_odds.notes, "These are probabilities; each p-value tests a probability of one half."),
+        eta.with_each_companion(partial(as_means, family)),
+        estimate=family.mean(eta.estimate),
+        std_error=family.variance(eta.estimate) * eta.std_error,
+        conf_low=family.mean(eta.conf_low),
+        conf_high=family.mean(eta.conf_high),
+        notes=(*eta.notes, note),
     )
 
 
-def probability_difference(log_odds_ratio: Inference, first: Inference, second: Inference) -> Inference:
-    """Return the difference of two probabilities, given their log odds and those odds' contrast.
+def mean_difference(family: Family, contrast: Inference, first: Inference, second: Inference) -> Inference:
+    """Return the difference of two means, given their linear predictors and the contrast of those.
 
     The interval adds the two arms' own margins in quadrature (Newcombe's method), and so keeps their skew.
-    The probabilities are equal when their log odds are, so the test stays.
+    The means are equal when their linear predictors are, so the test stays.
     """
-    one, other = as_probabilities(first), as_probabilities(second)
+    one, other = as_means(family, first), as_means(family, second)
     estimate = one.estimate - other.estimate
     # The arms are correlated only where both are pooled with one study.
-    excess = first.std_error**2 + second.std_error**2 - log_odds_ratio.std_error**2
+    excess = first.std_error**2 + second.std_error**2 - contrast.std_error**2
     correlation = np.round(excess / nonzero(2 * first.std_error * second.std_error), 12)
 
     def joined(margin: Vector, others: Vector) -> Vector:
@@ -40,10 +44,10 @@ def probability_difference(log_odds_ratio: Inference, first: Inference, second: 
     low = estimate - joined(one.estimate - one.conf_low, other.conf_high - other.estimate)
     high = estimate + joined(one.conf_high - one.estimate, other.estimate - other.conf_low)
     return replace(
-        log_odds_ratio,
+        contrast,
         estimate=estimate,
         std_error=joined(one.std_error, other.std_error),
         conf_low=low,
         conf_high=high,
-        notes=(*log_odds_ratio.notes, "The effects are differences of probabilities."),
+        notes=(*contrast.notes, f"The effects are differences of {family.means}."),
     )

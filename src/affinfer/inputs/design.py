@@ -7,6 +7,7 @@ from typing import Any
 from affinfer.arrays import Matrix
 from affinfer.errors import counted
 from affinfer.inputs.dropped import Dropped
+from affinfer.inputs.groups import Grouping
 from affinfer.inputs.names import distinct_names
 from affinfer.row_covariance import RowCovariance
 from affinfer.rows import Rows
@@ -31,6 +32,19 @@ class Design:
     """Turns new rows of a frame into columns of X. Without it, they are matched by name."""
     covariance: RowCovariance | None = None
     """Of the rows' noise, each times the root of its weight or information. By default they are independent."""
+    frame: Any = None
+    """The used rows of the frame's own columns, where it is in memory."""
+    groupings: tuple[Grouping, ...] = ()
+    """Fixed effects to absorb. They take the intercept's place."""
+    has_offset: bool = False
+    encode_offset: Callable[[Any], Matrix] | None = None
+    """Turns new rows of a frame into the parts of their offset, if the fit read its own from columns."""
+    trials: bool = False
+    """Whether y is the share of events in several trials, by whose number the rows' weights are multiplied."""
+    two_way: bool = False
+    """Whether the rows' clusters are pairs of labels."""
+    timed: bool = False
+    """Whether the rows' clusters are times, in order."""
 
     def __post_init__(self) -> None:
         distinct_names(self.terms, "The model's terms")
@@ -42,6 +56,11 @@ class Design:
             f" left after dropping {len(self.dropped):,} with missing values ({self.dropped})" if self.dropped else ""
         )
         return counted(self.rows.n, "row") + dropped
+
+    @property
+    def by_size(self) -> list[Grouping]:
+        """The fixed effects in the order in which they are solved for."""
+        return sorted(self.groupings, key=lambda grouping: -grouping.size)
 
     @property
     def terms(self) -> tuple[str, ...]:

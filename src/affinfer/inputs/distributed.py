@@ -13,7 +13,7 @@ import pandas as pd
 from affinfer.arrays import Indices, Vector
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
-from affinfer.inputs.build import Request, checked_block, default_names, weightless_note, with_weight
+from affinfer.inputs.build import Request, checked_block, default_names, each_row, weightless_note, with_weight
 from affinfer.inputs.design import Design
 from affinfer.inputs.dropped import Dropped
 from affinfer.inputs.formula import STATEFUL
@@ -87,6 +87,9 @@ def _reduce_piece(summarise: Callable[[Block], T], merge: Callable[[T, T], T], p
 
 def design_from_dask(first: Any, second: Any, request: Request) -> Design:
     """`first, second` are X and y, or a formula and its data; at least one is a Dask collection."""
+    if request.timed or len(request.ways) > 1:
+        raise _needs_memory("vcov='HAC'" if request.timed else "A second set of clusters")
+    request = replace(request, clusters=next(iter(request.ways), None))
     computed(dask.delayed(int)())  # Find an empty cluster here, before Dask's own calls wait on it.
     if isinstance(first, str) or hasattr(first, "columns"):
         pieces, description = _frame_pieces(first, second, request)
@@ -97,15 +100,25 @@ def design_from_dask(first: Any, second: Any, request: Request) -> Design:
     if not rows.n:
         raise InputError("There are no complete rows with a positive weight to fit.")
     description["notes"] = (*description.get("notes", ()), *weightless_note(n_weightless))
-    return Design(rows, weighted=request.weights is not None, dropped=rows.survey.dropped, **description)
+    description.setdefault("has_offset", request.offset is not None)
+    weighted, trials = request.weights is not None, request.trials is not None
+    return Design(rows, weighted=weighted, trials=trials, dropped=rows.survey.dropped, **description)
+
+
+def _needs_memory(what: str) -> InputError:
+    return InputError(f"{what} needs all the rows in memory, and not in Dask's chunks. Call compute() on the data.")
+
+
+def _beside(y: Any, request: Request) -> dict[str, Any]:
+    return {"y": y} | {role: getattr(request, role) for role in ("weights", "clusters", "offset", "trials")}
 
 
 def _array_pieces(X: Any, y: Any, request: Request) -> tuple[list[Any], dict[str, Any]]:
     X = _as_dask(X)
     X = (X if X.ndim == 2 else X.reshape(-1, 1)).rechunk({1: -1})
     columns = [X.to_delayed().ravel()]
-    for name, values in (("y", y), ("weights", request.weights), ("clusters", request.clusters)):
-        vector = None if values is None else _as_dask(values)
+    for name, values in _beside(y, request).items():
+        vector = None if values is None else _as_dask(each_row(values, len(X)))
         if vector is not None and vector.shape not in ((len(X),), (len(X), 1)):
             raise InputError(f"{name} must have one entry for each of X's {len(X):,} rows, not shape {vector.shape}.")
         columns.append([None] * X.numblocks[0] if vector is None else vector.ravel().rechunk(X.chunks[:1]).to_delayed())
@@ -120,9 +133,9 @@ def _as_dask(values: Any) -> Any:
     return array[...].compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
-def _array_piece(start: int, X: Any, y: Any, weights: Any, clusters: Any) -> _Piece:
+def _array_piece(start: int, X: Any, y: Any, weights: Any, clusters: Any, offset: Any, trials: Any) -> _Piece:
     try:
-        block = checked_block(X, y, weights, clusters)
+        block = checked_block(X, y, weights, clusters, offset, trials)
     except InputError as error:
         raise InputError(f"In the chunk that starts at row {start:,}: {error}") from error
     used = with_weight(replace(block, clusters=None if clusters is None else _hashed(pd.Series(clusters))))
@@ -142,28 +155,29 @@ def _frame_pieces(first: Any, second: Any, request: Request) -> tuple[list[Any],
     if not hasattr(frame, "npartitions"):
         raise InputError("With a Dask outcome, X must be a Dask frame or an array.")
     frame = frame.rename(columns=dict(zip(frame.columns, distinct_names(frame.columns, "The columns"), strict=True)))
-    names: dict[str, str | None] = {}
-    for role, values in (("y", None if text else second), ("weights", request.weights), ("clusters", request.clusters)):
+    names: dict[str, Any] = {}
+    for role, values in _beside(None if text else second, request).items():
         names[role] = values if values is None or isinstance(values, str) else f"({role})"
         if names[role] is not values:
             if not hasattr(values, "to_frame"):
                 raise InputError(f"Beside a Dask frame, {role} must be a column's name or a Dask series.")
             frame = frame.assign(**{str(names[role]): values})
-    roles = Roles.of(
-        text, names["y"] or "", list(frame.columns), Request(request.intercept, names["weights"], names["clusters"])
-    )
+    roles = Roles.of(text, names.pop("y") or "", list(frame.columns), Request(request.intercept, **names))
+    if roles.formula.effects:
+        raise _needs_memory("Absorbing fixed effects")
     if learning := {call for term in (roles.formula.outcome, *roles.formula.terms) for call in term.calls & STATEFUL}:
         raise InputError(f"{listing(sorted(learning))} must see a whole column at once. Compute it as a column first.")
     frame = frame[roles.columns]
     recipe = Recipe(roles, _examples(frame, roles))
     pieces = [dask.delayed(partial(_frame_piece, recipe))(part) for part in frame.to_delayed()]
-    return pieces, recipe.description()
+    return pieces, recipe.description() | {"has_offset": bool(roles.formula.offsets)}
 
 
 def _examples(frame: Any, roles: Roles) -> Any:
     """Return complete rows that show every category, from which the formula learns its columns."""
     complete = frame.dropna(subset=[name for name in frame.columns if name not in roles.filled])
-    complete = complete if roles.weights is None else complete[complete[roles.weights] != 0]
+    for name in roles.amounts:
+        complete = complete[complete[name] != 0]
     categorical = {*frames.non_numbers(frame), *roles.categories} & {*roles.formula.variables}
     examples = computed(*(complete.drop_duplicates(subset=[name]) for name in sorted(categorical)))
     firsts = (computed(part.map_partitions(pd.DataFrame.head, 1))[0] for part in (complete.partitions[0], complete))
@@ -175,10 +189,14 @@ def _examples(frame: Any, roles: Roles) -> Any:
 
 def _frame_piece(recipe: Recipe, part: Any) -> _Piece:
     roles = recipe.roles
-    weighted = part if roles.weights is None else part[~part[roles.weights].isin([0])]
+    weighted = part[~part[roles.amounts].isin([0]).any(axis=1)] if roles.amounts else part
     complete, dropped = frames.complete_rows(weighted, roles.filled)
-    used = weighted[complete]
-    clusters = None if roles.clusters is None else _hashed(used[roles.clusters])
-    nothing = np.empty((0, len(recipe.terms.columns))), np.empty(0), None if roles.weights is None else np.empty(0)
-    block = Block(*(recipe.arrays(used) if len(used) else nothing), clusters)
+    used, none = weighted[complete], np.empty(0)
+    weights, offset = none if roles.amounts else None, none if roles.formula.offsets else None
+    block = (
+        recipe.block(used)
+        if len(used)
+        else Block(np.empty((0, len(recipe.terms.columns))), none, weights, None, offset)
+    )
+    block = replace(block, clusters=_hashed(used[roles.clusters[0]]) if roles.clusters else None)
     return block, dropped, len(part) - len(weighted)

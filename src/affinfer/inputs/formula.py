@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ _MEMBERS = {
     | {k for k, v in vars(np).items() if type(v) is np.ufunc},
     "contr": {"treatment", "sum", "helmert", "diff", "poly", "SAS"},
 }
+_OFFSET = "offset("
 _NAN_AWARE = frozenset({"isnan", "isfinite", "nan_to_num", "fmax", "fmin"})
 _SYNTAX = (
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.List, ast.Tuple, ast.keyword),
@@ -63,10 +65,15 @@ class Formula:
     outcome: Term
     terms: tuple[Term, ...]
     intercept: bool
+    offsets: tuple[Term, ...] = ()
+    effects: tuple[tuple[str, ...], ...] = ()
+    """The columns of each set of fixed effects."""
 
     @property
     def variables(self) -> list[str]:
-        return list(dict.fromkeys(name for term in (self.outcome, *self.terms) for name in term.variables))
+        """The columns that it computes with."""
+        terms = (self.outcome, *self.terms, *self.offsets)
+        return list(dict.fromkeys(name for term in terms for name in term.variables))
 
 
 def filled_columns(terms: Sequence[Term]) -> set[str]:
@@ -80,16 +87,43 @@ def label_columns(terms: Sequence[Term], others: Collection[str] = ()) -> set[st
     return declared - {name for term in terms for name in term.bare | term.computed}
 
 
+def split_effects(text: str) -> tuple[str, tuple[tuple[str, ...], ...]]:
+    """Return a formula up to its bar, and the columns of each set of effects in `| a + b^c`."""
+    first, *rest = _split(text, "|")
+    sets = [tuple(map(_bare_name, _split(part, "^:"))) for after in rest for part in _split(after, "+")]
+    if len(rest) > 1 or "~" in "".join(rest) or not all(name for names in sets for name in names):
+        raise InputError(
+            f"Cannot read the fixed effects of {text!r}. Write them after one bar, as in 'y ~ x | firm + state^year'. "
+            "Instruments are not supported."
+        )
+    return first, tuple({frozenset(names): names for names in sets if names not in (("0",), ("1",))}.values())
+
+
+def _split(text: str, marks: str) -> list[str]:
+    """Split at these marks, except within quotes or brackets."""
+    depth, cuts = 0, [-1]
+    for match in re.finditer(r"""`[^`]*`|"[^"]*"|'[^']*'|.""", text):
+        depth += (match[0] in ("(", "[", "{")) - (match[0] in (")", "]", "}"))
+        cuts += [match.start()] * (not depth and len(match[0]) == 1 and match[0] in marks)
+    return [text[start + 1 : end] for start, end in pairwise([*cuts, len(text)])]
+
+
+def _bare_name(text: str) -> str:
+    name = re.sub(r"^(?:C|factor)\((.*)\)$", r"\1", text.strip()).strip()
+    return name[1:-1] if re.fullmatch("`.*`", name) else name
+
+
 def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str] = ()) -> Formula:
-    """Read `outcome ~ terms`. A `.` stands for every column but the outcome's and those `not_in_dot`."""
+    """Read `outcome ~ terms | effects`. A `.` stands for every column that has no other role, nor is `not_in_dot`."""
     import formulaic
     from formulaic.errors import FormulaicError
     from formulaic.parser.algos import tokenize
 
     known = set(columns)
-    source = re.sub(r"""\bQ\((["'])(.*?)\1\)""", r"`\2`", " ".join(text.splitlines())).replace("`1`", f"`{ONE}`")
+    source, effects = split_effects(re.sub(r"""\bQ\((["'])(.*?)\1\)""", r"`\2`", " ".join(text.splitlines())))
+    absorbed = {_require_column(name, known) for names in effects for name in names}
+    source = source.replace("`1`", f"`{ONE}`")
     source = re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'|[^\W\d]\w*\.[\w.]*""", partial(_quote_dotted, known), source)
-    in_dot = [ONE if name == "1" else name for name in columns if name not in not_in_dot]
     try:
         # A misspelt name after a minus sign reaches no term, and would leave its column in the model.
         tokens = list(tokenize(source))
@@ -101,6 +135,9 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
                     f"In a formula, {token}{following}2 crosses the term with itself, which changes nothing. "
                     f"For a power, write I({token}**2)."
                 )
+        offsets = {str(token): _offset(str(token), known) for token in tokens if str(token).startswith(_OFFSET)}
+        taken = {*not_in_dot, *absorbed, *(name for term in offsets.values() for name in term.variables)}
+        in_dot = [ONE if name == "1" else name for name in columns if name not in taken]
         require_few_products(source, in_dot)
         parsed = formulaic.Formula(source, _context={"__formulaic_variables_available__": in_dot})
     except InputError:
@@ -114,11 +151,20 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides) or len(parsed.lhs) != 1:
         raise InputError(f"The formula {text!r} must have one outcome, a ~ and its terms, as in 'y ~ a + b'.")
     outcome = _term(parsed.lhs[0], known)
-    terms = [_term(term, known) for term in parsed.rhs if str(term) != "1"]
+    listed = [term for term in parsed.rhs if not (len(term.factors) == 1 and term.factors[0].expr.startswith(_OFFSET))]
+    if len(parsed.rhs) - len(listed) != len(offsets) or any(_OFFSET in re.sub("`.*?`", "", str(t)) for t in listed):
+        raise InputError(f"In {text!r}, an offset must be added as a term of its own, as in 'y ~ x + offset(log(t))'.")
+    terms = [_term(term, known) for term in listed if str(term) != "1"]
     if any(term.name == outcome.name for term in terms):
         raise InputError(f"The outcome {outcome.name!r} is on both sides of the formula. Remove it from the right.")
-    intercept = len(terms) < len(parsed.rhs)
-    return Formula(outcome, _with_both_sides(terms, intercept), intercept)
+    intercept = len(terms) < len(listed) or bool(effects)
+    return Formula(outcome, _with_both_sides(terms, intercept), intercept, tuple(offsets.values()), effects)
+
+
+def _offset(call: str, columns: Collection[str]) -> Term:
+    import formulaic
+
+    return _term(formulaic.Formula(f"0 + I({call.removeprefix(_OFFSET)}")[0], columns)
 
 
 def _with_both_sides(terms: Sequence[Term], intercept: bool) -> tuple[Term, ...]:

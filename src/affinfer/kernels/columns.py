@@ -70,9 +70,11 @@ class Columns:
     """(s, p): the basis times the unscaled columns. Its held columns are an upper triangle."""
     replicates: int = 0
     """The number of rows of X that repeat an earlier one."""
+    absorbed: int = 0
+    """The number of fixed effects that were projected out of X beforehand."""
 
     @classmethod
-    def of(cls, X: Matrix, weights: Vector | None, centred: bool, replicates: int = 0) -> "Columns":
+    def of(cls, X: Matrix, weights: Vector | None, centred: bool, replicates: int = 0, absorbed: int = 0) -> "Columns":
         n, p = X.shape
         weights = np.ones(n) if weights is None else np.array(weights, dtype=float)
         total = weights.sum()
@@ -87,12 +89,12 @@ class Columns:
         if np.any(np.abs(mean) * np.sqrt(total) > 1e3 * spread):  # Centring after a product would lose digits.
             X, shift = X - origin, first / total
         nothing = np.empty(0, dtype=np.intp), np.empty((0, n)), np.empty((0, p))
-        return cls(X, shift, mean, np.sqrt(weights), centred, spread, spread, *nothing, replicates)
+        return cls(X, shift, mean, np.sqrt(weights), centred, spread, spread, *nothing, replicates, absorbed)
 
     @property
     def room(self) -> int:
         """The dimension of the space in which the residuals lie."""
-        return len(self.root) - self.centred - len(self.held)
+        return len(self.root) - self.centred - len(self.held) - self.absorbed
 
     @property
     def span(self) -> int:

@@ -78,7 +78,9 @@ def accuracy(
 def _predictions(estimate: Any, X_holdout: Any) -> tuple[Any, Any, tuple[str, ...] | None]:
     if isinstance(estimate, Fit):
         if estimate.family != "gaussian":
-            raise InputError("accuracy is for linear regression, not for family='binomial'.")
+            raise InputError(f"accuracy is for linear regression, not for family={estimate.family!r}.")
+        if estimate.effects or estimate.layout.design.has_offset:
+            raise InputError("accuracy is for a fit with no offset or absorbed fixed effects. Write them as terms.")
         X = estimate.layout.new_rows(X_holdout)[0]
         check_finite(X, "X_holdout", estimate.layout.design.columns)
         return estimate.coef, X @ estimate.coef + estimate.intercept, estimate.layout.design.columns

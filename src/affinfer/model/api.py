@@ -18,8 +18,8 @@ from affinfer.model.borrowing import borrow
 from affinfer.model.correlated import fit_rows
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
+from affinfer.model.preparation import least_dispersion, net_of_known, prepare
 from affinfer.model.result import Fit
-from affinfer.model.weights import settle_weights
 from affinfer.parallel import threads_for
 
 
@@ -35,6 +35,10 @@ def fit(
     vcov: str = "auto",
     weights: Any = None,
     clusters: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     design_cov: Any = None,
     degree: int | None = None,
     spectrum: tuple[float, float] | None = None,
@@ -48,9 +52,10 @@ def fit(
     ----------
     X : array, sparse matrix, data frame, Dask array or frame; or a formula
         It is never modified, and has no column for the intercept. A frame's incomplete rows are dropped.
+        A formula may end in fixed effects to absorb, as in `"y ~ x | firm + year"`.
     y : array or column name; or the formula's data
     constraints : Constraints, str, or a list of either
-        What is known about the coefficients, such as `"a + b = 1"`.
+        What is known about the coefficients, such as `"a + b = 1"` or `"0 <= a <= b"`.
     data : data frame
         The formula's data, by keyword.
     intercept : bool
@@ -60,12 +65,16 @@ def fit(
         `"auto"` takes the one that assumes least: least squares while it leaves residual degrees of
         freedom; otherwise ridge if `design_cov` is given; otherwise sparse. A logistic fit with few terms is by
         maximum likelihood, with Firth's penalty where that is infinite or biased.
-    family : {"gaussian", "binomial"}
-        `"binomial"` is logistic regression of an outcome of zeros and ones.
-    vcov : {"auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife"}
-        `"auto"` holds under uneven or skewed noise, sampling weights, and few or unequal clusters.
+    family : {"gaussian", "binomial", "poisson"}
+        `"binomial"` is logistic regression of a yes or no. `"poisson"` is for counts, rates and other amounts.
+    vcov : {"auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife", "HAC"}
+        `"auto"` holds under uneven or skewed noise, overdispersion, sampling weights, and few or unequal clusters.
     weights, clusters : array or column name
-        Precision or sampling weights, or counts; labels that make the variance cluster-robust.
+        Precision or sampling weights, or counts; labels that make the variance cluster-robust, or a list of two such.
+    offset, trials : array or column name
+        A known part of the linear predictor, such as the log of an exposure; the trials in which y counts events.
+    time, lags : array or column name, int
+        For `vcov="HAC"`: each row's time, if not its position; and how many lags to allow for, if not the default.
     design_cov : array or frame, (p, p)
         The known covariance of a row of X.
     degree, spectrum : int, (float, float)
@@ -85,10 +94,15 @@ def fit(
     InputError
         For any input that is refused.
     """
-    options = Options(method, family, vcov, design_cov, degree, spectrum, on_conflict, unpenalised, rng)
+    options = Options(method, family, vcov, design_cov, degree, spectrum, on_conflict, unpenalised, rng, lags)
     if (y is None) == (data is None) or (data is not None and not isinstance(X, str)):
         raise InputError("Call fit(X, y) or fit(formula, data).")
-    design = build_design(X, y if data is None else data, Request(bool(intercept), weights, clusters))
+    if time is not None and not options.serial:
+        raise InputError(f"time has no meaning for vcov={vcov!r}. Give vcov='HAC', or leave it out.")
+    if clusters is not None and options.serial:
+        raise InputError(f"clusters has no meaning for vcov={vcov!r}. For a panel, give time in its place.")
+    request = Request(bool(intercept), weights, clusters, (), offset, trials, time, options.serial)
+    design = build_design(X, y if data is None else data, request)
     return fit_design(design, constraints, options)
 
 
@@ -96,7 +110,7 @@ def fit_design(design: Design, constraints: Any, options: Options, *, may_be_con
     """Fit rows that are already checked and named. The outcome may be constant in one arm of a trial."""
     with threads_for(flops=design.rows.n * (design.rows.p + 1) ** 2):
         knowledge = gather(constraints, design.terms, design.intercept, options.family, options.on_conflict)
-        design, options = settle_weights(design, options)
+        design, options = prepare(design, options)
         layout = Layout.of(design, knowledge, may_be_constant=may_be_constant)
         problem = _problem(layout, knowledge.exact, options)
         # Only a study that is trusted may help to identify the coefficients.
@@ -109,7 +123,8 @@ def fit_design(design: Design, constraints: Any, options: Options, *, may_be_con
 def _problem(layout: Layout, exact: System | None, options: Options) -> Problem:
     design, columns = layout.design, layout.kept_columns
     if not len(layout.kept):
-        raise InputError("The model has no term to estimate. Add an intercept, or a column that is not all zeros.")
+        remedy = "a term before the bar" if design.groupings else "an intercept, or a column that is not all zeros"
+        raise InputError(f"The model has no term to estimate. Add {remedy}.")
     design_cov = None
     if options.design_cov is not None:
         design_cov = as_covariance(options.design_cov, "design_cov", len(design.columns), design.columns)
@@ -118,8 +133,9 @@ def _problem(layout: Layout, exact: System | None, options: Options) -> Problem:
     if options.unpenalised is not None and len(options.unpenalised):
         named = layout.group(options.unpenalised, "unpenalised") - design.intercept
         unpenalised = np.flatnonzero(np.isin(columns, named))
+    rows, effects = net_of_known(design.rows.select(columns) if layout.aside.any() else design.rows, design, options)
     return Problem(
-        design.rows.select(columns) if layout.aside.any() else design.rows,
+        rows,
         design.intercept,
         None if exact is None else Equations(exact.A[:, layout.kept], exact.c),
         unpenalised,
@@ -128,4 +144,6 @@ def _problem(layout: Layout, exact: System | None, options: Options) -> Problem:
         options.degree,
         options.spectrum,
         as_seed(options.rng),
+        effects,
+        least_dispersion(design, options),
     )

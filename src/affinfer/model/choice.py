@@ -11,7 +11,7 @@ from affinfer.constraints.system import System
 from affinfer.errors import InputError, SolverError, counted
 from affinfer.estimators import firth
 from affinfer.estimators.base import Estimates, Estimator, Linear, Problem
-from affinfer.estimators.logistic import Logistic, SeparationError
+from affinfer.estimators.likelihood import Likelihood, SeparationError
 from affinfer.estimators.update import compare
 from affinfer.family import FAMILIES
 from affinfer.inputs.design import Design
@@ -40,18 +40,22 @@ def choose_and_fit(
 ) -> tuple[str, Estimator]:
     n_free = problem.n_terms - (0 if problem.exact is None else len(problem.exact.c))
     name = options.method
-    FAMILIES[options.family].check(problem.rows, design.outcome)
     if options.family == "binomial":
         if name in ("auto", "firth"):
             return _logistic(problem, n_free - problem.intercept, options, design)
+    elif not FAMILIES[options.family].linear:
+        if name == "auto":
+            events, n_slopes = problem.rows.reduce(_count_positive, add), n_free - problem.intercept
+            many = problem.effects is None and _many_terms(n_slopes, events, problem.rows.n, problem.rows.n)
+            name = "sparse" if many else "least-squares"
     elif name in ("auto", "least-squares", "projected"):
         classical = "least-squares" if name == "auto" else name
         n_unknown = problem.n_terms if name == "projected" else n_free - len(estimated or ())
-        if n_unknown < _SURPLUS_TRIED * problem.rows.n:
+        if n_unknown < _SURPLUS_TRIED * problem.n_rows:
             estimator = _with_noise_level(options.lookup(classical, design).fit(problem), problem, estimated)
             if estimator is not None and (name != "auto" or not _too_few_rows(estimator, problem, n_unknown)):
                 return classical, estimator
-        if name != "auto" or problem.rows.n < 5:
+        if name != "auto" or problem.n_rows < 5:
             raise InputError(
                 f"method={classical!r} leaves no residual degrees of freedom with {design.extent} "
                 f"and {counted(max(n_unknown, n_free), 'free coefficient')}. Add rows or exact constraints, "
@@ -70,7 +74,7 @@ def _too_few_rows(estimator: Linear, problem: Problem, n_unknown: int) -> bool:
     drift = estimator.coefficients.drift
     if drift is None or _mostly_identified(estimator.coefficients):
         return False
-    if n_unknown >= problem.rows.n:
+    if n_unknown >= problem.n_rows:
         return True
     if drift.shape[1] <= _DUMMY_TRAPS or problem.rows.n > _MOST_REPEATS * problem.n_terms:
         return False
@@ -105,13 +109,13 @@ def _logistic(problem: Problem, n_slopes: int, options: Options, design: Design)
     people = problem.rows.reduce(_count_outcomes, add)
     events, start = people.min(), None
     if options.method == "auto":
-        if events < _EVENTS_FOR_EACH_TERM * n_slopes and n_slopes > min(_FEW_TERMS, people.sum() / 2):
+        if _many_terms(n_slopes, events, people.sum(), problem.rows.n if design.trials else np.inf):
             name = "sparse" if problem.design_cov is None else "moments"
             return name, options.lookup(name, design).fit(problem)
         if events >= _EVENTS_WITHOUT_PENALTY * max(n_slopes, 1):
             with suppress(SeparationError, SolverError):
                 fitted = options.lookup("least-squares", design).fit(problem)
-                assert isinstance(fitted, Logistic)
+                assert isinstance(fitted, Likelihood)
                 if not (fitted.separated or (n_slopes > _HANDFUL and _biased(problem, fitted, n_slopes, events))):
                     return "least-squares", fitted
                 start = None if fitted.separated else fitted.coef
@@ -120,11 +124,17 @@ def _logistic(problem: Problem, n_slopes: int, options: Options, design: Design)
     if n_slopes > _HANDFUL and options.vcov != "classical":
         # The penalty adds half an event for each term, and Wald's errors would count those as information.
         # With one event for each term they cover 0.86 to 0.92; with all of that taken out, 0.99. So half is.
-        fitted.noise = replace(fitted.noise, scale=float(np.sqrt(1 + n_slopes / 4 / max(events, 1))))
+        fitted.noise = replace(
+            fitted.noise, scale=fitted.noise.scale * float(np.sqrt(1 + n_slopes / 4 / max(events, 1)))
+        )
     return "firth", fitted
 
 
-def _biased(problem: Problem, fitted: Logistic, n_slopes: int, events: float) -> bool:
+def _many_terms(n_slopes: int, events: float, people: float, rows: float) -> bool:
+    return n_slopes >= rows or (events < _EVENTS_FOR_EACH_TERM * n_slopes and n_slopes > min(_FEW_TERMS, people / 2))
+
+
+def _biased(problem: Problem, fitted: Likelihood, n_slopes: int, events: float) -> bool:
     """A slope's bias is about d/n of it, and a rare outcome's intercept's d/(2·events). Most fits end at that guess."""
     errors = row_norms(fitted.coefficients.weights)
     t = (np.abs(fitted.coef) * (errors > 0) / nonzero(errors))[problem.intercept :]
@@ -133,4 +143,9 @@ def _biased(problem: Problem, fitted: Logistic, n_slopes: int, events: float) ->
 
 
 def _count_outcomes(block: Block) -> Vector:
-    return np.bincount(block.y.astype(np.intp), block.weights, 2).astype(float)
+    weights = np.ones(len(block.y)) if block.weights is None else block.weights
+    return np.array([weights @ (1 - block.y), weights @ block.y])
+
+
+def _count_positive(block: Block) -> int:
+    return int(np.count_nonzero(block.y))

@@ -9,7 +9,7 @@ from affinfer.arrays import Matrix
 from affinfer.errors import InputError, listing
 from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference
-from affinfer.inference.links import probability_difference
+from affinfer.inference.links import mean_difference
 from affinfer.inputs.numbers import is_frame
 from affinfer.model.companions import with_companions
 from affinfer.model.quadratic import quadratic_form
@@ -23,9 +23,15 @@ def treatment_effect(
     """Return an interval for each new row's mean outcome when treated, less that when not.
 
     The fits must come from different people. For binomial fits the effect is a difference of probabilities.
+    Any offset is taken as zero, so that for counts it is a difference of rates.
     `alternative="greater"` tests whether the treatment raises that person's outcome.
     """
     _require_independent(treated, control)
+    if treated.effects or control.effects:
+        raise InputError(
+            "Two fits with absorbed fixed effects have no common level to compare. Write the groups as C(name), or "
+            "fit one model with the treatment as a term."
+        )
     if treated.terms != control.terms and not is_frame(X_new):
         raise InputError("The two fits have their terms in different orders. Give X_new as a frame, with names.")
     (X_treated, names), (X_control, _) = (fit.layout.new_rows(X_new) for fit in (treated, control))
@@ -49,7 +55,8 @@ def effect_at(
         return first.minus(second, covariance).inference(names, level, alternative)
     # The arms' own margins are added up, which would not hold for margins that a prior has shaped.
     first, second = (replace(arm, prior=None) for arm in (first, second))
-    return probability_difference(
+    return mean_difference(
+        FAMILIES[treated.family],
         first.minus(second, covariance).inference(names, level, alternative),
         first.inference(names, level, alternative),
         second.inference(names, level, _FLIP[alternative]),

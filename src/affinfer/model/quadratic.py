@@ -13,6 +13,7 @@ import numpy as np
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, check_choice, listing
+from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.marginal import unidentified_note
 from affinfer.inputs.numbers import as_square, is_semidefinite
@@ -206,7 +207,9 @@ def _noise_variance(fit: "Fit") -> float:
     """Return the noise variance of a row of average weight, on the scale of the linear predictor."""
     block = fit.problem.rows.whole()
     weight = 1.0 if block.weights is None else float(block.weights.mean())
-    return (1 / float(block.y.var()) if fit.family == "binomial" else fit.sigma**2) / weight
+    family = FAMILIES[fit.family]
+    information = float(family.variance(family.link(block.y.mean(keepdims=True)))[0])
+    return (1.0 if fit.family == "binomial" and not fit.layout.design.trials else fit.sigma**2) / information / weight
 
 
 def _never_negative(result: Inference, remainder: _Remainder, plug_in: float, df: float) -> Inference:

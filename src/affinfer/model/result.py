@@ -20,16 +20,18 @@ from affinfer.evidence.verdict import Verdict
 from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.joint import Test, compatibility_test
-from affinfer.inference.links import as_probabilities
 from affinfer.inference.marginal import Marginals, Priors, marginals
 from affinfer.inference.simultaneous import joint_root, simultaneous_inference
+from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.limits import require_memory
+from affinfer.model import prediction
 from affinfer.model.companions import with_companions
 from affinfer.model.hypotheses import group_test, hypothesis_test
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
 from affinfer.model.summary import summarise
 from affinfer.variance import estimate_variance
-from affinfer.variance.base import Variance
+from affinfer.variance.base import Dependence, Variance
 
 
 @dataclass(frozen=True)
@@ -94,17 +96,46 @@ class Fit:
         self.terms, self.outcome = layout.terms, design.outcome
         self.sigma, self.df_resid, self.n_obs = estimator.sigma, estimator.df_resid, design.rows.n
         self.constraints_used = not self.verdicts or any(verdict.used for verdict in self.verdicts)
-        theta = layout.expand((self.pooled or self).estimator.coef)
-        self.coef: Vector = theta[design.intercept :]
-        self.intercept = float(theta[0]) if design.intercept else 0.0
-        self.variance = variance or estimate_variance(estimator.noise, problem.rows, options.vcov)
+        self.theta: Vector = layout.expand((self.pooled or self).estimator.coef)
+        self.coef: Vector = self.theta[design.intercept :]
+        self.intercept = float(self.theta[0]) if design.intercept else 0.0
+        self.effects = estimator.noise.effects or problem.effects
+        noise, dependence = replace(estimator.noise, effects=self.effects), Dependence(design.two_way, options.lags)
+        self.variance = variance or estimate_variance(noise, problem.rows, options.vcov, dependence)
 
     @property
     def params(self) -> Any:
         """`intercept` and `coef` as one pandas Series, indexed by `terms`."""
         import pandas as pd
 
-        return pd.Series(np.append([self.intercept] * self.layout.design.intercept, self.coef), list(self.terms))
+        return pd.Series(self.theta.copy(), list(self.terms))
+
+    @cached_property
+    def residuals(self) -> Vector:
+        """The outcome less its fitted mean, for each row that was used. With `trials`, both are shares."""
+        rows = prediction.fitted_rows(self)
+        return FAMILIES[self.family].residual(rows.X[:, 0], rows.y)
+
+    @cached_property
+    def r_squared(self) -> float:
+        """The share of the outcome's variance that is explained, fixed effects included; or of a family's deviance."""
+        return prediction.r_squared(self)
+
+    def covariance(self) -> Any:
+        """Return the covariance of `coefficients()`'s estimates as a pandas frame. Its diagonal is their errors²."""
+        import pandas as pd
+
+        at = np.arange(len(self.terms))
+        if not self.estimator.noise.joint:
+            raise InputError(f"This {self.method} fit has a variance for each estimate, but no covariances.")
+        require_memory(24 * len(at) ** 2, f"The covariance of {len(at):,} terms", "Use linear for the sums you need.")
+        errors, estimates = self.marginals(at).std_error, self.estimator.estimate(self.restrict(at)[0])
+        # A cautious variance may have raised an error, and its correlations stay. An allowance is independent.
+        root, noise = self.variance.root(estimates), self.variance.std_errors(replace(estimates, allowance=None))
+        root = root * np.where(np.isnan(errors), np.nan, noise / nonzero(row_norms(root)))[:, None]
+        matrix = root @ root.T
+        matrix[at, at] = errors**2
+        return pd.DataFrame(matrix, list(self.terms), list(self.terms))
 
     @property
     def assumes(self) -> str:
@@ -171,13 +202,14 @@ class Fit:
 
         return with_companions(answer, self)
 
-    def predict(self, X_new: Any, *, level: float = 0.95, alternative: str = "two-sided") -> Inference:
-        """Return an interval for the mean outcome of each new row: for a binomial fit, its probability."""
-        X, names = self.layout.new_rows(X_new)
-        loadings = self.layout.at_rows(X)
-        tail_area(level, alternative)
-        means = with_companions(lambda fit: fit.marginals(loadings).inference(names, level, alternative), self)
-        return means if FAMILIES[self.family].linear else as_probabilities(means)
+    def predict(
+        self, X_new: Any, *, offset: Any = None, level: float = 0.95, alternative: str = "two-sided"
+    ) -> Inference:
+        """Return an interval for the mean outcome of each new row: for a binomial fit, its probability.
+
+        The rows hold their own fixed effects and offset. `offset` takes the place of theirs: 0 gives rates.
+        """
+        return prediction.predict(self, X_new, offset, level, alternative)
 
     def quadratic(
         self, group: Any = None, matrix: Any = "design", *, level: float = 0.95, alternative: str = "two-sided"

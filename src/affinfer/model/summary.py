@@ -30,27 +30,31 @@ def summarise(fit: "Fit", shown: Inference) -> Summary:
 def _model_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
     design = fit.layout.design
     yield "Method", method_name(fit)
-    errors = "clusters are independent" if fit.variance.clustered else "rows are independent"
+    errors = fit.variance.assumes
     errors = "given their known covariance, " * (design.covariance is not None) + errors
     if fit.variance.n_units is None and fit.estimator.noise.joint and FAMILIES[fit.family].linear:
         errors += ", with noise variance " + ("inverse to their weights" if design.weighted else "the same in all")
     yield "Assumes", f"{fit.assumes}; {errors}"
     dropped = f"; {len(design.dropped):,} dropped for missing values ({design.dropped})" if design.dropped else ""
     yield "Rows", f"{fit.n_obs:,} used{dropped}"
+    if design.groupings:
+        yield "Absorbed", ", ".join(f"{each.name} ({counted(each.size, 'level')})" for each in design.groupings)
     if fit.layout.aside.any():
         yield "Set aside", f"as constant: {listing(np.array(fit.terms, dtype=object)[fit.layout.aside], 12)}"
     if FAMILIES[fit.family].linear and np.isfinite(fit.sigma):
         degrees = f" on {format_number(fit.df_resid)} degrees of freedom" if np.isfinite(fit.df_resid) else ""
         yield "Noise", f"sigma = {format_number(fit.sigma)}{degrees}"
+    elif fit.problem.least_dispersion is not None:
+        yield "Dispersion", f"{format_number(fit.sigma**2)} times the family's own variance, which is allowed for"
     yield "Variance", variance_kind(fit)
 
 
 def method_name(fit: "Fit") -> str:
     names = {
-        ("least-squares", "binomial"): "maximum likelihood, by reweighted least-squares",
-        ("firth", "binomial"): "maximum likelihood, with Firth's penalty",
+        "least-squares": "maximum likelihood, by reweighted least-squares",
+        "firth": "maximum likelihood, with Firth's penalty",
     }
-    return names.get((fit.method, fit.family), fit.method)
+    return fit.method if FAMILIES[fit.family].linear else names.get(fit.method, fit.method)
 
 
 def variance_kind(fit: "Fit") -> str:
@@ -114,7 +118,7 @@ def _gain(fit: "Fit", shown: Inference) -> str:
 
 
 def _cautions(fit: "Fit") -> Iterator[str]:
-    if fit.method == "least-squares" and fit.df_resid < min(_FEW_DEGREES, fit.n_obs / 2):
+    if fit.method == "least-squares" and fit.family == "gaussian" and fit.df_resid < min(_FEW_DEGREES, fit.n_obs / 2):
         yield (
             "Few degrees of freedom are left, so the intervals are long. The sparse method shortens them if few "
             "coefficients are large, and ridge if the rows' covariance is known."

@@ -7,16 +7,16 @@ import numpy as np
 from scipy.special import expit
 
 from affinfer.arrays import Matrix
+from affinfer.choices import ROW_VARIANCES
 from affinfer.constraints.value import Constraints
 from affinfer.model.api import fit
 from affinfer.studies.figures import coverage_bars, where
 from affinfer.studies.runner import Measures, Outcome, Row, Run, covers, summarised
 from affinfer.studies.sparse_designs import autoregressive_covariance
-from affinfer.variance import KINDS
 
 _NOISES = ("equal", "unequal", "clustered")
 _VARIANCES = {
-    **{kind: (kind, False) for kind in KINDS if kind != "saddlepoint"},
+    **{kind: (kind, False) for kind in ROW_VARIANCES if kind != "saddlepoint"},
     "clusters": ("auto", True),
     "clusters, HC1": ("HC1", True),
     "clusters, HC3": ("HC3", True),

@@ -1,19 +1,20 @@
 """One class for each kind of variance, and the choice among them."""
 
+from affinfer.choices import SERIAL_VARIANCES, load
 from affinfer.errors import InputError
 from affinfer.estimators.base import Noise
 from affinfer.rows import Rows
-from affinfer.variance.base import Classical, Variance
+from affinfer.variance.absorbed import for_clusters, for_rows
+from affinfer.variance.base import Classical, Dependence, Variance
 from affinfer.variance.robust import LEVERAGE_POWER, Cautious, Sandwich
 from affinfer.variance.tails import Saddlepoint
-
-KINDS = ("auto", "classical", "saddlepoint", *LEVERAGE_POWER)
 
 _WITH_CLUSTERS = {"auto": "HC2", "saddlepoint": "HC2", "classical": "HC1"}
 """Clusters always make the variance robust. `"classical"` then means Stata's default."""
 
 
-def estimate_variance(noise: Noise, rows: Rows, kind: str) -> Variance:
+def estimate_variance(noise: Noise, rows: Rows, kind: str, dependence: Dependence | None = None) -> Variance:
+    dependence = dependence or Dependence()
     has_residuals = noise.influence is not None and (rows.n > noise.n_fitted or noise.working)
     if not rows.clustered and kind not in LEVERAGE_POWER:
         if noise.working:
@@ -22,13 +23,20 @@ def estimate_variance(noise: Noise, rows: Rows, kind: str) -> Variance:
             return Classical(noise.scale, noise.df)
         if kind == "saddlepoint":
             return Classical(noise.scale, noise.df, Saddlepoint(noise, rows))
-        variance = Cautious(noise, rows)
+        variance = Cautious(for_rows(noise, rows), rows)
         variance.tails = Saddlepoint(noise, rows) if variance.stretch.size else None
         return variance
     if not has_residuals:
         raise InputError("This fit has no residuals for a robust or clustered variance. Use the classical one.")
     if not rows.clustered:
-        return Sandwich(noise, rows, kind)
+        return Sandwich(for_rows(noise, rows), rows, kind)
+    if kind in SERIAL_VARIANCES:
+        serial: Variance = load(SERIAL_VARIANCES[kind])(noise, rows, dependence)
+        return serial
     from affinfer.variance.clustered import Clustered
+    from affinfer.variance.two_way import TwoWay
 
-    return Clustered(noise, rows, _WITH_CLUSTERS.get(kind, kind), cautious=kind in ("auto", "saddlepoint"))
+    kind, cautious = _WITH_CLUSTERS.get(kind, kind), kind in ("auto", "saddlepoint")
+    if dependence.two_way:
+        return TwoWay(noise, rows, kind, cautious=cautious)
+    return Clustered(for_clusters(noise, rows, kind), rows, kind, cautious=cautious)

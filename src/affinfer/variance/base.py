@@ -25,6 +25,16 @@ class Errors:
     """Of each one's t distribution."""
 
 
+@dataclass(frozen=True)
+class Dependence:
+    """What the rows' cluster labels stand for, where they are not plain clusters."""
+
+    two_way: bool = False
+    """Each label is a pair, as `kernels.groups.paired` makes them."""
+    lags: int | None = None
+    """For a serial variance, whose labels are the times in order. By default it chooses its own."""
+
+
 class Variance(ABC):
     name: str
     """For the summary."""
@@ -33,6 +43,7 @@ class Variance(ABC):
     n_units: int | None = None
     """The independent rows or clusters behind a variance that does not rest on a model of the noise."""
     clustered: bool = False
+    assumes: str = "rows are independent"
     own_degrees: bool = False
     """Whether each estimate has degrees of freedom of its own."""
     tails: Tails | None = None

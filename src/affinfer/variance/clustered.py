@@ -17,6 +17,7 @@ from scipy.sparse import csr_array
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.estimators.base import Estimates, Influence, Noise
+from affinfer.kernels.groups import compact, summing
 from affinfer.kernels.linalg import compress, covariance_root, nonzero, row_norms
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
@@ -38,7 +39,7 @@ _Sums = tuple[Indices, Matrix]
 class Clustered(Variance):
     """The clustered form of the row-wise variance `kind`. HC2's is CR2, and has Satterthwaite's degrees."""
 
-    clustered, light_leverage = True, 0.0
+    clustered, assumes, light_leverage = True, "clusters are independent", 0.0
     noise_root: Any
     """Sparse where the weights are on the rows themselves."""
 
@@ -47,8 +48,7 @@ class Clustered(Variance):
         power, self.own_degrees = LEVERAGE_POWER[kind], kind == "HC2"
         self.on_rows = isinstance(noise.influence, Influence) and noise.influence.basis is None
         labels = self._from_rows(noise, rows, kind) if power or self.on_rows else self._from_sums(noise, rows)
-        if len(labels) < 2:
-            raise InputError("All the rows are in one cluster. A clustered variance needs several, and ideally thirty.")
+        self._link_units(noise, len(labels))
         if isinstance(self.noise_root, np.ndarray) and self.noise_root.shape[1] > len(self.noise_root):
             self.noise_root = covariance_root(self.noise_root @ self.noise_root.T)
         self.noise_root = self.noise_root * np.sqrt(small_sample_factor(kind, rows.n, len(labels), noise))
@@ -56,6 +56,11 @@ class Clustered(Variance):
         self.name = f"{'CR2' if self.own_degrees else kind}, over {counted(len(labels), 'cluster')}"
         self._keep_what_counts(labels)
         self.tails = self.independent and self._tails
+
+    def _link_units(self, noise: Noise, count: int) -> None:
+        """Allow for any dependence between the clusters, while `noise_root` still has a column for each."""
+        if count < 2:
+            raise InputError("All the rows are in one cluster. A clustered variance needs several, and ideally thirty.")
 
     def _from_rows(self, noise: Noise, rows: Rows, kind: str) -> Indices:
         """Adjust each cluster's residuals by A, and sum its scores. Return the clusters' labels."""
@@ -105,7 +110,7 @@ class Clustered(Variance):
         )
 
     def own_root(self, weights: Matrix) -> Matrix:
-        return np.asarray(weights @ self.noise_root)
+        return np.asarray(weights @ (self.noise_root if self.on_rows else self.noise_root[: weights.shape[1]]))
 
     def own_errors(self, weights: Matrix) -> tuple[Vector, float | Vector]:
         variances, df = row_norms(self.own_root(weights)) ** 2, np.full(len(weights), self.df, dtype=float)
@@ -144,7 +149,8 @@ class Clustered(Variance):
 
     def _along(self, weights: Matrix) -> Matrix:
         """Return the rows' weights along each direction."""
-        return np.asarray(weights @ (self.directions.rows if self.on_rows else self.directions.fitted).T)
+        found = self.directions
+        return np.asarray(weights @ (found.rows if self.on_rows else found.fitted[:, : weights.shape[1]]).T)
 
     def _shares(self, unit: Matrix, along: Matrix) -> Matrix:
         """Return each cluster's expected part in the variance, if the noise is independent and even."""
@@ -205,11 +211,17 @@ def _shortened(only: Indices | None, influence: Influence) -> list[Influence]:
     if only is not None and influence.clusters is not None:
         influence = influence.take(np.isin(influence.clusters, only))
     assert influence.basis is not None and influence.clusters is not None
-    labels, codes, sizes = np.unique(influence.clusters, return_inverse=True, return_counts=True)
-    large = sizes > max(4 * influence.basis.shape[1], 100)
+    if influence.held is not None:
+        influence = replace(influence, basis=np.hstack([influence.basis, influence.held]), held=None)
+    assert influence.basis is not None and influence.clusters is not None
+    labels, codes = compact(influence.clusters)
+    large = np.bincount(codes) > max(4 * influence.basis.shape[1], 100)
     parts = [influence.take(~large[codes])] if large.any() else [influence]
+    members = summing(codes, len(labels)).tocsr() if large.any() else None
     for code in np.flatnonzero(large):
-        short = compress(np.column_stack([influence.basis[codes == code], influence.residuals[codes == code]]))
+        assert members is not None
+        own = members.indices[members.indptr[code] : members.indptr[code + 1]]
+        short = compress(np.column_stack([influence.basis[own], influence.residuals[own]]))
         parts.append(
             Influence(short[:, -1], row_norms(short[:, :-1]) ** 2, np.full(len(short), labels[code]), short[:, :-1])
         )
@@ -218,16 +230,16 @@ def _shortened(only: Indices | None, influence: Influence) -> list[Influence]:
 
 def _by_cluster(clusters: Indices, factors: Vector) -> tuple[Indices, Any]:
     """Return the distinct clusters, and the sparse matrix that sums each one's rows times `factors`."""
-    labels, codes = np.unique(clusters, return_inverse=True)
-    return labels, csr_array((factors, (codes, np.arange(len(codes)))), shape=(len(labels), len(codes)))
+    labels, codes = compact(clusters)
+    return labels, summing(codes, len(labels), factors)
 
 
 def _score_sums(influence: Influence) -> list[_Sums]:
     """Return each cluster's score, and then its leverage."""
     assert influence.clusters is not None
-    labels, summing = _by_cluster(influence.clusters, influence.residuals)
-    leverage = np.bincount(np.searchsorted(labels, influence.clusters), influence.leverage, len(labels))
-    return [(labels, np.column_stack([summing @ influence.basis, leverage]))]
+    labels, codes = compact(influence.clusters)
+    scores = summing(codes, len(labels), influence.residuals) @ influence.basis
+    return [(labels, np.column_stack([scores, np.bincount(codes, influence.leverage, len(labels))]))]
 
 
 def _merge_sums(earlier: list[_Sums], later: list[_Sums]) -> list[_Sums]:
@@ -238,5 +250,5 @@ def _merge_sums(earlier: list[_Sums], later: list[_Sums]) -> list[_Sums]:
 
 def _pooled(parts: list[_Sums]) -> _Sums:
     clusters = np.concatenate([labels for labels, _ in parts])
-    labels, summing = _by_cluster(clusters, np.ones(len(clusters)))
-    return labels, summing @ np.vstack([sums for _, sums in parts])
+    labels, adding = _by_cluster(clusters, np.ones(len(clusters)))
+    return labels, adding @ np.vstack([sums for _, sums in parts])

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.kernels.groups import compact, summing
 from affinfer.variance.base import FITTED_EXACTLY
 
 LIGHT = 0.01
@@ -55,8 +56,9 @@ class Directions:
 
 def by_size(clusters: Indices) -> list[tuple[Indices, Indices]]:
     """Return the labels, and the rows as clusters × size, of clusters of one size, which are handled in one call."""
-    order = np.argsort(clusters, kind="stable")
-    labels, starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)
+    labels, codes = compact(clusters)
+    members = summing(codes, len(labels)).tocsr()  # A counting sort.
+    order, starts, sizes = members.indices, members.indptr, np.diff(members.indptr)
     groups = []
     for size in np.unique(sizes):
         same, step = np.flatnonzero(sizes == size), max(2**12 // size, 1)

@@ -88,6 +88,7 @@ class Cautious(Variance):
 
     def __init__(self, noise: Noise, rows: Rows) -> None:
         self.df, self.n_units, self.scale = noise.df, rows.n, noise.scale
+        self.absorbs = noise.effects is not None
         summary = noise.reduce(rows, partial(_Summary.of, noise.scale), _Summary.merge)
         self.heavy, self.light_leverage = Influence.joined(summary.heavy), summary.leverage
         self.light_meat = summary.meat if isinstance(summary.meat, np.ndarray) else None
@@ -102,7 +103,7 @@ class Cautious(Variance):
 
     @cached_property
     def _pairs(self) -> Matrix | None:
-        if self.heavy.basis is None or self.light_meat is not None or len(self.stretch) > MOST_PAIRED:
+        if self.heavy.basis is None or self.light_meat is not None or self.absorbs or len(self.stretch) > MOST_PAIRED:
             return None
         M = np.eye(len(self.stretch)) - self.heavy.basis @ self.heavy.basis.T
         return np.asarray(M**2 * self.stretch * self.stretch[:, None])

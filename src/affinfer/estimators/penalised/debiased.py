@@ -29,7 +29,8 @@ _HIDDEN = 1.0
 def prepare(rows: Distinct, problem: Problem) -> tuple[Columns, Vector, float]:
     """Return the columns with the unpenalised ones held, the weighted and centred outcome, and its mean."""
     data = rows.data
-    columns = Columns.of(data.X, data.weights, problem.intercept, rows.replicates).holding(problem.unpenalised)
+    columns = Columns.of(data.X, data.weights, problem.intercept, rows.replicates, problem.n_absorbed)
+    columns = columns.holding(problem.unpenalised)
     if columns.room < 2:
         raise InputError(
             f"{counted(len(data.y), 'row')} leave nothing to estimate the noise from, after the intercept and "

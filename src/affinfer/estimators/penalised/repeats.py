@@ -35,8 +35,9 @@ def distinct(problem: Problem) -> Distinct:
     n_patterns = len(np.unique(patterns))
     kept, copy_of = np.unique(np.column_stack([patterns, data.y]), axis=0, return_index=True, return_inverse=True)[1:]
     by_chance = len(kept) > n_patterns and len(np.unique(data.y)) < len(kept)
-    if by_chance or not _FEWEST + len(problem.unpenalised) <= len(kept) < n:
-        return Distinct(data, n - n_patterns)
+    tied = problem.effects is not None or data.offset is not None  # Rows that look alike may differ in these.
+    if by_chance or tied or not _FEWEST + len(problem.unpenalised) <= len(kept) < n:
+        return Distinct(data, 0 if problem.effects else n - n_patterns)
     weights = np.bincount(copy_of.ravel(), data.weights).astype(float)
     if problem.family == "gaussian":  # Keep σ that of one row.
         weights *= len(kept) / n

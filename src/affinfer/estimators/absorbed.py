@@ -1,0 +1,54 @@
+"""Maximum likelihood beside absorbed fixed effects (Correia, Guimarães and Zylkin, 2020).
+
+Each of Newton's steps is a weighted regression, from which the effects are projected out at that step's weights.
+Its residuals give the new linear predictor, so the effects themselves are never carried along.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from affinfer.errors import SolverError
+from affinfer.estimators import least_squares
+from affinfer.estimators.base import Influence, Noise, Problem
+from affinfer.estimators.likelihood import (
+    MOST_STEPS,
+    SETTLED,
+    Likelihood,
+    Outlook,
+    separation_note,
+    without_constraints,
+)
+from affinfer.family import FAMILIES
+from affinfer.rows import ArrayRows, Block
+
+
+def fit(problem: Problem) -> Likelihood:
+    assert problem.effects is not None
+    family, data = FAMILIES[problem.family], problem.rows.whole()
+    given = np.ones(len(data.y)) if data.weights is None else data.weights.copy()
+    eta, loss = family.start(data.y), np.inf
+    for _ in range(MOST_STEPS):
+        step, variance = family.working(eta, data.y)
+        outcome = eta + step - (0.0 if data.offset is None else data.offset)
+        X, y, effects = problem.effects.weighted(given * variance).within(data.X, outcome)
+        within, kept = Block(X, y, given * variance, data.clusters), given > 0
+        linear = least_squares.fit(replace(problem, rows=ArrayRows(within), effects=effects))
+        change = (step - y + X @ linear.coef) * kept
+        outlook = Outlook.of(family, replace(data, weights=given), eta, change)
+        if outlook.largest < SETTLED:
+            assert callable(linear.noise.influence)
+            influence: Influence = linear.noise.influence(within, None)
+            df = int(kept.sum()) - linear.noise.n_fitted
+            scale = problem.noise_scale(df, partial(np.dot, influence.residuals, influence.residuals))
+            noise = Noise(scale, np.inf, linear.noise.n_fitted, influence, effects=effects)
+            free = None if problem.exact is None else partial(without_constraints, problem)
+            return Likelihood(linear.coefficients, noise, free, separation_note(int((~kept).sum())), df, not kept.all())
+        if np.isfinite(loss) and outlook.harm <= SETTLED * outlook.largest and problem.inequalities is None:
+            given[np.abs(change) > 1e-4 * outlook.largest] = 0.0
+        while outlook.loss > loss * (1 + 1e-10) and outlook.largest > SETTLED:
+            change = change / 2
+            outlook = Outlook.of(family, replace(data, weights=given), eta, change)
+        eta, loss = eta + change, outlook.loss
+    raise SolverError(f"Maximum likelihood did not converge in {MOST_STEPS} steps. Use fewer terms or fixed effects.")

@@ -1,0 +1,42 @@
+"""Rows in groups, such as clusters and the levels of a fixed effect."""
+
+from typing import Any
+
+import numpy as np
+
+from affinfer.arrays import Indices, Vector
+
+_SHIFT = 31
+
+
+def compact(labels: Indices) -> tuple[Indices, Indices]:
+    """Return the distinct labels in order, and each row's position among them. Small labels need no sorting."""
+    if not len(labels) or labels.min() < 0 or labels.max() > 4 * len(labels):
+        distinct, codes = np.unique(labels, return_inverse=True)
+        return distinct, codes
+    present = np.bincount(labels) > 0
+    return np.flatnonzero(present), labels if present.all() else (np.cumsum(present) - 1)[labels]
+
+
+def summing(codes: Indices, size: int, factors: Vector | None = None) -> Any:
+    """Return the sparse matrix that adds up each group's rows, times their factors."""
+    from scipy.sparse import csc_array
+
+    n = len(codes)
+    return csc_array((np.ones(n) if factors is None else factors, codes, np.arange(n + 1)), shape=(size, n))
+
+
+def paired(first: Indices, second: Indices) -> Indices:
+    """Return one label for each pair of codes, from which `side` recovers either."""
+    return np.asarray(first.astype(np.intp) << _SHIFT | second)
+
+
+def side(pairs: Indices, which: int) -> Indices:
+    return np.asarray(pairs & (2**_SHIFT - 1) if which else pairs >> _SHIFT)
+
+
+def is_nested(codes: Indices, labels: Indices) -> bool:
+    """Whether all the rows of each group have the same label."""
+    own = np.empty(codes.max() + 1, dtype=labels.dtype)
+    own[codes] = labels
+    return bool(np.array_equal(own[codes], labels))

@@ -1,0 +1,140 @@
+"""The mean outcome of rows, new or fitted, with their offsets and fixed effects."""
+
+from dataclasses import replace
+from functools import partial
+from operator import add
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.errors import InputError, counted
+from affinfer.estimators import METHODS
+from affinfer.estimators.base import Problem
+from affinfer.family import FAMILIES, Family
+from affinfer.inference.intervals import Inference, tail_area
+from affinfer.inference.links import as_means
+from affinfer.inference.marginal import Marginals
+from affinfer.inputs.numbers import as_vector, is_frame
+from affinfer.kernels.fixed_effects import MOST_INVERTED
+from affinfer.model.companions import with_companions
+from affinfer.rows import ArrayRows, Block
+
+if TYPE_CHECKING:
+    from affinfer.model.result import Fit
+
+
+def predict(fit: "Fit", X_new: Any, offset: Any, level: float, alternative: str) -> Inference:
+    X, names = fit.layout.new_rows(X_new)
+    tail_area(level, alternative)
+    known, notes = _offsets(fit, X_new, offset, len(X))
+    levels = _levels(fit, X_new) if fit.effects else None
+
+    def answer(fit: "Fit") -> Inference:
+        eta = fit.marginals(fit.layout.at_rows(X)) if levels is None else _with_effects(fit, X, *levels)
+        return replace(eta.shifted(known), notes=eta.notes + notes).inference(names, level, alternative)
+
+    return as_means(FAMILIES[fit.family], with_companions(answer, fit))
+
+
+def _offsets(fit: "Fit", X_new: Any, given: Any, n: int) -> tuple[Vector, tuple[str, ...]]:
+    design = fit.layout.design
+    if given is not None:
+        if not design.has_offset:
+            raise InputError("offset has no meaning for a fit that had none. Leave it out.")
+        return as_vector(np.full(n, given) if np.isscalar(given) else given, "offset", n), ()
+    if design.encode_offset is not None:
+        if not is_frame(X_new):
+            raise InputError("The fit has an offset. Give the new rows as a frame that holds it, or give offset.")
+        return design.encode_offset(X_new).sum(axis=1), ()
+    return np.zeros(n), ("These are at an offset of zero.",) * design.has_offset
+
+
+def _levels(fit: "Fit", X_new: Any) -> tuple[tuple[Indices, ...], Mask]:
+    """Return each new row's level in each set of effects, and whether the fit knows their sum."""
+    from affinfer.inputs.frames import as_pandas
+
+    design = fit.layout.design
+    assert fit.effects is not None
+    if not is_frame(X_new):
+        raise InputError("The fit has fixed effects. Give the new rows as a frame that holds their columns.")
+    found = np.array([grouping.find(design.frame, as_pandas(X_new, "X_new")) for grouping in design.by_size])
+    codes = tuple(np.maximum(found, 0))
+    return codes, (found >= 0).all(axis=0) & fit.effects.identified(codes)
+
+
+def _with_effects(fit: "Fit", X: Matrix, codes: tuple[Indices, ...], known: Mask) -> Marginals:
+    """η is the effects' fit to the outcome, plus θ times what they leave of x. The two errors are uncorrelated."""
+    effects = fit.effects
+    assert effects is not None
+    fitted, loadings = effects.at(codes), fit.layout.at_rows(X)
+    left = loadings[:, fit.layout.kept] - fitted[:, :-1]
+    size = np.abs(fitted[:, :-1]).max(axis=0)
+    loadings[:, fit.layout.kept] = np.where(np.abs(left) <= 1e-9 * size, 0.0, left)
+    loadings[~known] = np.nan
+    slopes = replace(fit.marginals(loadings), prior=None, log_p=None).shifted(fitted[:, -1])
+    notes = (f"The fit has no effect for the levels of {counted(int((~known).sum()), 'row')}.",) * (not known.all())
+    if sum(effects.sizes[1:]) > MOST_INVERTED:
+        note = f"There are no intervals, as the fixed effects have over {MOST_INVERTED:,} levels beyond one set."
+        return replace(slopes, std_error=np.full(len(X), np.inf), notes=(*slopes.notes, *notes, note))
+    error = np.sqrt(slopes.std_error**2 + fit.estimator.noise.scale**2 * effects.variances(codes))
+    notes += ("The fixed effects' own errors are those of independent rows with even noise.",)
+    return replace(slopes, std_error=error, notes=slopes.notes + notes)
+
+
+def linear_predictor(theta: Vector, intercept: bool, block: Block) -> Vector:
+    eta = block.X @ theta[intercept:] + (theta[0] if intercept else 0.0)
+    return np.asarray(eta if block.offset is None else eta + block.offset)
+
+
+def fitted_rows(fit: "Fit") -> Block:
+    """Return the rows that were fitted, with their linear predictor as the one column of X."""
+    design = fit.layout.design
+    parts = design.rows.reduce(partial(_with_eta, fit.theta, design.intercept), add)
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    joined: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
+    rows = Block(*joined)
+    if fit.effects is not None:
+        assert fit.effects.coefficients is not None
+        own = fit.effects.coefficients @ np.append(-fit.theta[fit.layout.kept], 1.0)
+        rows.X[:] += replace(fit.effects, coefficients=own[:, None]).at(fit.effects.codes)
+    return rows
+
+
+def _with_eta(theta: Vector, intercept: bool, block: Block) -> list[Block]:
+    return [replace(block, X=linear_predictor(theta, intercept, block)[:, None])]
+
+
+def r_squared(fit: "Fit") -> float:
+    """Return the share that the fit explains of the deviance around a common mean, or around zero without one."""
+    family, rows = FAMILIES[fit.family], fitted_rows(fit)
+    null = np.zeros(len(rows.y)) if rows.offset is None else rows.offset
+    if family.linear and _spans_constant(fit):
+        null = null + np.average(rows.y - null, weights=rows.weights)
+    elif _spans_constant(fit):
+        level = Problem(ArrayRows(replace(rows, X=rows.X[:, :0])), family=family.name)
+        null = null + METHODS["least-squares", family.name].fit(level).coef[0]
+    return 1 - deviance(family, rows, rows.X[:, 0]) / deviance(family, rows, null)
+
+
+def _spans_constant(fit: "Fit") -> bool:
+    """A full set of dummies is an intercept too."""
+    design = fit.layout.design
+    if design.intercept or design.groupings:
+        return True
+    moments = design.rows.moments
+    mean, gram = moments.mean[:-1], moments.gram[:-1, :-1]
+    if len(mean) >= design.rows.n:
+        return False
+    products = gram / moments.total + np.outer(mean, mean)
+    scale = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))
+    unit = mean / scale
+    return bool(unit @ np.linalg.lstsq(products / scale / scale[:, None], unit)[0] > 1 - 1e-10)
+
+
+def deviance(family: Family, rows: Block, eta: Vector) -> float:
+    """Return twice the log likelihood's shortfall from that of a perfect fit."""
+    inside = family.edge(rows.y) == 0
+    losses = family.deviance(eta, rows.y)
+    losses[inside] -= family.deviance(family.link(rows.y[inside]), rows.y[inside])
+    return float(losses.sum() if rows.weights is None else losses @ rows.weights)

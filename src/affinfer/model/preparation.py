@@ -1,0 +1,100 @@
+"""What the family makes of a design before it is fitted: its outcome's coding, and the rows that can inform it."""
+
+from dataclasses import replace
+from operator import add
+
+import numpy as np
+
+from affinfer.arrays import Indices
+from affinfer.errors import InputError, counted
+from affinfer.family import BINOMIAL, FAMILIES
+from affinfer.inputs.design import Design
+from affinfer.inputs.groups import informative
+from affinfer.kernels.fixed_effects import FixedEffects
+from affinfer.model.options import Options
+from affinfer.model.weights import settle_weights
+from affinfer.rows import ArrayRows, Block, Mapped, Rows
+
+
+def prepare(design: Design, options: Options) -> tuple[Design, Options]:
+    family = FAMILIES[options.family]
+    if design.trials and family is not BINOMIAL:
+        raise InputError(
+            f"trials has no meaning for family={family.name!r}. Use family='binomial'; or for a rate, give the "
+            "exposure's logarithm as an offset."
+        )
+    if family is BINOMIAL and not design.trials:
+        ones, twos = design.rows.reduce(_ones_and_twos, add)
+        if ones and twos and ones + twos == design.rows.n:
+            note = f"{design.outcome} is taken as 1 where it is 2, and 0 where it is 1."
+            design = replace(design, rows=Mapped(design.rows, _less_one), notes=(*design.notes, note))
+    if not design.trials:
+        family.check(design.rows, design.outcome)
+    return settle_weights(_informative_rows(design, options) if design.groupings else design, options)
+
+
+def _ones_and_twos(block: Block) -> Indices:
+    return np.array([np.count_nonzero(block.y == 1), np.count_nonzero(block.y == 2)])
+
+
+def _less_one(block: Block) -> Block:
+    return replace(block, y=block.y - 1)
+
+
+def _informative_rows(design: Design, options: Options) -> Design:
+    family = FAMILIES[options.family]
+    if not family.absorbs:
+        raise InputError(
+            f"Fixed effects cannot be absorbed with family={family.name!r}: small groups would bias the slopes. "
+            "Write large groups as C(name) before the bar, or fit a linear model."
+        )
+    data = design.rows.whole()
+    kept = np.flatnonzero(informative(design.groupings, None if family.linear else family.edge(data.y) == 0))
+    if len(kept) == len(data.y):
+        return design
+    cause = "alone in a level of the fixed effects" + ", or in one with no events" * (not family.linear)
+    if not len(kept):
+        raise InputError(f"Every row is {cause}, so nothing is left to fit. Absorb fewer effects.")
+    return replace(
+        design,
+        rows=ArrayRows(data.take(kept)),
+        groupings=tuple(grouping.take(kept) for grouping in design.groupings),
+        frame=design.frame.iloc[kept],
+        row_labels=design.row_labels[kept],
+        notes=(*design.notes, f"Left out as {cause}: {counted(len(data.y) - len(kept), 'row')}."),
+    )
+
+
+def least_dispersion(design: Design, options: Options) -> float | None:
+    """Counts may vary more than their family says, though seldom less. Amounts and weights have no natural unit."""
+    family = FAMILIES[options.family]
+    if family.linear or options.vcov in ("classical", "saddlepoint") or (family is BINOMIAL and not design.trials):
+        return None
+    return 0.0 if design.weighted or (not design.trials and design.rows.reduce(_fractions, add)) else 1.0
+
+
+def _fractions(block: Block) -> int:
+    return int(np.count_nonzero(block.y != np.rint(block.y)))
+
+
+def net_of_known(rows: Rows, design: Design, options: Options) -> tuple[Rows, FixedEffects | None]:
+    """Take a linear model's offset and fixed effects out of its rows. A likelihood must deal with them itself."""
+    linear = FAMILIES[options.family].linear
+    rows = Mapped(rows, _less_offset) if linear and design.has_offset else rows
+    if not design.groupings:
+        return rows, None
+    data = rows.whole()
+    effects = FixedEffects(tuple(grouping.codes for grouping in design.by_size), data.weights)
+    if effects.n_parameters >= rows.n:
+        raise InputError(f"{effects.n_parameters:,} fixed effects leave nothing of {design.extent}. Absorb fewer.")
+    if not linear:
+        return rows, effects
+    X, y, effects = effects.within(data.X, data.y)
+    if not y.any():
+        raise InputError(f"The fixed effects leave nothing of {design.outcome!r} to explain. Absorb fewer.")
+    return ArrayRows(replace(data, X=X, y=y)), effects
+
+
+def _less_offset(block: Block) -> Block:
+    assert block.offset is not None
+    return replace(block, y=block.y - block.offset, offset=None)
