@@ -18,12 +18,13 @@ from threadpoolctl import threadpool_limits
 from timing import Result, best_time
 
 import affinfer as af
+from affinfer.genetics.genome.families import families
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
 from affinfer.genetics.genome.heritability import moment_estimates
-from affinfer.genetics.genome.kinship import Kinship
+from affinfer.genetics.genome.kinship import GenomicKinship
+from affinfer.genetics.genome.markers import Markers
 from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.scan import scan
-from affinfer.genetics.genome.structure import families, principal_components
 from affinfer.reports.content import Report, Table, fit_record
 from affinfer.reports.output import write_report
 from affinfer.studies import run_study
@@ -78,16 +79,15 @@ def jobs(folder: Path) -> dict[str, tuple[int, Callable[[int], Work]]]:
         "Every `hits` interval, p=2,000: rows": (100, lambda n: fitted(n, 2000, method="hits")),
         "Tables, plot and page: terms": (1000, report),
         "A folder of Parquet files, p=50: rows": (200_000, parquet),
-        "Kinship of 2,000 people: variants": (5000, lambda m: partial(Kinship.of, genotypes(folder, 2000, m))),
+        "Kinship of 2,000 people: variants": (
+            5000,
+            lambda m: lambda: GenomicKinship(genotypes(folder, 2000, m)).matrix,
+        ),
         "Pruning, 2,000 people: variants": (5000, lambda m: partial(prune, genotypes(folder, 2000, m))),
         "Heritabilities, 2,000 people: traits": (100, traits),
-        "Principal components, 5,000 variants: people": (
-            2000,
-            lambda n: partial(principal_components, genotypes(folder, n, 5000)),
-        ),
         "Finding families, which compares all pairs: people": (
             5000,
-            lambda n: partial(families, genotypes(folder, n, 4000)),
+            lambda n: partial(families, Markers.of(genotypes(folder, n, 4000))),
         ),
     }
 

@@ -1,8 +1,9 @@
 """Measure `associate --gwas` against the truth, on the shared two-ancestry simulator. It prints the manual's table.
 
-uv run python benchmarks/transfer.py [FIRST_SEED [SEEDS]]
+uv run python benchmarks/transfer.py [FIRST_SEED [SEEDS [PATTERN]]]
 """
 
+import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
@@ -33,6 +34,12 @@ DESIGNS = {
     "European, effects correlate 0.9": {"african": 0, "correlation": 0.9},
     "European, a fifth of the loci silent": {"african": 0, "silent": 0.2},
     "European, all in a GWAS of 9,000, undeclared": {"african": 0, "overlap": True, "gwas_n": 9000},
+    "Siblings": {"siblings": True},
+    "Siblings, a fifth of the loci silent": {"siblings": True, "silent": 0.2},
+    **{f"Disease of {share:.0%}": {"prevalence": share} for share in (0.02, 0.05, 0.2, 0.5)},
+    **{f"Disease of {share:.0%}, siblings": {"prevalence": share, "siblings": True} for share in (0.02, 0.2, 0.5)},
+    **{f"Disease of {share:.0%}, no effects": {"prevalence": share, "silent": 1} for share in (0.02, 0.2)},
+    "Disease of 20%, siblings, a fifth silent": {"prevalence": 0.2, "siblings": True, "silent": 0.2},
 }
 
 
@@ -82,9 +89,10 @@ def summary(rows: pd.DataFrame) -> list[str]:
     ]
 
 
-def main(first: int = 300, count: int = 12) -> None:
+def main(first: int = 300, count: int = 12, pattern: str = "") -> None:
+    designs = [name for name in DESIGNS if re.search(pattern, name)]
     with ProcessPoolExecutor() as pool:
-        found = pd.concat(pool.map(measure, product(DESIGNS, range(first, first + count))), ignore_index=True)
+        found = pd.concat(pool.map(measure, product(designs, range(first, first + count))), ignore_index=True)
     print(
         "| Cohort | Rows | Coverage | Most different | Silent | Length | Hits (alone) | Pooled error | Its coverage |"
     )
@@ -95,4 +103,4 @@ def main(first: int = 300, count: int = 12) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:3]), *sys.argv[3:])

@@ -5,11 +5,12 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache, partial
+from operator import length_hint
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -63,7 +64,7 @@ def _start_worker() -> None:
 
 
 def _in_order(
-    submit: Callable[[T], Future[R]], result: Callable[[Future[R]], R], items: Sequence[T], ahead: int
+    submit: Callable[[T], Future[R]], result: Callable[[Future[R]], R], items: Iterable[T], ahead: int
 ) -> Iterator[R]:
     """Keep only `ahead` tasks in flight, so that neither results nor a Ctrl-C wait behind a long queue."""
     pending: deque[Future[R]] = deque()
@@ -79,9 +80,9 @@ def _in_order(
             future.cancel()
 
 
-def local_map(function: Callable[[T], R], items: Sequence[T], *, processes: bool = False) -> Iterator[R]:
+def local_map(function: Callable[[T], R], items: Iterable[T], *, processes: bool = False) -> Iterator[R]:
     """Apply `function` to each item on this machine. Threads suit work that releases the GIL."""
-    workers = min(thread_count(), len(items)) if len(items) > 1 else 1
+    workers = 1 if (count := length_hint(items, 2**10)) <= 1 else min(thread_count(), count)
     if workers == 1:
         yield from map(function, items)
         return

@@ -7,7 +7,6 @@ import statsmodels.api as sm
 from bed_reader import open_bed
 
 import affinfer as af
-from affinfer.genetics import adjustment
 from affinfer.genetics.joint import JointModel
 
 
@@ -35,7 +34,7 @@ def test_without_adjustment_it_is_least_squares_on_mean_filled_counts(shared, pl
         cov_type=vcov.replace("classical", "nonrobust")
     )
     result = af.genetics.associate(plants, vcov=vcov)
-    assert "too few to tell" in result.adjustment.description
+    assert "too few to tell" in result.adjustment.describe()
     np.testing.assert_allclose(result.variant_effects().estimate, expected.params[1:], rtol=1e-7)
     np.testing.assert_allclose(result.variant_effects().std_error, expected.bse[1:], rtol=1e-7)
 
@@ -46,13 +45,13 @@ def test_the_mixed_model_is_generalised_least_squares(mice, weighted):
     result = af.genetics.associate(replace(mice, weights=weights), vcov="classical")
     model, cohort = result.model, result.model.cohort
     root = np.sqrt(cohort.weights) if weighted else np.ones(cohort.n)
-    K = model.kinship / (model.kinship.trace() / cohort.n - model.kinship.mean())
+    K = model.kinship.matrix / (model.kinship.matrix.trace() / cohort.n - model.kinship.matrix.mean())
     V = (model.heritability * K + (1 - model.heritability) * np.eye(cohort.n)) / root / root[:, None]
     expected = sm.GLS(cohort.y, sm.add_constant(np.hstack([model.variants.filled(), cohort.covariates])), V).fit()
     assert result.adjustment.kind == "kinship"
     assert (result.fit.intercept, result.fit.sigma**2) == pytest.approx((expected.params[0], expected.scale))
     np.testing.assert_allclose(result.variant_effects().estimate, expected.params[1:-2], rtol=1e-7)
-    np.testing.assert_allclose(result.variant_effects().std_error, expected.bse[1:-2], rtol=1e-7)
+    np.testing.assert_allclose(result.fit.coefficients().std_error, expected.bse, rtol=1e-7)
 
 
 def test_null_chromosomes_are_calibrated_among_relatives(mice):
@@ -68,14 +67,6 @@ def test_null_chromosomes_are_calibrated_among_relatives(mice):
     assert unadjusted > 1.5
 
 
-def test_a_cohort_too_large_for_a_kinship_matrix_gets_components_and_families(mice, monkeypatch):
-    monkeypatch.setattr(adjustment, "DENSE_LIMIT", 100)
-    result = af.genetics.associate(mice)
-    assert result.adjustment.kind == "components"
-    assert result.fit.terms[-1] == "component 10"
-    assert result.fit.variance.clustered
-
-
 def test_more_variants_than_people_leave_the_covariates_unpenalised(mice):
     wide = replace(mice, extracted=mice.genotypes.select(variants=slice(None, None, 12))).take(np.arange(120))
     result = af.genetics.associate(wide, relatedness="none")
@@ -84,16 +75,12 @@ def test_more_variants_than_people_leave_the_covariates_unpenalised(mice):
     assert np.count_nonzero(result.fit.coef) < 20
 
 
-def test_case_control_traits_get_logistic_regression_or_a_way_forward(mice):
+def test_case_control_traits_get_logistic_regression(mice):
     few = mice.extracted.select(variants=slice(4))
     cases = replace(mice, y=1.0 * (mice.y > np.median(mice.y)), binary=True, extracted=few)
     expected = sm.Logit(cases.y, sm.add_constant(np.hstack([few.filled(), cases.covariates]))).fit(disp=0)
     found = af.genetics.associate(cases, relatedness="none").variant_effects()
     np.testing.assert_allclose(found.estimate, expected.params[1:5], rtol=1e-5)
-    with pytest.raises(af.InputError, match="--family gaussian"):
-        af.genetics.associate(cases)
-    with pytest.raises(af.InputError, match="Leave out --gwas"):
-        af.genetics.associate(cases, gwas="any", relatedness="none")
     linear = af.Constraints(np.ones(4), [0], few.variants.name, covariance=0, family="gaussian")
     with pytest.raises(af.InputError, match="another scale"):
         af.genetics.associate(cases, linear, relatedness="none")
@@ -112,23 +99,3 @@ def test_cross_validation_is_that_of_refitting(plants):
         errors += list((test.cohort.y - fit.predict(sm.add_constant(test.variants.filled()))) ** 2)
     assert plain.without_constraints == pytest.approx(np.mean(errors))
     assert found.with_constraints < plain.without_constraints
-
-
-def test_components_and_families_cover_and_constrain_keeps_one_of_each(
-    as_genotypes, draw_counts, saved, monkeypatch, assert_covers
-):
-    """Two populations of sibling trios, with a polygenic trait whose mean differs between them."""
-    monkeypatch.setattr(adjustment, "DENSE_LIMIT", 100)
-    counts = np.vstack([draw_counts(450, 2400, siblings=3, seed=seed) for seed in (1, 2)])
-    rng, genotypes = np.random.default_rng(0), as_genotypes(counts)
-    rows = "".join(f"f{i} p{i} {rng.normal()} {counts[i, 0] + rng.normal()}\n" for i in range(900))
-    cohort = af.genetics.load_cohort(bfile=genotypes.path, pheno=saved("FID IID y protein\n" + rows), trait="y")
-    adjusted = adjustment.choose_adjustment(cohort, "auto", "gaussian").cohort
-    assert np.bincount(adjusted.clusters).tolist() == [3] * 300
-    tested, covered = replace(adjusted, extracted=genotypes.select(variants=np.arange(10))), []
-    for _ in range(100):
-        y = counts[:, 600:] @ rng.normal(0, 0.05, 1800) + (np.arange(900) < 450) + 0.5 * rng.normal(size=900)
-        found = af.genetics.associate(replace(tested, y=y), relatedness="none").variant_effects()
-        covered.append((found.conf_low < 0) & (found.conf_high > 0))
-    assert_covers(covered)
-    assert af.genetics.constrain(cohort, ["protein"], pruning=af.genetics.Pruning(1e-4)).source["n_obs"] == 300

@@ -1,6 +1,5 @@
 import importlib.util
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,7 @@ from scipy import stats
 
 import affinfer as af
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.genome.kinship import Kinship
-from affinfer.genetics.genome.mixed import whitener
+from affinfer.genetics.genome.kinship import GenomicKinship
 
 
 def cohort_of(genotypes, y, listed=None):
@@ -115,7 +113,7 @@ def test_null_variants_are_calibrated_among_mice_split_by_family(shared, tmp_pat
 
     # The estimates are those of generalised least squares, without the variant's own chromosome in the kinship.
     result, cohort = results[0], results[0].model.cohort
-    whiten = whitener(Kinship.of(replace(cohort, extracted=None).genotypes).without("2"), result.model.heritability)
+    whiten = GenomicKinship.of(cohort.genotypes).without("2").covariance(result.model.heritability).whiten
     X = whiten(np.column_stack([result.model.variants.filled(result.loci == 0), np.ones(cohort.n)]))
     expected = np.linalg.lstsq(X, whiten(cohort.y))[0][:-1]
     assert result.variant_effects().alone.estimate[result.loci == 0] == pytest.approx(expected)

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from affinfer import __version__
-from affinfer.cli import associate, constrain, demo, effect, fit, plan, simulate
+from affinfer.cli import associate, constrain, demo, effect, fit, plan, scan, simulate
 from affinfer.cli.console import progress_bars, tell
 from affinfer.cli.groups import Command, with_flags
 from affinfer.errors import InputError, SolverError
@@ -23,6 +23,7 @@ for command in (
     fit.fit,
     constrain.constrain,
     associate.associate,
+    scan.scan,
     effect.effect,
     plan.plan,
     simulate.simulate,

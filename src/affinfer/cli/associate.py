@@ -1,6 +1,6 @@
 """`affinfer associate`: the effects of variants in a target cohort."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +10,7 @@ from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags,
 from affinfer.cli.groups import Invocation
 from affinfer.cli.gwas import ClumpFlags, GwasFlags
 from affinfer.cli.options import ModelFlags, OutputFlags, Scheduler
+from affinfer.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,15 @@ def associate(
     if not outside.gwas:
         refuse_unused(outside, "without --gwas")
     studies, keywords = outside.studies(clumping), model.keywords() | {"family": model.family}
+    outputs = [output] * len(samples.traits)
+    if output.out is not None:
+        outputs = [replace(output, out=place) for place in samples.outputs(output.out, output.out / "{trait}")]
+    if len(outputs) > 1 and output.format != "table":
+        raise InputError(f"--format {output.format} holds one trait. Leave it out: --out gives each trait a folder.")
     with cluster(scheduler):
-        cohort = samples.load(genotypes, keywords.pop("weights", None), keywords.pop("clusters", None))
-        result = genetics.associate(
-            cohort,
+        cohorts = samples.load(genotypes, keywords.pop("weights", None), keywords.pop("clusters", None))
+        results = genetics.associate(
+            cohorts,
             constraints,
             gwas=studies,
             ld_panel=outside.ld_panel,
@@ -57,5 +63,6 @@ def associate(
             filters=quality.filters(scanning=bool(studies or score) and genotypes.extract is None),
             **keywords,
         )
-        report = association_report(result, output.level, validate=output.out is not None)
-    output.deliver(report, invocation)
+        reports = [association_report(result, output.level, validate=output.out is not None) for result in results]
+    for own, report in zip(outputs, reports, strict=True):
+        own.deliver(report, invocation)

@@ -1,5 +1,6 @@
 """The flags that name a cohort's files."""
 
+import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from affinfer.cli.options import choice, split_names
-from affinfer.errors import InputError
+from affinfer.errors import InputError, listing
 
 if TYPE_CHECKING:
     from affinfer.genetics.cohort import Cohort
@@ -47,22 +48,48 @@ class GenotypeFlags:
 @dataclass(frozen=True)
 class SampleFlags:
     pheno: Annotated[Path | None, Option(metavar="FILE", help="FID, IID and a column for each trait.")] = None
-    pheno_name: Annotated[str | None, Option(metavar="TRAIT", help="The outcome's column.")] = None
+    pheno_name: Annotated[
+        list[str] | None, Option(metavar="A,B,...", help="The outcome's column. Several share the work of one run.")
+    ] = None
     covar: Annotated[Path | None, Option(metavar="FILE", help="FID, IID and a column for each covariate.")] = None
     covar_name: Annotated[str | None, Option(metavar="A,B,...", help="The covariates to use, if not all.")] = None
     relatedness: Annotated[
-        str, choice("--relatedness", ("auto", "kinship", "none"), "A mixed model where needed, always or never")
+        str,
+        choice(
+            "--relatedness",
+            ("auto", "kinship", "families", "none"),
+            "A mixed model where needed, always, of close relatives only, or never",
+        ),
     ] = "auto"
 
-    def load(self, genotypes: GenotypeFlags, weights: str | None = None, clusters: str | None = None) -> "Cohort":
-        if self.pheno is None or self.pheno_name is None:
+    @property
+    def traits(self) -> list[str]:
+        if self.pheno is None or not split_names(",".join(self.pheno_name or ())):
             raise InputError("Give the outcome with --pheno FILE and --pheno-name TRAIT.")
+        from affinfer.genetics.formats.phenotypes import column_names
+
+        given = self.pheno_name or []
+        whole = column_names(self.pheno) if "," in "".join(given) else []  # A column's own name may hold a comma.
+        return list(dict.fromkeys(name for text in given for name in ([text] if text in whole else split_names(text))))
+
+    def outputs(self, out: Path, one_of_several: Path) -> list[Path]:
+        """Return where each trait's results go: `out`, if it has a place for the trait's name or there is only one."""
+        from affinfer.genetics.sources import PLACEHOLDER, named_for
+
+        names = [re.sub(r"[^\w.+-]|^\.", "_", trait) for trait in self.traits]
+        if len({name.lower() for name in names}) < len(names):
+            raise InputError(f"The traits {listing(self.traits)} would share a file's name. Run them one at a time.")
+        return [
+            named_for(name, out if len(names) == 1 or PLACEHOLDER in str(out) else one_of_several) for name in names
+        ]
+
+    def load(self, genotypes: GenotypeFlags, weights: str | None = None, clusters: str | None = None) -> "list[Cohort]":
         from affinfer.genetics.cohort import load_cohort
 
         return load_cohort(
             **asdict(genotypes),
             pheno=self.pheno,
-            trait=self.pheno_name,
+            trait=self.traits,
             covar=self.covar,
             covar_names=split_names(self.covar_name),
             weights=weights,

@@ -91,7 +91,9 @@ def _from_reference(
         refuse_unused(choice, "with --auxiliary")
     pruning = Pruning(scan.p_threshold, scan.prune_r2, scan.prune_window)
     automatic = TraitChoice(choice.min_heritability, choice.top_traits)
-    cohort = samples.load(genotypes)
+    if len(samples.traits) > 1:
+        raise InputError("A constraints file is for one outcome. Give --pheno-name one trait.")
+    (cohort,) = samples.load(genotypes)
     for note in cohort.notes:  # They may quote the cohort's files, so they stay out of the constraints.
         tell(f"Note: {note}")
     return constrain(

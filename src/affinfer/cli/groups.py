@@ -12,6 +12,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
+from affinfer.cli.shell_patterns import regrouped
 from affinfer.errors import InputError
 
 
@@ -31,6 +32,7 @@ class Command(TyperCommand):
     """Refuses a second value for a flag that takes one, where Typer would keep the last in silence."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        args = regrouped(args)
         met: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
         for flag, count in Counter(met).items():
             if count > 1 and not (flag.multiple or flag.is_flag or ctx.resilient_parsing):

@@ -38,12 +38,10 @@ def simulate(
     cohort = None
     if source != GenotypeFlags():
         from affinfer.constraints.value import Constraints
-        from affinfer.genetics.formats.genotypes import open_genotypes
         from affinfer.studies.genotypes import Cohort
 
-        genotypes = open_genotypes(bfile=source.bfile, pfile=source.pfile, vcf=source.vcf, keep=source.keep)
         cohort = Cohort(
-            genotypes if source.extract is None else genotypes.extract(source.extract)[0],
+            source.open(),
             None if constraints is None else Constraints.read(constraints),
         )
     with cluster(scheduler):

@@ -1,4 +1,4 @@
-"""What `affinfer constrain` and `affinfer associate` do, as functions.
+"""What `affinfer associate`, `scan` and `constrain` do, as functions.
 
 >>> cohort = af.genetics.load_cohort(bfile="target", pheno="traits.tsv", trait="hdl")  # doctest: +SKIP
 >>> af.genetics.associate(cohort, gwas="hdl.tsv.gz").variant_effects().plot()  # doctest: +SKIP
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from affinfer.genetics.outside.gwas import OutsideStudy
     from affinfer.genetics.published import constrain_from_scores
     from affinfer.genetics.result import Association
+    from affinfer.genetics.scan_result import Scan
+    from affinfer.genetics.scanning import scan
 
 follow_thread_limit()
 
@@ -28,12 +30,14 @@ __all__ = [
     "Filters",
     "OutsideStudy",
     "Pruning",
+    "Scan",
     "TraitChoice",
     "associate",
     "constrain",
     "constrain_from_scores",
     "load_cohort",
     "open_genotypes",
+    "scan",
 ]
 
 # Names load on first use, so that each command imports only its own steps.
@@ -43,12 +47,14 @@ _HOMES = {
     "Filters": "formats.filters",
     "OutsideStudy": "outside.gwas",
     "Pruning": "learning",
+    "Scan": "scan_result",
     "TraitChoice": "auxiliary",
     "associate": "association",
     "constrain": "learning",
     "constrain_from_scores": "published",
     "load_cohort": "cohort",
     "open_genotypes": "formats.genotypes",
+    "scan": "scanning",
 }
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError
 from affinfer.files import PathLike
-from affinfer.genetics.adjustment import choose_adjustment
+from affinfer.genetics.adjustment import Adjustment, choose_adjustments
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.filters import Filters
 from affinfer.genetics.formats.genotypes import Genotypes
@@ -18,12 +18,17 @@ from affinfer.genetics.loci.planning import plan_loci
 from affinfer.genetics.outside.gwas import OutsideStudy
 from affinfer.genetics.polars_threads import refuse_after_fork
 from affinfer.genetics.result import Association, Origin
+from affinfer.genetics.sources import Sources, listed, named_for
 from affinfer.kernels.saddlepoint import looks_normal
 from affinfer.model.options import Options
 
 
+@overload
+def associate(cohort: Cohort, constraints: Any = None, **keywords: Any) -> Association: ...
+@overload
+def associate(cohort: Sequence[Cohort], constraints: Any = None, **keywords: Any) -> list[Association]: ...
 def associate(
-    cohort: Cohort,
+    cohort: Cohort | Sequence[Cohort],
     constraints: Constraints | PathLike | Sequence[Constraints | PathLike] | None = None,
     *,
     gwas: OutsideStudy | PathLike | Sequence[OutsideStudy | PathLike] | None = None,
@@ -33,7 +38,7 @@ def associate(
     filters: Filters | None = None,
     family: str = "auto",
     **keywords: Any,
-) -> Association:
+) -> Association | list[Association]:
     """Estimate variants' effects, given the covariates. A missing call is filled with the variant's mean.
 
     With a GWAS or a score, each locus is fitted by itself. The rows are the cohort's `extract` list; else one for each
@@ -43,7 +48,8 @@ def associate(
     Parameters
     ----------
     cohort
-        The target cohort, from `load_cohort`.
+        The target cohort, from `load_cohort`. Several traits' cohorts share the kinship, and get a result each. In
+        the name of a GWAS, a score or a constraints file, `{trait}` stands for each one's trait.
     constraints
         From `constrain` or `constrain_from_scores`, or their file. One or several.
     gwas
@@ -53,8 +59,9 @@ def associate(
         default is the cohort itself.
     score
         Scoring files of the PGS Catalog or OmicsPred, for this trait or related ones.
-    relatedness : {"auto", "kinship", "none"}
-        `"auto"` fits a linear mixed model where the genotypes show relatives or structure.
+    relatedness : {"auto", "kinship", "families", "none"}
+        `"auto"` fits a mixed model, or ancestry components, where the genotypes show relatives or structure.
+        `"families"` leaves distant relatives out of it, for a cohort that is too large for them.
     filters
         Rows that fail these are left out. By default none is.
     family : {"auto", "gaussian", "binomial"}
@@ -63,31 +70,38 @@ def associate(
         Those of `affinfer.fit`: `method`, `vcov`, `on_conflict`, `rng` and so on.
     """
     refuse_after_fork()
-    options = Options.of(family=cohort.family(family), **keywords)
-    studies = [each if isinstance(each, OutsideStudy) else OutsideStudy(each) for each in _listed(gwas)]
-    panels, scores = _listed(ld_panel), _listed(score)
-    if len(panels) > len(studies) or 1 < len(panels) < len(studies):
-        raise InputError("--ld-panel is the LD of a --gwas. Give one for all the GWAS files, or one for each.")
-    if studies or scores:
-        _check_by_locus(cohort, options)
-    known = _named(_listed(constraints))
-    adjustment = choose_adjustment(cohort, relatedness, options.family)
-    options = replace(options, vcov=_variance(adjustment.cohort, options.vcov))
-    if not (studies or scores):
+    cohorts, sources = [cohort] if isinstance(cohort, Cohort) else list(cohort), Sources.of(gwas, ld_panel, score)
+    options = [Options.of(family=each.family(family), **keywords) for each in cohorts]
+    for each, own in zip(cohorts, options, strict=True) if sources else ():
+        _check_by_locus(each, own)
+    known = [_named([named_for(each.trait, one) for one in listed(constraints)]) for each in cohorts]
+    traits = zip(choose_adjustments(cohorts, relatedness), known, options, strict=True)
+    results = [
+        _associate(each, sources.for_trait(each.cohort.trait), files, filters, own) for each, files, own in traits
+    ]
+    return results[0] if isinstance(cohort, Cohort) else results
+
+
+def _associate(
+    adjustment: Adjustment, sources: Sources, known: dict[str, Constraints], filters: Filters | None, options: Options
+) -> Association:
+    options = replace(options, vcov=chosen_variance(adjustment.cohort, options.vcov))
+    if not sources:
         return analyse_jointly(adjustment, list(known.values()), filters, options)
-    plan, model, notes = plan_loci(adjustment, studies, panels, scores, known, filters, options)
+    plan, model, notes = plan_loci(adjustment, sources, known, filters, options)
     # A file's claims are about its own variants, fitted jointly, so that is how it is tested.
     whole = replace(adjustment, cohort=replace(adjustment.cohort, extracted=None))
     verdicts = (
         verdict for each in known.values() for verdict in analyse_jointly(whole, [each], None, options).fit.verdicts
     )
     found = replace(plan, verdicts=tuple(verdicts)).run(model)
-    model = replace(model, heritability=found.heritability)
-    origin = Origin(plan.refit, match=plan.studies[0].gwas.match if studies else None, notes=notes)
-    return Association(found.fit, model, adjustment, origin, plan.loci, found.replications, found.scores)
+    origin = Origin(plan.refit, match=plan.studies[0].gwas.match if plan.studies else None, notes=notes)
+    return Association(
+        found.fit, found.model, adjustment, origin, plan.loci, found.replications, found.scores, found.oversampling
+    )
 
 
-def _variance(cohort: Cohort, asked: str) -> str:
+def chosen_variance(cohort: Cohort, asked: str) -> str:
     """A variant's carriers are like a random sample of the people, so their noise is everyone's.
 
     A robust variance would rest on those few carriers alone, and lose most of a rare variant's power.
@@ -96,10 +110,6 @@ def _variance(cohort: Cohort, asked: str) -> str:
         return asked
     normal = not cohort.binary and looks_normal(residualised(cohort.y, covariate_basis(cohort.covariates)))
     return "classical" if normal else "saddlepoint"
-
-
-def _listed(given: Any) -> list[Any]:
-    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _named(given: Sequence[Constraints | PathLike]) -> dict[str, Constraints]:
@@ -115,11 +125,6 @@ def _named(given: Sequence[Constraints | PathLike]) -> dict[str, Constraints]:
 
 
 def _check_by_locus(cohort: Cohort, options: Options) -> None:
-    if options.family == "binomial":
-        raise InputError(
-            f"{cohort.trait!r} is a case/control trait, and a GWAS or a score is combined with it only on the scale "
-            "of risk. Leave out --gwas and --score, or use --family gaussian."
-        )
     given = {
         "--weights": cohort.weights is not None,
         "--method": options.method not in ("auto", "least-squares"),
@@ -129,5 +134,5 @@ def _check_by_locus(cohort: Cohort, options: Options) -> None:
     }
     for flag in (flag for flag, present in given.items() if present):
         raise InputError(
-            f"With --gwas or --score, each locus is fitted by unweighted least squares. Leave out {flag}, or them."
+            f"With --gwas or --score, each locus is fitted by itself, without weights. Leave out {flag}, or them."
         )

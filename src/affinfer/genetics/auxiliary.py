@@ -12,7 +12,7 @@ from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.phenotypes import read_traits
 from affinfer.genetics.genome.heritability import Heritabilities, moment_estimates
-from affinfer.genetics.genome.kinship import Kinship
+from affinfer.genetics.genome.kinship import DenseKinship, Kinship
 
 _FEWEST_VALUES = 20
 
@@ -60,10 +60,11 @@ def auxiliary_traits(cohort: Cohort, wanted: Sequence[str] | TraitChoice, kinshi
     if not len(kept):
         raise InputError(f"{cohort.pheno} has no other trait that was measured with {cohort.trait!r}. Add some.")
     names, values = [table.names[k] for k in kept], table.values[:, kept]
-    if named is not None and kinship is None:  # The estimates would cost another pass, only to be reported.
+    dense = kinship if isinstance(kinship, DenseKinship) else None
+    if named is not None and dense is None:  # The estimates would cost another pass, only to be reported.
         return Auxiliary(tuple(names), values, [{"name": name} for name in names], ())
 
-    found = moment_estimates(kinship or cohort.genotypes, values, cohort.y, cohort.covariates)
+    found = moment_estimates(dense or cohort.genotypes, values, cohort.y, cohort.covariates)
     chosen, notes = list(range(len(names))), []
     if isinstance(wanted, TraitChoice):
         chosen = _best(names, found, wanted, cohort.trait)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, overload
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class Cohort:
     notes: tuple[str, ...] = ()
     three_valued: bool = False
     """Whether the file has the trait as 0, 1 and 2. If it is `binary`, the zeros were few, and taken as missing."""
+    everyone: "Cohort | None" = None
+    """Where several traits were loaded together, the people who have the covariates. It has no outcome."""
 
     @property
     def n(self) -> int:
@@ -70,18 +73,22 @@ class Cohort:
             as_number = "add 1 to every value, which changes no effect" if self.binary else "use --family gaussian"
             raise InputError(
                 f"{self.trait!r} in {self.pheno} holds 0, 1 and 2, so 0 may be a value or a missing one. If the trait "
-                f"is a quantity, {as_number}. If it is case/control, write 1 for a control, 2 for a case and NA for "
-                "a missing value."
+                f"is a quantity, {as_number}. If it is case/control, write NA for a missing value, and code the rest "
+                "as 0 and 1, or as 1 and 2."
             )
         if asked == "binomial" and not self.binary:
             raise InputError(
-                f"The binomial family needs a case/control trait, with 1 for a control and 2 for a case, but "
+                f"The binomial family needs a case/control trait, such as 0 and 1, or 1 and 2, but "
                 f"{self.trait!r} in {self.pheno} has other values. Leave --family at its default."
             )
         return asked if asked != "auto" else "binomial" if self.binary else "gaussian"
 
 
-def load_cohort(
+@overload
+def load_cohort(*, trait: str, **files: Any) -> Cohort: ...
+@overload
+def load_cohort(*, trait: list[str], **files: Any) -> list[Cohort]: ...
+def load_cohort(  # type: ignore[misc]
     *,
     bfile: Names = None,
     pfile: Names = None,
@@ -89,14 +96,14 @@ def load_cohort(
     bgen: Names = None,
     sample: Names = None,
     pheno: PathLike,
-    trait: str,
+    trait: str | list[str],
     covar: PathLike | None = None,
     covar_names: Sequence[str] | None = None,
     keep: PathLike | None = None,
     extract: PathLike | None = None,
     weights: str | None = None,
     clusters: str | None = None,
-) -> Cohort:
+) -> Cohort | list[Cohort]:
     """Open a cohort's files, and match their rows by ID.
 
     Parameters
@@ -104,7 +111,8 @@ def load_cohort(
     bfile, pfile, vcf, bgen, sample
         The genotypes, as for `open_genotypes`: one fileset, or several by a list or a pattern such as `"chr*"`.
     pheno, trait
-        The phenotype file, and the outcome's column in it.
+        The phenotype file, and the outcome's column in it. A list of columns gives a list of cohorts, each with the
+        people who have that trait. `associate` and `scan` take the list, and share their work between the traits.
     covar, covar_names
         The covariate file, and the columns to use (by default, all).
     keep, extract
@@ -116,47 +124,51 @@ def load_cohort(
         raise InputError("--covar-name chooses columns of a covariate file. Give that file with --covar.")
     genotypes = open_genotypes(bfile=bfile, pfile=pfile, vcf=vcf, bgen=bgen, sample=sample, keep=keep)
     samples, files = genotypes.samples, [path for path in (covar, pheno) if path is not None]
-    outcome = read_traits(pheno, samples, [trait])
+    traits = [trait] if isinstance(trait, str) else trait
+    outcomes = {name: read_traits(pheno, samples, [name]) for name in traits}
     covariates = Columns((), np.empty((genotypes.n, 0)), (), ())
     if covar is not None:
         names = [covar_names] if isinstance(covar_names, str) else covar_names or None
         covariates = read_covariates(covar, samples, names, but=[name for name in (weights, clusters) if name])
-    if trait in covariates.names:
-        raise InputError(f"{trait!r} is the outcome and also a covariate in {covar}. Choose others with --covar-name.")
+    for name in outcomes.keys() & covariates.names:
+        raise InputError(f"{name!r} is the outcome and also a covariate in {covar}. Choose others with --covar-name.")
     precision = None if weights is None else _weights(files, samples, weights)
     labels = None if clusters is None else _clusters(files, samples, clusters)
 
-    gaps = [*outcome.gaps, *covariates.gaps]
+    gaps = [*covariates.gaps]
     gaps += [] if precision is None else [(f"in {weights}", np.isnan(precision))]
     gaps += [] if labels is None else [(f"in {clusters}", labels < 0)]
-    complete, dropped = Dropped.among(genotypes.n, gaps)
-    n_weightless = 0 if precision is None else int(np.sum(precision[complete] == 0))
-    if precision is not None:
-        complete &= precision > 0
+    extracted, absent = (None, ()) if extract is None else genotypes.extract(extract)
+    no_outcome, notes = np.zeros(genotypes.n), genotypes.notes + covariates.notes + absent
+    whole = Cohort(
+        genotypes, extracted, pheno, "", no_outcome, False, covariates.values, covariates.names, precision, labels
+    )
+    everyone = whole.take(Dropped.among(whole.n, gaps)[0]) if len(outcomes) > 1 else None
+    cohorts = [_with_outcome(replace(whole, notes=notes, everyone=everyone), own, gaps) for own in outcomes.values()]
+    return cohorts[0] if isinstance(trait, str) else cohorts
+
+
+def _with_outcome(whole: Cohort, outcome: Columns, gaps: list[tuple[str, Mask]]) -> Cohort:
+    complete, dropped = Dropped.among(whole.n, [*outcome.gaps, *gaps])
+    n_weightless = 0 if whole.weights is None else int(np.sum(whole.weights[complete] == 0))
+    if whole.weights is not None:
+        complete &= whole.weights > 0
     if complete.sum() < _FEWEST_PEOPLE:
         causes = f", as values are missing ({dropped})" if dropped else ""
         raise InputError(
-            f"Only {counted(int(complete.sum()), 'sample')} of {genotypes.n:,} can be used{causes}. "
+            f"Only {counted(int(complete.sum()), 'sample')} of {whole.n:,} can be used{causes}. "
             "Choose covariates with --covar-name, or keep more people."
         )
-    extracted, absent = (None, ()) if extract is None else genotypes.extract(extract)
-    notes = genotypes.notes + outcome.notes + covariates.notes + weightless_note(n_weightless) + absent
-    everyone = Cohort(
-        genotypes,
-        extracted,
-        pheno,
-        trait,
-        outcome.values[:, 0],
-        outcome.binary[0],
-        covariates.values,
-        covariates.names,
-        precision,
-        labels,
-        dropped,
-        tuple(dict.fromkeys(notes)),
-        bool(outcome.three_valued),
+    cohort = replace(
+        whole,
+        trait=outcome.names[0],
+        y=outcome.values[:, 0],
+        binary=outcome.binary[0],
+        dropped=dropped,
+        notes=tuple(dict.fromkeys(whole.notes + outcome.notes + weightless_note(n_weightless))),
+        three_valued=bool(outcome.three_valued),
     )
-    return everyone if complete.all() else everyone.take(complete)
+    return cohort if complete.all() else cohort.take(complete)
 
 
 def _weights(files: Sequence[PathLike], samples: Samples, name: str) -> Vector:

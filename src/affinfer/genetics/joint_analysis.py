@@ -24,7 +24,7 @@ from affinfer.model.result import Fit
 def analyse_jointly(
     adjustment: Adjustment, constraints: Sequence[Constraints], filters: Filters | None, options: Options
 ) -> Association:
-    if adjustment.kind == "kinship" and not (options.design_cov is None and options.spectrum is None):
+    if adjustment.kinship and not (options.design_cov is None and options.spectrum is None):
         raise InputError(
             "--design-cov and --spectrum describe independent rows, which a mixed model does not have. Leave them "
             "out, or --keep unrelated people and use --relatedness none."
@@ -42,7 +42,7 @@ def analyse_jointly(
         narrowed = replace(adjustment, cohort=replace(cohort, extracted=others))
         variants, origin = _choose(narrowed, constraints, filters, options)
     origin = replace(origin, notes=(*remarks, *origin.notes))
-    model = JointModel.of(adjustment, variants)
+    model = JointModel.of(adjustment, variants, options)
     return Association(origin.fit(model), model, adjustment, origin, group_loci(variants))
 
 
@@ -71,7 +71,7 @@ def _choose(
 
 def _fit(constraints: Sequence[Constraints], options: Options, model: JointModel) -> Fit:
     if any(each.standardised for each in constraints):
-        sd = float(np.sqrt(model.adjusted_covariance(model.plain_rows)[0][-1, -1]))
+        sd = float(np.sqrt(model.adjusted_covariance(model.rows)[0][-1, -1]))
         constraints = [each.in_units(sd) if each.standardised else each for each in constraints]
     return fit_design(model.design, list(constraints), options)
 

@@ -1,7 +1,7 @@
 """`constrain`: scan a reference cohort's auxiliary traits, and learn constraints on the variants that they find."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +11,14 @@ from affinfer.constraints.reference import FOLDS, cross_fit, deal_folds, score_c
 from affinfer.constraints.value import FROM_REFERENCE, Constraints
 from affinfer.errors import InputError, counted, listing
 from affinfer.family import BINOMIAL
-from affinfer.genetics.adjustment import Adjustment, choose_adjustment
+from affinfer.genetics.adjustment import choose_adjustments
 from affinfer.genetics.auxiliary import Auxiliary, TraitChoice, auxiliary_traits
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.alleles import unsettled
 from affinfer.genetics.formats.filters import Filters, filter_variants
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.genome.kinship import Kinship, standardised
+from affinfer.genetics.genome.background import standardised
+from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, span, trait_residuals
 from affinfer.genetics.genome.scan import scan
@@ -26,6 +27,7 @@ from affinfer.genetics.polars_threads import refuse_after_fork
 from affinfer.genetics.sharing import Panel, shareable, without_private
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options
+from affinfer.row_covariance import INDEPENDENT
 
 _PEOPLE_FOR_PROXIES = 2000
 _EVENTS_FOR_EACH_TERM = 10
@@ -66,7 +68,7 @@ def constrain(
         The reference cohort, from `load_cohort`.
     auxiliary
         Columns of its phenotype file. By default they are chosen by heritability and genetic correlation.
-    relatedness : {"auto", "kinship", "none"}
+    relatedness : {"auto", "kinship", "families", "none"}
     family : {"auto", "gaussian", "binomial"}
         `"auto"` learns log odds for a case/control trait.
     filters, pruning
@@ -78,15 +80,13 @@ def constrain(
     if cohort.weights is not None or cohort.clusters is not None:
         raise InputError("constrain uses no weights or clusters. Load the reference cohort without them.")
     family, pruning = cohort.family(family), pruning or Pruning()
-    adjustment = _one_of_each_family(choose_adjustment(cohort, relatedness, family))
-    cohort = adjustment.cohort
-    kinship = Kinship.of(cohort.genotypes) if adjustment.kind == "kinship" else None
+    (adjustment,) = choose_adjustments([cohort], relatedness)
+    cohort, kinship = adjustment.cohort, adjustment.kinship
     traits = auxiliary_traits(cohort, TraitChoice() if auxiliary is None else auxiliary, kinship)
     folds = cohort.dealt(deal_folds(cohort.n, rng))
     variants, usable, steps = _select(cohort, traits, folds, kinship, filters, pruning)
-    del kinship
 
-    model = JointModel.of(adjustment, variants)
+    model = JointModel.of(adjustment, variants, Options(family=family))
     X, values, y, n_adjusted = _residuals(model, traits.values, family)
     learned = score_constraints(X, values, y, cross_fit(X, values, folds, usable), traits.names, n_adjusted)
     chosen_for = np.asarray(usable.any(axis=0))
@@ -102,21 +102,10 @@ def constrain(
         "traits": [
             record | {"variants": int(own.sum())} for record, own in zip(traits.records, chosen_for, strict=True)
         ],
-        "steps": [f"Relatedness: {adjustment.description}", *traits.notes, *steps],
+        "steps": [f"Relatedness: {adjustment.describe()}", *traits.notes, *steps],
     }
     panel = Panel(variants, X.T @ X / len(X), np.abs(X).max(axis=0), secret=y @ X)
     return shareable(learned.replace(family=family, source=source), panel, traits.names, chosen_for)
-
-
-def _one_of_each_family(adjustment: Adjustment) -> Adjustment:
-    """Cross-fitting needs independent rows, and a cohort of this size can spare the relatives."""
-    cohort = adjustment.cohort
-    if cohort.clusters is None:
-        return adjustment
-    order = cohort.genotypes.samples.order()
-    first = np.sort(order[np.unique(cohort.clusters[order], return_index=True)[1]])
-    reason = f"{adjustment.reason} One person of each family was used."
-    return Adjustment(adjustment.kind, reason, replace(cohort.take(first), clusters=None))
 
 
 def _select(
@@ -180,12 +169,14 @@ def _residuals(model: JointModel, traits: Matrix, family: str) -> tuple[Matrix, 
         basis = covariate_basis(model.cohort.covariates[people])
         cells = np.ix_(np.flatnonzero(people), group)
         filled[cells] = trait_residuals(traits[cells], basis)
-    block, p = model.design.rows.whole(), model.variants.m
-    X, filled, y, basis = block.X[:, :p], model.whiten(filled), block.y, covariate_basis(block.X[:, p:])
-    if family == "binomial":
-        y, root = _working_response(model, block.X)
-        X, filled, y, basis = X * root[:, None], filled * root[:, None], y * root, span(basis * root[:, None])
-    return residualised(X, basis), residualised(filled, basis), trait_residuals(y[:, None], basis)[:, 0], basis.shape[1]
+    block, p = model.rows.whole(), model.variants.m
+    y, root = _working_response(model, block.X) if family == "binomial" else (block.y, np.ones(len(block.y)))
+    columns = np.column_stack([y, block.X[:, :p], filled, covariate_basis(block.X[:, p:])]) * root[:, None]
+    y, X, filled, fixed = np.split(
+        (model.covariance or INDEPENDENT).whiten(columns), [1, 1 + p, 1 + p + len(filled.T)], axis=1
+    )
+    basis = span(fixed)
+    return residualised(X, basis), residualised(filled, basis), trait_residuals(y, basis)[:, 0], basis.shape[1]
 
 
 def _working_response(model: JointModel, X: Matrix) -> tuple[Vector, Vector]:

@@ -15,6 +15,7 @@ from affinfer.genetics.formats.alleles import Match
 from affinfer.genetics.formats.scores import score_text
 from affinfer.genetics.formats.variants import Variants
 from affinfer.genetics.joint import JointModel
+from affinfer.genetics.loci.null_models import Oversampling
 from affinfer.genetics.loci.replication import Replication
 from affinfer.genetics.loci.scores import Scores
 from affinfer.genetics.loci.wording import borrowing_facts
@@ -52,6 +53,8 @@ class Association:
     """For each GWAS, how its effects compare with the cohort's."""
     scores: Scores | None = None
     """With a GWAS or published scores, how well they predict the trait here."""
+    oversampling: Oversampling | None = None
+    """For a disease with those, what decided whether the scores were adjusted for."""
 
     @property
     def variants(self) -> Variants:
@@ -64,17 +67,22 @@ class Association:
         """
         return self.fit.coefficients(range(len(self.variants)), level=level)
 
-    def variant_columns(self) -> dict[str, Any]:
-        """Return each variant's place, alleles and frequency, and what each GWAS says of it.
+    def variant_columns(self, *, level: float = 0.95) -> dict[str, Any]:
+        """Return each variant's place, alleles, frequency and any odds ratio, and what each GWAS says of it.
 
         The columns of a second GWAS end in `_2`, and so on.
         """
-        names, tally = ("chromosome", "position", "effect_allele", "other_allele"), self.model.plain_rows.tally
+        names, tally = ("chromosome", "position", "effect_allele", "other_allele"), self.model.rows.tally
         columns = {name: getattr(self.variants, name).tolist() for name in names}
         if self.origin.traits is not None:
             columns["auxiliary_traits"] = [", ".join(own) for own in self.origin.traits]
-        frequency = np.where(tally.called > 0, tally.mean / 2, np.nan)
+        frequency = tally.frequency
         columns |= {"locus": self.loci + 1, "frequency": frequency, "n_called": tally.called}
+        if self.fit.family == "binomial":
+            effects = self.variant_effects(level=level)
+            log_odds = {"": effects.estimate, "_low": effects.conf_low, "_high": effects.conf_high}
+            with np.errstate(over="ignore"):
+                columns |= {f"odds_ratio{end}": np.exp(values) for end, values in log_odds.items()}
         for number, each in enumerate(self.replications, 1):
             own = {
                 "estimate_gwas": each.estimate,
@@ -90,7 +98,7 @@ class Association:
     def to_pandas(self, *, level: float = 0.95) -> Any:
         """Return the variants' effects and their other columns as one frame."""
         effects = self.variant_effects(level=level)
-        return effects.to_pandas().assign(p_holm=effects.adjust("holm").p_value, **self.variant_columns())
+        return effects.to_pandas().assign(p_holm=effects.adjust("holm").p_value, **self.variant_columns(level=level))
 
     def weights_text(self) -> str:
         if self.scores is None:
@@ -113,27 +121,26 @@ class Association:
         base, cohort = self.fit.summary(range(len(self.variants))), self.model.cohort
         facts = [(label, text) for label, text in self._facts() if text]
         for label, text in base.facts:
-            whitened = label == "Assumes" and self.adjustment.kind == "kinship"
             if self.scores is None or label not in ("Method", "Noise", "Set aside"):
-                facts.append((label, text.replace("rows are", "given the kinship, rows are") if whitened else text))
+                facts.append((label, text))
         if self.scores is not None:
-            facts += borrowing_facts(self.fit, self.variant_effects(level=level), self.replications, self.scores)
+            facts += borrowing_facts(
+                self.fit, self.variant_effects(level=level), self.replications, self.scores, self.oversampling
+            )
         notes = tuple(
             dict.fromkeys(cohort.notes + self.origin.notes + (self.scores.notes if self.scores else ()) + base.notes)
         )
         return Summary(f"Variant effects on {cohort.trait}", tuple(facts), notes)
 
     def _facts(self) -> Iterator[tuple[str, str]]:
-        cohort, relatedness = self.model.cohort, self.adjustment.description
-        if self.adjustment.kind == "kinship":
-            relatedness += f" The genetic background is {self.model.heritability:.0%} of the unexplained variance."
+        cohort = self.model.cohort
         how = "fitted jointly"
         if self.scores is not None:
             count = int(self.loci.max()) + 1
             how = "at one locus" if count == 1 else f"fitted one locus at a time at {count:,} loci"
         yield "Variants", f"{len(self.variants):,}, {how}, in {self.units} for each copy of the effect allele"
         yield "Covariates", listing(cohort.covariate_names, 12) or "none"
-        yield "Relatedness", relatedness
+        yield "Relatedness", self.adjustment.describe(self.model.heritability)
         yield "Source", self.origin.description
         yield "Alleles", self.origin.match.note if self.origin.match and self.scores is None else ""
 

@@ -44,7 +44,7 @@ def cross_validate(model: JointModel, fit: Callable[[JointModel], Fit], rng: See
         )
         slopes = np.column_stack([result.coef, (result.alone or result).coef, np.pad(bare.coef, (model.variants.m, 0))])
         intercepts = np.array([each.intercept for each in (result, result.alone or result, bare)])
-        held_out = model.take(np.flatnonzero(folds == fold)).plain_rows
+        held_out = model.take(np.flatnonzero(folds == fold)).rows
         errors += held_out.reduce(partial(_errors, slopes, intercepts, FAMILIES[result.family]), operator.add)
     with_them, without, neither = np.vstack(errors).T
     scatter = np.std(with_them - without, ddof=1) / np.sqrt(len(without))

@@ -10,9 +10,12 @@ _DEPENDENT = 1e-10
 
 
 @compiled
-def centre_calls(G: Matrix) -> tuple[Indices, Indices]:
-    """Centre each row in place and set its NaNs to 0. Row j had them in `columns[ends[j] : ends[j + 1]]`."""
-    ends, columns = np.zeros(len(G) + 1, np.intp), np.empty(G.size + 1, np.intp)
+def centre_calls(G: Matrix) -> tuple[Vector, tuple[Indices, Indices]]:
+    """Centre each row in place and set its NaNs to 0. Return the means, and where the NaNs were.
+
+    Row j had them in `columns[ends[j] : ends[j + 1]]`.
+    """
+    means, ends, columns = np.empty(len(G)), np.zeros(len(G) + 1, np.intp), np.empty(G.size + 1, np.intp)
     for j in range(len(G)):
         g, total, missing = G[j], 0.0, 0
         for i in range(len(g)):
@@ -24,10 +27,10 @@ def centre_calls(G: Matrix) -> tuple[Indices, Indices]:
                 columns[end] = i
                 end += np.isnan(g[i])
             ends[j + 1] = end
-        mean = total / max(len(g) - missing, 1)
+        mean = means[j] = total / max(len(g) - missing, 1)
         for i in range(len(g)):
             g[i] = 0.0 if np.isnan(g[i]) else g[i] - mean
-    return ends, columns[: ends[-1]].copy()
+    return means, (ends, columns[: ends[-1]].copy())
 
 
 @compiled

@@ -83,6 +83,18 @@ def add_products(A: Bits, B: Bits, out: Counts) -> None:
                 out[i + k, j + 1] += second
 
 
+@compiled
+def pair_planes(planes: Bits, first: Indices, second: Indices) -> Vector:
+    """Return the product of each pair of rows."""
+    products = np.empty(len(first))
+    for pair in range(len(first)):
+        x, y, total = planes[first[pair]], planes[second[pair]], 0
+        for w in range(planes.shape[2]):
+            total += _product(x[0, w], x[1, w], y[0, w], y[1, w])
+        products[pair] = total
+    return products
+
+
 def add_gram(planes: Bits, out: Counts) -> None:
     """Add the planes' products with themselves to `out`. Only its lower triangle is complete."""
 

@@ -1,6 +1,7 @@
 """A folder of results holds one run's. Its fit.json lists the files, to tell them from a user's."""
 
 import json
+import os
 from collections.abc import Collection, Iterable, Mapping
 from hashlib import sha256
 from itertools import product
@@ -45,4 +46,5 @@ def superseded(folder: Path, names: Collection[str], inputs: Collection[Path]) -
 
 
 def _same(one: Path, other: Path) -> bool:
-    return one.exists() and other.exists() and one.samefile(other)
+    # Path.exists would raise on a long pattern of genotype files.
+    return os.path.exists(one) and os.path.exists(other) and one.samefile(other)  # noqa: PTH110

@@ -43,7 +43,8 @@ def constraints_summary(constraints: "Constraints") -> summary.Summary:
 def association_report(result: "Association", level: float, *, validate: bool) -> Report:
     """`validate` adds a joint fit's cross-validated errors, which take five more fits."""
     fit, origin = result.fit, result.origin
-    table = Table("coefficients", result.variant_effects(level=level), result.variant_columns(), ("effect_allele",))
+    essential = ("effect_allele", *["odds_ratio"] * (fit.family == "binomial"))
+    table = Table("coefficients", result.variant_effects(level=level), result.variant_columns(level=level), essential)
     record = fit_record(fit) | {"relatedness": result.adjustment.kind, "n_variants": len(result.variants)}
     if result.adjustment.kind == "kinship":
         record["background_heritability"] = result.model.heritability

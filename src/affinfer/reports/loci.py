@@ -36,7 +36,7 @@ def with_loci(report: Report, result: "Association") -> Report:
     percent = f"{100 * report.tables[0].inference.level:g}%"
     on_page = (
         *("term", "chromosome", "position", "effect_allele", "frequency", "frequency_gwas"),
-        *("estimate", f"{percent} low", f"{percent} high", "p", "p Holm"),
+        *("estimate", f"{percent} low", f"{percent} high", "odds_ratio", "p", "p Holm"),
         *("estimate alone", "estimate pooled", "estimate_gwas", "p_difference"),
     )
     table = replace(report.tables[0], title="Every variant, along the genome", on_page=on_page, in_order=True)
@@ -169,19 +169,14 @@ def methods_paragraph(result: "Association", level: float) -> str:
         )
         if study.overlap.people:
             sentences.append(f"The contribution of {study.overlap.people:,.0f} people in both studies was removed.")
-        sentences.append("Its effects were rescaled so that its trait had the cohort’s standard deviation.")
+        if not study.log_odds:
+            sentences.append("Its effects were rescaled so that its trait had the cohort’s standard deviation.")
         if cohort.extracted is None:
             sentences.append(
                 f"Its signals were chosen by stepwise conditional analysis at p < {rule.p_threshold:g}, with r² "
                 f"under {rule.r2:g} within {rule.kb:g} kb."
             )
-    model = "a linear mixed model that left its chromosome out of the kinship"
-    covariates = "".join(f"{name}, " for name in cohort.covariate_names)
-    sentences.append(
-        f"Each locus was fitted by {model if result.adjustment.kind == 'kinship' else 'linear regression'}, adjusted "
-        f"for {covariates.removesuffix(', ')}{' and ' * bool(covariates)}the other chromosomes’ polygenic score from "
-        f"{listing((score.name for score in result.scores.each), 20)}."
-    )
+    sentences += _model_sentences(result)
     if result.fit.pooled:
         sentences.append(
             f"P-values and {100 * level:g}% confidence intervals divide the type I error between the two tails by a "
@@ -194,3 +189,18 @@ def methods_paragraph(result: "Association", level: float) -> str:
     else:
         sentences.append("Pooled estimates are posterior means under an empirical Bayes model of how effects transfer.")
     return " ".join([*sentences, "Multiple tests were corrected by Holm’s method."])
+
+
+def _model_sentences(result: "Association") -> Iterator[str]:
+    assert result.scores is not None
+    disease, adjusted_for = result.oversampling, list(result.model.cohort.covariate_names)
+    model = "logistic regression with Firth’s penalty" if disease else "linear regression"
+    if disease is None or disease.score_helps:
+        names = listing((score.name for score in result.scores.each), 20)
+        adjusted_for.append(f"{'and ' * bool(adjusted_for)}the other chromosomes’ polygenic score from {names}")
+    yield f"Each locus was fitted by {model}{', adjusted for ' * bool(adjusted_for)}{', '.join(adjusted_for)}."
+    if result.model.kinship:
+        how = "by marginal quasi-likelihood" if disease else "by REML"
+        yield f"Relatedness entered through a mixed model, fitted {how}, with {result.adjustment.structure.relatives}."
+    if disease and disease.score_helps:
+        yield "Log odds were rescaled to be marginal over the score."

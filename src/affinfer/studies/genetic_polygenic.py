@@ -13,7 +13,7 @@ from affinfer.genetics.association import associate
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.bed import write_bed
 from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
-from affinfer.genetics.genome.kinship import background, standardised
+from affinfer.genetics.genome.background import background, standardised
 from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.loci.forecasts import members
 from affinfer.genetics.loci.wording import length_ratio

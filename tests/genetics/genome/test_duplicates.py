@@ -37,7 +37,7 @@ def test_people_entered_twice_give_the_results_of_one_row_each(cohort_of, draw_c
         assert learned.source["n_obs"] == 200
         results.append([joint.variant_effects().std_error, by_locus.variant_effects().alone.std_error])
     np.testing.assert_allclose(*results, rtol=1e-4)
-    assert "250 duplicates" in joint.adjustment.description
+    assert "250 duplicates" in joint.adjustment.describe()
 
 
 def test_copies_are_found_despite_wrong_and_missing_calls(as_genotypes, draw_counts):

@@ -1,29 +1,25 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
-from affinfer.errors import InputError
 from affinfer.genetics.genome import heritability
 from affinfer.genetics.genome.heritability import moment_estimates
-from affinfer.genetics.genome.kinship import Kinship
-from affinfer.genetics.genome.mixed import fit_mixed_model, fit_mixed_models, whitener
-from affinfer.genetics.genome.structure import assess_relatedness, families, principal_components
+from affinfer.genetics.genome.kinship import GenomicKinship
+from affinfer.genetics.genome.mixed import fit_mixed_model, fit_mixed_models
+from affinfer.genetics.genome.structure import assess_relatedness
 
 
 @pytest.fixture(scope="module")
 def gemma(stock_mice):
-    kinship, kept = Kinship.of(stock_mice.genotypes), stock_mice.kept
     reference = pd.read_table(stock_mice.reference / "gemma_heritability.tsv", index_col="trait")
-    return replace(kinship, matrix=kinship.matrix[np.ix_(kept, kept)]), reference
+    return GenomicKinship.of(stock_mice.genotypes).take(np.flatnonzero(stock_mice.kept)), reference
 
 
 def test_reml_matches_gemma(stock_mice, gemma):
     (kinship, reference), names = gemma, ["bmi", "hdl", "body_weight", "potassium", "cd8"]
     traits = np.column_stack([stock_mice.traits[name] for name in names])
-    found = [list(vars(model).values()) for model in fit_mixed_models(kinship.matrix, traits, stock_mice.covariates)]
+    found = [list(vars(model).values()) for model in fit_mixed_models(kinship, traits, stock_mice.covariates)]
     expected = reference.loc[names, ["reml_h2", "reml_h2_se", "reml_vg", "reml_ve"]]
     assert_allclose(found, expected, rtol=1e-3)
 
@@ -39,20 +35,19 @@ def test_kinship_without_a_chromosome_and_apart_from_some_columns(as_genotypes, 
     genotypes = as_genotypes(draw_counts(100, 40, missing=0.01))
     G = genotypes.filled()
     Z = (G - G.mean(axis=0)) / G.std(axis=0)
-    kinship = Kinship.of(genotypes)
+    kinship = GenomicKinship.of(genotypes)
     assert_allclose(kinship.matrix, Z @ Z.T / 40, atol=1e-12)
-    assert_allclose(kinship.without("1"), Z[:, 10:] @ Z[:, 10:].T / 30, atol=1e-12)
-    apart = Kinship.of(genotypes, {"1": np.linalg.qr(Z[:, :10])[0]})
+    assert_allclose(kinship.without("1").matrix, Z[:, 10:] @ Z[:, 10:].T / 30, atol=1e-12)
+    apart = kinship.apart_from({"1": np.linalg.qr(Z[:, :10])[0]})
     assert_allclose(apart.matrix, Z[:, 10:] @ Z[:, 10:].T / 40, atol=1e-12)
-    with pytest.raises(InputError, match="one chromosome"):
-        Kinship.of(genotypes.select(variants=slice(10))).without("1")
-    whiten = whitener(kinship.matrix, 0.4)
+    assert_allclose(kinship.take(np.arange(30)).without("1").matrix, Z[:30, 10:] @ Z[:30, 10:].T / 30, atol=1e-12)
+    whiten = kinship.covariance(0.4).whiten
     assert_allclose(whiten(whiten(0.4 * kinship.matrix + 0.6 * np.eye(100)).T), np.eye(100), atol=1e-12)
 
 
 def test_reml_at_its_limits(as_genotypes, draw_counts):
-    K, none = Kinship.of(as_genotypes(draw_counts(40, 200, siblings=4))).matrix, np.empty((40, 0))
-    vectors = np.linalg.eigh(K)[1]
+    K, none = GenomicKinship.of(as_genotypes(draw_counts(40, 200, siblings=4))), np.empty((40, 0))
+    vectors = np.linalg.eigh(K.matrix)[1]
     assert fit_mixed_model(K, vectors[:, 1], none).heritability == 0
     assert fit_mixed_model(K, vectors[:, -1], none).heritability == 0.999
     assert fit_mixed_model(K, np.ones(40), none).heritability == 0
@@ -62,7 +57,7 @@ def test_reml_at_its_limits(as_genotypes, draw_counts):
 def test_moment_intervals_cover(as_genotypes, draw_counts, assert_covers, monkeypatch, streamed):
     rng, genotypes = np.random.default_rng(0), as_genotypes(G := draw_counts(600, 300, siblings=2))
     Z, C = (G - G.mean(axis=0)) / G.std(axis=0) / np.sqrt(300), rng.normal(size=(600, 2))
-    source = genotypes if streamed else Kinship.of(genotypes)
+    source = genotypes if streamed else GenomicKinship.of(genotypes)
     monkeypatch.setattr(heritability, "DENSE_LIMIT", 0)
     results = []
     for _ in range(100):
@@ -96,15 +91,3 @@ def test_relatives_and_structure_are_found_but_linkage_is_not(as_genotypes, draw
     assert verdict(two_populations, np.arange(300.0)[:, None] % 2) == "unrelated"
     assert verdict(draw_counts(300, 500, siblings=2)) == "too few"
     assert verdict(two_populations, chromosomes=1) == "too few"
-
-
-def test_principal_components(as_genotypes, two_populations):
-    genotypes = as_genotypes(two_populations)
-    components = principal_components(genotypes, 3)
-    assert_allclose(components.T @ components / 300, np.eye(3), atol=1e-10)
-    assert abs(np.corrcoef(components[:, 0], np.linalg.eigh(Kinship.of(genotypes).matrix)[1][:, -1])[0, 1]) > 0.9999
-
-
-def test_families_are_found_and_populations_are_not_families(as_genotypes, draw_counts, two_populations):
-    assert_array_equal(families(as_genotypes(draw_counts(1290, 2000, 0.01, siblings=3))), np.arange(1290) // 3)
-    assert len(set(families(as_genotypes(two_populations)))) > 290

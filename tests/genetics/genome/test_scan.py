@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from affinfer.genetics.formats.genotypes import open_genotypes
 from affinfer.genetics.formats.phenotypes import read_traits
-from affinfer.genetics.genome.kinship import Kinship
+from affinfer.genetics.genome.kinship import GenomicKinship
 from affinfer.genetics.genome.mixed import fit_mixed_model
 from affinfer.genetics.genome.scan import scan
 
@@ -80,11 +80,11 @@ def test_the_mixed_scan_is_generalised_least_squares_without_the_chromosome(as_g
     Z, C = (G - G.mean(axis=0)) / G.std(axis=0), rng.normal(size=(120, 1))
     Y = Z @ rng.normal(0, 0.04, (600, 2)) + rng.normal(size=(120, 2)) + 1.5 * G[:, [5, 590]]
     Y[::7, 1] = np.nan
-    kinship = Kinship.of(genotypes)
+    kinship = GenomicKinship.of(genotypes)
     hits = scan(genotypes, Y, C, kinship=kinship, folds=np.arange(120) % 5, p_threshold=p_threshold)
     for trait, variant in enumerate((5, 590)):
         has, others = ~np.isnan(Y[:, trait]), np.arange(600) // 200 != variant // 200
-        h2, K = fit_mixed_model(kinship.matrix, Y[:, trait], C).heritability, Z[has][:, others] @ Z[has][:, others].T
+        h2, K = fit_mixed_model(kinship, Y[:, trait], C).heritability, Z[has][:, others] @ Z[has][:, others].T
         V = h2 * K / (K.trace() / len(K) - K.mean()) + (1 - h2) * np.eye(len(K))
         fit = sm.GLS(Y[has, trait], np.column_stack([G[:, variant], np.ones(120), C])[has], V).fit()
         (k,) = np.flatnonzero((hits.variant == variant) & (hits.trait == trait))

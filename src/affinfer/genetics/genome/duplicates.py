@@ -12,7 +12,7 @@ from scipy.special import betainc
 
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.genome.kinship import background
+from affinfer.genetics.genome.background import background
 from affinfer.parallel import local_map
 
 _BAND, _BANDS = 24, 21

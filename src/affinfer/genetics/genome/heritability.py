@@ -15,7 +15,8 @@ import numpy as np
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.genome.kinship import DENSE_LIMIT, Kinship, background, kinship_times, required
+from affinfer.genetics.genome.background import background, kinship_times, required
+from affinfer.genetics.genome.kinship import DENSE_LIMIT, DenseKinship, GenomicKinship
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, trait_residuals
 from affinfer.limits import require_memory
 from affinfer.progress import track
@@ -121,7 +122,7 @@ class _Streamed:
 
 
 def moment_estimates(
-    genotypes: Genotypes | Kinship, traits: Matrix, outcome: Vector, covariates: Matrix
+    genotypes: Genotypes | DenseKinship, traits: Matrix, outcome: Vector, covariates: Matrix
 ) -> Heritabilities:
     """Estimate each trait's heritability and its genetic correlation with the outcome.
 
@@ -136,7 +137,9 @@ def moment_estimates(
     if isinstance(genotypes, Genotypes) and genotypes.n > DENSE_LIMIT:
         K = _Streamed(genotypes, _People.of(np.ones(len(Y), dtype=bool), covariates), for_outcome)
     else:
-        K = _Dense((genotypes if isinstance(genotypes, Kinship) else Kinship.of(genotypes)).matrix, for_outcome)
+        K = _Dense(
+            (genotypes if isinstance(genotypes, DenseKinship) else GenomicKinship.of(genotypes)).matrix, for_outcome
+        )
 
     R, traces = np.zeros(Y.shape), np.empty((2, 3, Y.shape[1]))
     for present, group in track(groups, "Heritabilities", len(groups)):

@@ -1,117 +1,221 @@
-"""The kinship matrix ZZᵀ/m of standardised genotypes, overall and without each chromosome."""
+"""The kinship matrix K of the mixed model, whose rows have the covariance h²K + (1 − h²)I.
 
+It is dense where everyone is related. Otherwise it is zero between families, and its cost is linear in the people.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas
+import scipy.sparse
+from scipy.linalg import blas, lapack
 
-from affinfer.arrays import Indices, Matrix
-from affinfer.errors import InputError
+from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.genome.background import background, required, standardised
 from affinfer.genetics.genome.residuals import residualised
-from affinfer.kernels.association import centre_calls
-from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.limits import require_memory
-from affinfer.parallel import spread
 from affinfer.progress import track
+from affinfer.row_covariance import DenseCovariance, RowCovariance, SparseCovariance
 
 DENSE_LIMIT = 8000
-"""The most people for whom a dense kinship matrix is practical: its cost grows as their number cubed."""
-
-_MOST_VARIANTS = 50_000
+"""The most people for whom a dense kinship matrix is quick: its cost grows as their number cubed."""
 
 
-def background(genotypes: Genotypes, most: int = _MOST_VARIANTS, maf: float = 0.01) -> Genotypes:
-    """Return up to `most` common, well-called autosomal variants, spread evenly over the file."""
-    view = genotypes.select(variants=_evenly(np.flatnonzero(genotypes.variants.autosomal()), 10 * most))
-    tally = view.tally()
-    common = (np.minimum(tally.mean, 2 - tally.mean) >= 2 * maf - 1e-9) & (tally.variance > 1e-12)
-    return view.select(variants=_evenly(np.flatnonzero(common & (tally.called >= 0.9 * view.n)), most))
+class Kinship(ABC):
+    @property
+    @abstractmethod
+    def scale(self) -> float:
+        """The variance among these people of an effect whose covariance is K."""
+
+    @abstractmethod
+    def covariance(self, heritability: float) -> RowCovariance:
+        """Return h²K/scale + (1 − h²)I."""
+
+    @abstractmethod
+    def tridiagonal(self, columns: Matrix) -> tuple[Vector, Vector, Matrix]:
+        """Rotate the rows so that K is tridiagonal. Return its diagonal, what is beside that, and the columns."""
+
+    @abstractmethod
+    def take(self, people: Indices) -> "Kinship":
+        """Return the kinship of these people, who are in rising order."""
+
+    @abstractmethod
+    def weighted(self, root: Vector) -> "Kinship":
+        """Return the kinship of rows that were multiplied by `root`."""
+
+    def without(self, chromosome: str) -> "Kinship":
+        """Return the kinship for testing this key of `by_chromosome`, which must not soak up that one's own effects."""
+        return self
+
+    def apart_from(self, columns: Mapping[str, Matrix]) -> "Kinship":
+        """Return the kinship for fitting some variants jointly, given orthonormal columns for each chromosome's."""
+        return self
 
 
-def required(variants: Genotypes) -> Genotypes:
-    if not variants.m:
-        raise InputError(
-            f"{variants.path} has no common autosomal variant to estimate kinship from. "
-            "Give the whole genome, or use --relatedness none and name the auxiliary traits."
-        )
-    return variants
+class DenseKinship(Kinship):
+    """Every pair has an entry."""
 
+    @property
+    @abstractmethod
+    def matrix(self) -> Matrix: ...
 
-def _evenly(positions: Indices, most: int) -> Indices:
-    return positions if len(positions) <= most else positions[np.arange(most) * len(positions) // most]
+    @property
+    def scale(self) -> float:
+        return max(float(self.matrix.trace() / len(self.matrix) - self.matrix.mean()), 1e-12)
 
+    def covariance(self, heritability: float) -> RowCovariance:
+        V = self.matrix * (heritability / self.scale)
+        V[np.diag_indices(len(V))] += 1 - heritability
+        return DenseCovariance.of(V)
 
-def standardised(genotypes: Genotypes, block: slice) -> Matrix:
-    """Return people × variants with mean 0 and mean square 1, after missing calls are filled by the mean."""
-    Z = genotypes.read(block)
-    centre_calls(Z.T)
-    Z *= np.sqrt(genotypes.n) / nonzero(row_norms(Z.T))
-    return Z
+    def tridiagonal(self, columns: Matrix) -> tuple[Vector, Vector, Matrix]:
+        """This is a fraction of an eigendecomposition's work."""
+        work = int(lapack.dsytrd_lwork(len(columns), lower=True)[0])
+        reflectors, diagonal, beside, tau, _ = lapack.dsytrd(self.matrix.T, lower=True, lwork=work)
+        rest = lapack.dormqr("L", "T", reflectors[1:, :-1], tau, columns[1:], 64 * columns.shape[1] + 4160)[0]
+        return diagonal, beside, np.vstack([columns[:1], rest])
 
+    def take(self, people: Indices) -> Kinship:
+        return self if len(people) == len(self.matrix) else _Stored(self.matrix[np.ix_(people, people)])
 
-def kinship_times(variants: Genotypes, columns: Matrix) -> Matrix:
-    """Return K·columns in one pass over these variants, without ever forming K."""
-    blocks = variants.blocks()
-    tasks = min(max(2**25 // columns.size, 2), 16)  # Each returns a sum as large as the columns.
-    shares = [blocks[start::tasks] for start in range(min(tasks, len(blocks)))]
-    total = np.zeros(columns.shape)
-    for part in spread(partial(_times, variants, columns), shares, "Reading the background"):
-        total += part
-    return total / variants.m
-
-
-def _times(variants: Genotypes, columns: Matrix, blocks: list[slice]) -> Matrix:
-    total = np.zeros(columns.shape)
-    for Z in map(partial(standardised, variants), blocks):
-        total += Z @ (Z.T @ columns)
-    return total
+    def weighted(self, root: Vector) -> Kinship:
+        return _Stored(self.matrix * root * root[:, None])
 
 
 @dataclass(frozen=True, eq=False)
-class Kinship:
-    """As GEMMA's `-gk 2`, from at most 50,000 autosomal variants with a minor frequency of 1% or more."""
+class _Stored(DenseKinship):
+    values: Matrix
 
-    matrix: Matrix
+    @property
+    def matrix(self) -> Matrix:
+        return self.values
+
+
+@dataclass(frozen=True, eq=False)
+class GenomicKinship(DenseKinship):
+    """ZZᵀ/m as GEMMA's `-gk 2`, from at most 50,000 autosomal variants with a minor frequency of 1% or more.
+
+    It is formed when it is first needed.
+    """
+
     variants: Genotypes
-    """What it was made from."""
-    apart_from: Mapping[str, Matrix]
+    removed: Mapping[str, Matrix] = field(default_factory=dict)
+    """For some chromosomes, orthonormal columns to take out of their variants."""
 
     @classmethod
-    def of(cls, genotypes: Genotypes, apart_from: Mapping[str, Matrix] | None = None) -> "Kinship":
-        """`apart_from` gives, for some chromosomes, orthonormal columns to take out of their variants."""
-        job = f"The kinship of {genotypes.n:,} people"
-        require_memory(32 * genotypes.n**2, job, "Use --keep, or --relatedness none with ancestry covariates.")
-        variants, apart_from = required(background(genotypes)), apart_from or {}
-        return cls(_summed(variants, variants.variants.by_chromosome(), apart_from), variants, apart_from)
+    def of(cls, genotypes: Genotypes) -> "GenomicKinship":
+        job = f"The kinship of {genotypes.n:,} people who are all related"
+        require_memory(32 * genotypes.n**2, job, "Use --keep, or --relatedness families to leave distant kin out.")
+        return cls(required(background(genotypes)))
 
-    def without(self, chromosome: str) -> Matrix:
-        """Return the kinship without this key of `by_chromosome`, at the cost of that chromosome alone."""
-        own = self.variants.variants.by_chromosome().get(chromosome)
-        if own is None:
-            return self.matrix
-        if len(own) == self.variants.m:
-            raise InputError(
-                f"All the variants of {self.variants.path} are on one chromosome, which leaves none for the "
-                "kinship while it is tested. Give the whole genome with --extract, or use --relatedness none."
-            )
-        rest = _summed(self.variants, {chromosome: own}, self.apart_from)
+    @cached_property
+    def matrix(self) -> Matrix:
+        return self._summed(self.variants.variants.by_chromosome())
+
+    def take(self, people: Indices) -> Kinship:
+        return self if len(people) == self.variants.n else _Among(self, people)
+
+    def without(self, chromosome: str) -> Kinship:
+        """It costs only that chromosome. A genome of one chromosome has to keep it."""
+        own, m = self.variants.variants.by_chromosome().get(chromosome), self.variants.m
+        if own is None or len(own) == m:
+            return self
+        rest = self._summed({chromosome: own})
         np.subtract(self.matrix, rest, out=rest)
-        rest *= self.variants.m / (self.variants.m - len(own))
-        return rest
+        rest *= m / (m - len(own))
+        return _Stored(rest)
+
+    def apart_from(self, columns: Mapping[str, Matrix]) -> Kinship:
+        """An effect then means what it does with its chromosome left out, yet one matrix serves for all of them."""
+        return replace(self, removed=columns)
+
+    def _summed(self, groups: Mapping[str, Indices]) -> Matrix:
+        """Return these chromosomes' share of ZZᵀ/m."""
+        variants = self.variants
+        upper = np.zeros((variants.n, variants.n), order="F")
+        for key, own in track(groups.items(), "Kinship", len(groups)) if len(groups) > 1 else groups.items():
+            view = variants.select(variants=own)
+            for block in view.blocks():
+                Z = standardised(view, block)
+                Z = residualised(Z, self.removed[key]) if key in self.removed else Z
+                upper = blas.dsyrk(1 / variants.m, Z, 1.0, upper, overwrite_c=True)
+        full: Matrix = upper.T + upper
+        full[np.diag_indices(variants.n)] /= 2
+        return full
 
 
-def _summed(variants: Genotypes, groups: Mapping[str, Indices], apart_from: Mapping[str, Matrix]) -> Matrix:
-    """Return these chromosomes' share of ZZᵀ/m."""
-    upper = np.zeros((variants.n, variants.n), order="F")
-    for key, own in track(groups.items(), "Kinship", len(groups)) if len(groups) > 1 else groups.items():
-        view = variants.select(variants=own)
-        for block in view.blocks():
-            Z = standardised(view, block)
-            Z = residualised(Z, apart_from[key]) if key in apart_from else Z
-            upper = blas.dsyrk(1 / variants.m, Z, 1.0, upper, overwrite_c=True)
-    full: Matrix = upper.T + upper
-    full[np.diag_indices(variants.n)] /= 2
-    return full
+@dataclass(frozen=True, eq=False)
+class _Among(DenseKinship):
+    """Some of a genomic kinship's people. Traits that different people have share the whole matrix this way."""
+
+    whole: GenomicKinship
+    people: Indices
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        return self.whole.matrix[np.ix_(self.people, self.people)]
+
+    def take(self, people: Indices) -> Kinship:
+        return self.whole.take(self.people[people])
+
+    def without(self, chromosome: str) -> Kinship:
+        return self.whole.without(chromosome).take(self.people)
+
+    def apart_from(self, columns: Mapping[str, Matrix]) -> Kinship:
+        return GenomicKinship(self.whole.variants.select(self.people), columns)
+
+
+@dataclass(frozen=True, eq=False)
+class FamilyKinship(Kinship):
+    """No one variant is a noticeable part of it, so it needs no chromosome left out."""
+
+    matrix: scipy.sparse.csr_array
+    family: Indices
+    """A label for each person."""
+
+    @property
+    def scale(self) -> float:
+        return float(self.matrix.diagonal().mean())
+
+    def covariance(self, heritability: float) -> RowCovariance:
+        rows, columns, values = [], [], []
+        for people, blocks in self._blocks:
+            V = blocks * (heritability / self.scale) + (1 - heritability) * np.eye(people.shape[1])
+            later, earlier = np.tril_indices(people.shape[1])
+            rows.append(people[:, later].ravel())
+            columns.append(people[:, earlier].ravel())
+            values.append(np.linalg.inv(np.linalg.cholesky(V))[:, later, earlier].ravel())
+        places = np.concatenate(rows), np.concatenate(columns)
+        return SparseCovariance(scipy.sparse.csr_array((np.concatenate(values), places), self.matrix.shape))
+
+    def tridiagonal(self, columns: Matrix) -> tuple[Vector, Vector, Matrix]:
+        diagonal, rotated = np.empty(len(columns)), np.empty(columns.shape)
+        for people, blocks in self._blocks:
+            diagonal[people], vectors = np.linalg.eigh(blocks)
+            rotated[people] = vectors.mT @ columns[people]
+        return diagonal, np.zeros(len(columns) - 1), rotated
+
+    def take(self, people: Indices) -> Kinship:
+        return FamilyKinship(self.matrix[people][:, people], self.family[people])
+
+    def weighted(self, root: Vector) -> Kinship:
+        return replace(self, matrix=scipy.sparse.csr_array(self.matrix * root * root[:, None]))
+
+    @cached_property
+    def _blocks(self) -> list[tuple[Indices, Matrix]]:
+        """For each size of family, their members (families × size) and their matrices (families × size × size)."""
+        found = []
+        for people in by_size(self.family):
+            first, second = np.broadcast_arrays(people[:, :, None], people[:, None, :])
+            found.append((people, self.matrix[first.ravel(), second.ravel()].reshape(first.shape)))
+        return found
+
+
+def by_size(family: Indices) -> list[Indices]:
+    """Return, for each size, the members of the families that have it: families × size."""
+    order = np.argsort(family, kind="stable")
+    sizes = np.bincount(family)[family[order]]
+    return [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from affinfer.arrays import Indices, Matrix, Vector
-from affinfer.errors import InputError, SolverError, counted
+from affinfer.errors import InputError, counted
+from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, trait_residuals
 from affinfer.parallel import spread
 
@@ -26,12 +27,12 @@ class MixedModel:
     residual_variance: float
 
 
-def fit_mixed_model(K: Matrix, y: Vector, covariates: Matrix) -> MixedModel:
+def fit_mixed_model(K: Kinship, y: Vector, covariates: Matrix) -> MixedModel:
     """Fit by restricted maximum likelihood, with an intercept, among the people whose y is not NaN."""
     return _fit_pattern(K, y[:, None], covariates, np.zeros(1, np.intp))[0]
 
 
-def fit_mixed_models(K: Matrix, traits: Matrix, covariates: Matrix) -> list[MixedModel]:
+def fit_mixed_models(K: Kinship, traits: Matrix, covariates: Matrix) -> list[MixedModel]:
     """Fit each trait. Those that the same people have share one decomposition of K."""
     groups = [group for _, group in patterns(traits)]
     fitted = spread(partial(_fit_pattern, K, traits, covariates), groups, "Fitting mixed models")
@@ -39,23 +40,7 @@ def fit_mixed_models(K: Matrix, traits: Matrix, covariates: Matrix) -> list[Mixe
     return [models[k] for k in np.argsort(np.concatenate(groups))]
 
 
-def whitener(K: Matrix, heritability: float) -> Callable[[Matrix], Matrix]:
-    """Return the map M ↦ L⁻¹M, where LLᵀ = h²K + (1 − h²)I. The intercept must be whitened too."""
-    V = K * (heritability / _scale(K))
-    V[np.diag_indices(len(V))] += 1 - heritability
-    L, failed = lapack.dpotrf(V.T, lower=True, overwrite_a=True)
-    if failed:
-        raise SolverError("The mixed model's covariance is not positive definite.")
-    return partial(solve_triangular, L, lower=True, check_finite=False)
-
-
-def _scale(K: Matrix) -> float:
-    """Return the variance among these people of an effect whose covariance is K."""
-    return max(float(K.trace() / len(K) - K.mean()), 1e-12)
-
-
-def _fit_pattern(K: Matrix, traits: Matrix, covariates: Matrix, group: Indices) -> list[MixedModel]:
-    """Rotate the rows so that K is tridiagonal, which is a fraction of an eigendecomposition's work."""
+def _fit_pattern(K: Kinship, traits: Matrix, covariates: Matrix, group: Indices) -> list[MixedModel]:
     people = np.flatnonzero(~np.isnan(traits[:, group[0]]))
     basis = covariate_basis(covariates[people])
     n, c = basis.shape
@@ -64,13 +49,11 @@ def _fit_pattern(K: Matrix, traits: Matrix, covariates: Matrix, group: Indices) 
             f"A trait with {counted(n, 'value')} is too short for a mixed model with these covariates. "
             "Leave it out, or use --relatedness none."
         )
-    own = K[np.ix_(people, people)]
-    scale = _scale(own)
-    work = int(lapack.dsytrd_lwork(n, lower=True)[0])
-    reflectors, diagonal, beside, tau, _ = lapack.dsytrd(own.T, lower=True, lwork=work, overwrite_a=True)
-    columns = np.hstack([basis, trait_residuals(traits[np.ix_(people, group)], basis)])
-    work = 64 * columns.shape[1] + 4160
-    columns[1:] = lapack.dormqr("L", "T", reflectors[1:, :-1], tau, columns[1:], work)[0]
+    own = K.take(people)
+    scale = own.scale
+    diagonal, beside, columns = own.tridiagonal(
+        np.hstack([basis, trait_residuals(traits[np.ix_(people, group)], basis)])
+    )
     return [
         _maximise(partial(_likelihood, diagonal / scale, beside / scale, columns[:, [*range(c), j]]), scale)
         if columns[:, j].any()

@@ -9,7 +9,7 @@ from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.kinship import Kinship
-from affinfer.genetics.genome.mixed import fit_mixed_models, whitener
+from affinfer.genetics.genome.mixed import fit_mixed_models
 from affinfer.genetics.genome.residuals import covariate_basis, span
 from affinfer.genetics.genome.scan_block import BlockScan, Hits
 from affinfer.kernels.association import centre_calls
@@ -52,7 +52,7 @@ def scan(
     traits = traits.reshape(genotypes.n, -1)
     folds = np.zeros(genotypes.n, np.intp) if folds is None else folds
     if kinship is not None:
-        shares = np.array([m.heritability for m in fit_mixed_models(kinship.matrix, traits, covariates)])
+        shares = np.array([m.heritability for m in fit_mixed_models(kinship, traits, covariates)])
         task = partial(_scan_chromosome, genotypes, traits, covariates, folds, p_threshold, tails, kinship, shares)
         return Hits.joined(spread(task, list(genotypes.variants.by_chromosome().items()), "Scanning"))
     people = np.argsort(folds, kind="stable")
@@ -64,7 +64,7 @@ def scan(
 
 def _scan_block(genotypes: Genotypes, shared: BlockScan, block: slice) -> Hits:
     G = genotypes.read(block).T
-    missing = centre_calls(G)
+    missing = centre_calls(G)[1]
     return shared.test(G, np.arange(block.start, block.stop), missing)
 
 
@@ -81,14 +81,14 @@ def _scan_chromosome(
 ) -> Hits:
     """A whitened row is what is new in one person, given those before, so it keeps that person's fold."""
     key, variants = chromosome
-    K, in_order, parts = kinship.without(key), genotypes.samples.order(), []
+    K, parts = kinship.without(key), []
     for trait, heritability in enumerate(heritabilities):
-        people = in_order[~np.isnan(traits[in_order, trait])]
-        whiten = whitener(K.take(people, axis=0).take(people, axis=1), heritability)
+        people = np.flatnonzero(~np.isnan(traits[:, trait]))
+        whiten = K.take(people).covariance(heritability).whiten
         by_fold = np.argsort(folds[people], kind="stable")
         basis = span(whiten(covariate_basis(covariates[people]))[by_fold])
         sizes = np.bincount(folds[people], minlength=folds.max() + 1)
-        shared = BlockScan(whiten(traits[people, trait])[by_fold, None], basis, sizes, p_threshold, tails)
+        shared = BlockScan(whiten(traits[people, trait, None])[by_fold], basis, sizes, p_threshold, tails)
         view = genotypes.select(people, variants)
         for block in view.blocks():
             G = view.read(block)

@@ -9,10 +9,11 @@ import numpy as np
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.evidence.transfer import Transfer
 from affinfer.evidence.verdict import REVERSED, Verdict
-from affinfer.genetics.joint import JointModel
+from affinfer.genetics.joint import JointModel, trait_of
 from affinfer.genetics.loci.assembly import Assembly, pooled_estimates
 from affinfer.genetics.loci.forecasts import predict
-from affinfer.genetics.loci.regression import Background, LocusEstimates, regress_loci
+from affinfer.genetics.loci.null_models import NullModels, Oversampling
+from affinfer.genetics.loci.regression import LocusEstimates, regress_loci
 from affinfer.genetics.loci.replication import Replication, replicate
 from affinfer.genetics.loci.scores import Scores, assess_scores, forecasts
 from affinfer.genetics.outside.fitted import FittedGwas
@@ -21,6 +22,7 @@ from affinfer.inference.intervals import Inference
 from affinfer.inference.protected import Prior
 from affinfer.model.options import Options
 from affinfer.model.result import Borrowing, Fit
+from affinfer.row_covariance import INDEPENDENT
 
 _FOLDS = 20
 """Priors are learned on the other chromosomes. Where those are under half this many, they are on the other loci."""
@@ -32,8 +34,9 @@ class Findings:
     replications: tuple[Replication, ...]
     """One for each GWAS."""
     scores: Scores
-    heritability: float
-    """The mixed model's, without the scores."""
+    model: JointModel
+    """With the mixed model's heritability."""
+    oversampling: Oversampling | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,19 +52,19 @@ class Plan:
     estimable: Mask
     selected: bool
     """Whether the rows were chosen on the studies."""
-    mixed: bool
     options: Options
     verdicts: tuple[Verdict, ...] = ()
     """Of any constraints files."""
 
     def run(self, model: JointModel) -> Findings:
-        cohort, vcov = model.cohort, self.options.vcov
+        cohort = model.cohort
         predictions = predict(cohort, self.predictors, self.rows, self.loci)
-        background = Background.of(cohort, predictions.total) if self.mixed else Background()
-        alone, own = regress_loci(cohort, model.variants, self.loci, self.estimable, predictions, background, vcov)
-        whiten, given_scores = background.whiteners()
-        scores = assess_scores(cohort, self.predictors, predictions.total, given_scores, vcov)
-        expected = forecasts(cohort, self.predictors, predictions, given_scores)
+        models = NullModels.of(cohort, trait_of(cohort, self.options), model.kinship, predictions.scores)
+        model = replace(model, heritability=models.heritability)
+        alone, own = regress_loci(model.variants, self.loci, self.estimable, models)
+        given_scores = models.given_scores()
+        scores = assess_scores(self.predictors, predictions.total, models.plain, given_scores)
+        expected = forecasts(self.predictors, predictions, given_scores)
         transfer = Transfer(own.value, own.std_error, self._folds(model), expected)
         compared = own.value, own.std_error, own.df
         replications = tuple(
@@ -69,14 +72,14 @@ class Plan:
             for study, mean, variance in zip(self.studies, expected.mean.T, expected.variance.T, strict=False)
         )
 
-        assembly = Assembly(model, whiten, self.options)
+        assembly = Assembly(model, replace(models.plain, covariance=model.covariance or INDEPENDENT), self.options)
         borrowing = _borrowing(assembly.fit(alone), replications, scores, own, self.verdicts)
         trusting = self.options.on_conflict == "ignore" and replications
         posterior = _meta_analysis(own, replications) if trusting else transfer.pooled()
         fit = assembly.fit(pooled_estimates(own, *posterior), borrowing)
         if self.options.on_conflict in ("auto", "protect"):
             fit = assembly.fit(own, replace(borrowing, pooled=fit, priors=assembly.priors(transfer)))
-        return Findings(fit, replications, scores, background.heritabilities[0])
+        return Findings(fit, replications, scores, model, models.oversampling)
 
     def refit(self, model: JointModel) -> Fit:
         return self.run(model).fit

@@ -11,9 +11,10 @@ from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.estimators.base import Estimates, Estimator, Noise, Problem
 from affinfer.evidence.knowledge import Knowledge
 from affinfer.evidence.transfer import Transfer
+from affinfer.genetics.genome.null_model import NullModel
 from affinfer.genetics.genome.residuals import residual_sd
 from affinfer.genetics.joint import JointModel
-from affinfer.genetics.loci.regression import Adjusted, LocusEstimates, Whiten
+from affinfer.genetics.loci.regression import LocusEstimates
 from affinfer.inference.protected import Prior
 from affinfer.kernels.linalg import compress, exact_product, nonzero, row_norms
 from affinfer.model.layout import Layout
@@ -84,7 +85,7 @@ class Assembly:
     """
 
     model: JointModel
-    whiten: Whiten
+    null: NullModel
     options: Options
 
     @cached_property
@@ -96,11 +97,11 @@ class Assembly:
         """Their regression without the variants, whose noise is an upper bound, and each variant's slopes on them."""
         cohort, variants = self.model.cohort, self.model.variants
         used = ~self.layout.aside[np.append(0, 1 + variants.m + np.arange(cohort.covariates.shape[1]))]
-        adjusted = Adjusted.of(cohort, np.empty((cohort.n, 0)), self.whiten, self.options.vcov)
+        adjusted = replace(self.null, fixed=np.empty((cohort.n, 0)))
         C = adjusted.columns(np.column_stack([np.ones(cohort.n), cohort.covariates]) * used)
         length = nonzero(np.linalg.norm(C, axis=0))
         inverse = np.linalg.pinv(C / length, rtol=1e-7) / length[:, None]
-        slopes = [inverse @ self.whiten(variants.filled(block)) for block in variants.blocks()]
+        slopes = [inverse @ self.null.whiten(variants.filled(block)) for block in variants.blocks()]
         return *adjusted.regress(C), np.hstack(slopes)
 
     def fit(self, rows: LocusEstimates, borrowing: Borrowing | None = None) -> Fit:
@@ -120,14 +121,15 @@ class Assembly:
         df = np.append(rows.df, np.broadcast_to(variance.errors(own).df, c))[order]
         every = LocusEstimates(value, root, drift, df, np.append(rows.log_p, [-np.inf] * c)[order], rows.variance)
         estimator = _Separate(every, Noise(1.0, rows.variance.df, m + c), self.sigma)
-        problem = Problem(self.model.design.rows.select(self.layout.kept_columns))
+        problem = Problem(self.model.design.rows.select(self.layout.kept_columns), family=self.options.family)
         return Fit(
             self.layout, problem, self.options, "least-squares", estimator, Knowledge(), borrowing, _OfLoci(every)
         )
 
     @cached_property
     def sigma(self) -> float:
-        return residual_sd(self.model.cohort.y, self.model.cohort.covariates)
+        cohort = self.model.cohort
+        return residual_sd(cohort.y, cohort.covariates) if self.null.trait.family.linear else 1.0
 
     def priors(self, transfer: Transfer) -> Callable[[Loadings, Estimates, Variance], Prior]:
         row = self.layout.kept - 1

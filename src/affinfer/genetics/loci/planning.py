@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from affinfer.arrays import Indices, Vector
+from affinfer.arrays import Indices, Mask, Vector
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError, counted, listing
-from affinfer.files import PathLike
+from affinfer.family import FAMILIES
 from affinfer.genetics.adjustment import Adjustment
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.calls import Tally
@@ -20,10 +20,11 @@ from affinfer.genetics.joint import JointModel
 from affinfer.genetics.loci.analysis import Plan
 from affinfer.genetics.loci.grouping import group_loci
 from affinfer.genetics.outside.fitted import FittedGwas, fit_gwas
-from affinfer.genetics.outside.gwas import OutsideStudy, Scale
+from affinfer.genetics.outside.gwas import Scale
 from affinfer.genetics.outside.panel import Panel
 from affinfer.genetics.outside.predictors import Predictor, from_constraints, from_score
 from affinfer.genetics.outside.rows import score_rows, signal_rows
+from affinfer.genetics.sources import Sources
 from affinfer.model.options import Options
 
 _FEWEST_COPIES = 5
@@ -33,9 +34,7 @@ allele. With fewer, its estimate would come near to showing single people's trai
 
 def plan_loci(
     adjustment: Adjustment,
-    studies: Sequence[OutsideStudy],
-    panels: Sequence[Genotypes | PathLike],
-    scores: Sequence[PathLike],
+    sources: Sources,
     constraints: Mapping[str, Constraints],
     filters: Filters | None,
     options: Options,
@@ -44,24 +43,19 @@ def plan_loci(
     tally = adjustment.cohort.genotypes.tally()
     genome = with_frequencies(adjustment.cohort.genotypes, tally)
     cohort, listed = replace(adjustment.cohort, genotypes=genome), adjustment.cohort.extracted
-    scale, testable = _scale(cohort, tally), passing(genome, tally, filters or Filters())[0]
-    own, opened = Panel.of_cohort(genome, cohort.covariates), [Panel.open(panel, genome) for panel in panels]
-    others = [from_score(path, genome) for path in scores]
+    testable, own = passing(genome, tally, filters or Filters())[0], Panel.of_cohort(genome, cohort.covariates)
+    scale = scale_of(cohort, tally, options)
+    fitted = fit_studies(sources, cohort, scale, None if listed else testable)
+    others = [from_score(path, genome) for path in sources.scores]
     others += [from_constraints(name, each, cohort, scale.trait_sd) for name, each in constraints.items()]
-    fitted: list[FittedGwas] = []
-    names = [Path(study.path).name for study in studies]
-    for number, (study, panel) in enumerate(zip(studies, (opened or [own]) * len(studies), strict=False)):
-        name = names[number] + f" ({number + 1})" * (names.count(names[number]) > 1)
-        fitted.append(fit_gwas(study, name, panel, cohort, scale, None if listed else testable))
-    fitted, others, repeated = _each_once(fitted, others)
-    notes = (*repeated, *(note for each in (*(each.predictor for each in fitted), *others) for note in each.notes))
+    fitted, others, notes = each_once(fitted, others)
 
     estimable = tally.variance > 1e-12
     if listed is not None:
         rows = np.flatnonzero(np.isin(genome.variant_rows, listed.variant_rows))
     else:
         rows = signal_rows(fitted, genome, own.ld) if fitted else score_rows(others, genome, own.ld, testable)
-        copies = tally.called * np.minimum(tally.mean, 2 - tally.mean)
+        copies = tally.chromosomes * np.fmin(tally.frequency, 1 - tally.frequency)
         estimable &= testable | (passing(genome, tally, Filters(maf=0))[0] & (copies >= _FEWEST_COPIES))
     if filters is not None:
         notes += _naming("Left out by the filters", genome, rows[~testable[rows]])
@@ -80,23 +74,37 @@ def plan_loci(
     notes += remarks
     loci = group_loci(variants, replace(own.ld, source=rows, sign=np.ones(len(rows))))
     predictors = [*(each.predictor for each in fitted), *others]
-    plan = Plan(fitted, predictors, rows, loci, estimable[rows], listed is None, adjustment.kind == "kinship", options)
-    return plan, JointModel(cohort, variants), notes
+    plan = Plan(fitted, predictors, rows, loci, estimable[rows], listed is None, options)
+    return plan, JointModel(cohort, variants, adjustment.kinship), notes
 
 
-def _scale(cohort: Cohort, tally: Tally) -> Scale:
+def fit_studies(
+    sources: Sources,
+    cohort: Cohort,
+    scale: Scale,
+    testable: Mask | None = None,
+) -> list[FittedGwas]:
+    """The cohort's genotypes have their frequencies. Signals are sought among any variants that are `testable`."""
+    studies, opened = sources.studies, [Panel.open(panel, cohort.genotypes) for panel in sources.panels]
+    opened = (opened or [Panel.of_cohort(cohort.genotypes, cohort.covariates)]) * len(studies)
+    names = [Path(study.path).name for study in studies]
+    names = [name + f" ({number})" * (names.count(name) > 1) for number, name in enumerate(names, 1)]
+    return [fit_gwas(*each, cohort, scale, testable) for each in zip(studies, names, opened, strict=False)]
+
+
+def scale_of(cohort: Cohort, tally: Tally, options: Options) -> Scale:
     trait_sd = residual_sd(cohort.y, cohort.covariates)
     if not trait_sd > 0:
         raise InputError(f"{cohort.trait!r} does not vary, given the covariates. Choose another trait or covariates.")
     # Ancestry groups raise a genotype's variance by a tenth or so, which says nothing of the other study.
-    inbreeding = float(tally.variance.sum() / (np.sum(tally.mean * (1 - tally.mean / 2)) or 1))
-    return Scale(trait_sd, inbreeding if inbreeding > 1.25 else 1.0)
+    inbreeding = float(tally.variance.sum() / (tally.expected_variance.sum() or 1))
+    return Scale(trait_sd, inbreeding if inbreeding > 1.25 else 1.0, not FAMILIES[options.family].linear)
 
 
-def _each_once(
+def each_once(
     fitted: Sequence[FittedGwas], others: Sequence[Predictor]
-) -> tuple[list[FittedGwas], list[Predictor], list[str]]:
-    """A study that is given twice is not twice the evidence."""
+) -> tuple[list[FittedGwas], list[Predictor], tuple[str, ...]]:
+    """A study that is given twice is not twice the evidence. Return the others, and the notes on them all."""
     seen: list[tuple[str, Vector]] = []
     notes = []
 
@@ -110,7 +118,9 @@ def _each_once(
         return True
 
     fitted = [each for each in fitted if is_new(each.gwas.name, np.nan_to_num(each.gwas.z))]
-    return fitted, [each for each in others if is_new(each.name, each.weights)], notes
+    others = [each for each in others if is_new(each.name, each.weights)]
+    notes += [note for each in (*(each.predictor for each in fitted), *others) for note in each.notes]
+    return fitted, others, tuple(notes)
 
 
 def _naming(finding: str, genome: Genotypes, variants: Indices) -> tuple[str, ...]:

@@ -1,17 +1,16 @@
 """How well each outside study's score predicts the trait in a cohort."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.evidence.transfer import Forecasts
-from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.genome.residuals import covariate_basis, residualised
+from affinfer.genetics.genome.null_model import NullModel
+from affinfer.genetics.genome.residuals import covariate_basis
 from affinfer.genetics.loci.forecasts import Predictions
-from affinfer.genetics.loci.regression import Adjusted, Whiten
 from affinfer.genetics.outside.predictors import Predictor
 from affinfer.kernels.linalg import nonzero, row_norms
 
@@ -42,16 +41,15 @@ class Scores:
     notes: tuple[str, ...] = ()
 
 
-def assess_scores(cohort: Cohort, predictors: Sequence[Predictor], total: Matrix, whiten: Whiten, vcov: str) -> Scores:
-    basis = covariate_basis(cohort.covariates)
-    plain, adjusted = (Adjusted.of(cohort, basis, how, vcov) for how in (np.asarray, whiten))
+def assess_scores(predictors: Sequence[Predictor], total: Matrix, plain: NullModel, adjusted: NullModel) -> Scores:
+    """`adjusted` is `plain` with the relatives' covariance."""
     S, each = plain.columns(total), []
     for predictor, column, whitened in zip(predictors, S.T, adjusted.columns(total).T, strict=True):
         estimates, variance = adjusted.regress(whitened[:, None])
         error = float(variance.std_errors(estimates)[0]) if column.any() else np.nan
-        each.append(ScoreFit(predictor.name, float(estimates.value[0]), error, _r_squared(column, plain.y)))
+        each.append(ScoreFit(predictor.name, float(estimates.value[0]), error, _r_squared(column, plain.residuals)))
     # No score of a trait can vary more than the trait does.
-    excess = np.where([one.in_trait_units for one in predictors], row_norms(S.T) / np.linalg.norm(plain.y), 0.0)
+    excess = np.where([one.in_trait_units for one in predictors], row_norms(S.T) / np.linalg.norm(plain.residuals), 0.0)
     notes = tuple(
         f"The score from {one.name} varies more than the trait, so its weights were scaled down. The study may be "
         "inflated by relatives or ancestry, hold a corrupt row, or have other LD than the panel's."
@@ -60,31 +58,30 @@ def assess_scores(cohort: Cohort, predictors: Sequence[Predictor], total: Matrix
     if len(predictors) == 1:
         return Scores(tuple(each), each[0].r_squared, predictors[0].weights / max(excess[0], 1), notes)
     slopes = _slopes(predictors, plain, S, S)[0]
-    df = cohort.n - basis.shape[1]
-    r_squared = 1 - (1 - _r_squared(S @ slopes, plain.y)) * df / max(df - len(slopes), 1)
+    df = len(S) - plain.basis.shape[1]
+    r_squared = 1 - (1 - _r_squared(S @ slopes, plain.residuals)) * df / max(df - len(slopes), 1)
     weights = slopes @ np.array([predictor.weights for predictor in predictors])
     return Scores(tuple(each), max(r_squared, 0.0), weights, notes)
 
 
-def forecasts(cohort: Cohort, predictors: Sequence[Predictor], predictions: Predictions, whiten: Whiten) -> Forecasts:
+def forecasts(predictors: Sequence[Predictor], predictions: Predictions, null: NullModel) -> Forecasts:
     """Learn the slopes from the part of the scores that the reported variants do not carry.
 
     It is independent of their estimates, and it is most of what there is to learn from when they are few.
     """
     carried, total = predictions.through_rows, predictions.total
-    basis = covariate_basis(cohort.covariates)
-    adjusted = Adjusted.of(cohort, covariate_basis(np.hstack([cohort.covariates, carried])), whiten, "classical")
-    slopes, precision = _slopes(predictors, adjusted, adjusted.columns(total), residualised(total, basis))
+    adjusted = replace(null, fixed=covariate_basis(np.hstack([null.fixed, carried])))
+    slopes, precision = _slopes(predictors, adjusted, adjusted.columns(total), null.columns(total))
     return Forecasts(predictions.mean, predictions.variance, slopes, precision)
 
 
-def _slopes(predictors: Sequence[Predictor], trait: Adjusted, columns: Matrix, whole: Matrix) -> tuple[Vector, Matrix]:
+def _slopes(predictors: Sequence[Predictor], null: NullModel, columns: Matrix, whole: Matrix) -> tuple[Vector, Matrix]:
     """Return the posterior mean and precision of the trait's slopes on these columns, which are parts of `whole`."""
-    own_trait, noise = np.array([predictor.in_trait_units for predictor in predictors]), np.mean(trait.y**2)
+    own_trait, noise = np.array([predictor.in_trait_units for predictor in predictors]), np.mean(null.residuals**2)
     expected = _SLOPE * own_trait / max(own_trait.sum(), 1)
     precision = np.where(own_trait, 1 / _SLOPE_SD**2, nonzero(whole.var(axis=0)) / noise / _OTHER_TRAIT_SD**2)
     total = np.diag(precision) + columns.T @ columns / noise
-    return np.linalg.solve(total, precision * expected + trait.y @ columns / noise), total
+    return np.linalg.solve(total, precision * expected + null.residuals @ columns / noise), total
 
 
 def _r_squared(score: Vector, y: Vector) -> float:

@@ -5,32 +5,26 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from affinfer.errors import counted
+from affinfer.genetics.loci.null_models import Oversampling
 from affinfer.genetics.loci.replication import Replication
 from affinfer.genetics.loci.scores import Scores
+from affinfer.genetics.outside.fitted import FittedGwas
 from affinfer.inference.intervals import Inference
 from affinfer.model.result import Fit
 
 
 def borrowing_facts(
-    fit: Fit, effects: Inference, replications: Sequence[Replication], scores: Scores
+    fit: Fit, effects: Inference, replications: Sequence[Replication], scores: Scores, oversampling: Oversampling | None
 ) -> Iterator[tuple[str, str]]:
     for each, verdict in zip(replications, fit.verdicts, strict=False):
-        study = each.study
-        ld = f"the LD of {study.panel.name or 'this cohort'} ({study.panel.ld.n:,} people)"
-        yield "GWAS", f"{study.gwas.description}; fitted in {counted(study.n_blocks, 'block')} on {ld}"
-        yield "Alleles", study.gwas.match.note
+        yield from study_facts(each.study)
         yield "Units", units_text(each)
-        yield "Overlap", str(study.overlap)
         yield "Agreement", verdict.finding
         if each.compared:
             yield "Transfer", transfer_text(each)
     for verdict in fit.verdicts[len(replications) :]:
         yield "Agreement", f"{verdict.name}: {verdict.finding}"
-    for score in scores.each:
-        slope = f"; the trait's slope on it is {score.slope:.3g} (standard error {score.std_error:.2g})"
-        yield "Score", f"{score.name} explains {score.r_squared:.1%} of what the covariates leave{slope}"
-    if len(scores.each) > 1:
-        yield "Score", f"together they explain {scores.r_squared:.1%}"
+    yield from score_facts(scores, oversampling)
     if fit.pooled:
         yield "Intervals", "protected, so they hold whatever an independent study says"
     else:
@@ -42,7 +36,31 @@ def borrowing_facts(
         )
 
 
+def study_facts(study: FittedGwas) -> Iterator[tuple[str, str]]:
+    ld = f"the LD of {study.panel.name or 'this cohort'} ({study.panel.ld.n:,} people)"
+    yield "GWAS", f"{study.gwas.description}; fitted in {counted(study.n_blocks, 'block')} on {ld}"
+    yield "Alleles", study.gwas.match.note
+    yield "Overlap", str(study.overlap)
+
+
+def score_facts(scores: Scores, oversampling: Oversampling | None) -> Iterator[tuple[str, str]]:
+    for score in scores.each:
+        slope = f"; the trait's slope on it is {score.slope:.3g} (standard error {score.std_error:.2g})"
+        yield "Score", f"{score.name} explains {score.r_squared:.1%} of what the covariates leave{slope}"
+    if len(scores.each) > 1:
+        yield "Score", f"together they explain {scores.r_squared:.1%}"
+    if oversampling is not None:
+        used = "was adjusted for, and its effect on their scale taken out again"
+        unused = "was not adjusted for, since that costs power where cases were oversampled, as they may have been here"
+        how = used if oversampling.score_helps else unused
+        yield "Log odds", f"are given the covariates and not the score, as a GWAS's are. The score {how}"
+
+
 def units_text(each: Replication) -> str:
+    if each.study.log_odds:
+        if np.isclose(each.study.trait_sd, each.study.gwas.trait_sd, rtol=0.03):
+            return "the GWAS's log odds were taken as they are"
+        return "the GWAS's effects were turned into log odds through its z-scores and its effective size"
     factor = each.study.trait_sd / each.study.gwas.trait_sd
     how = f"multiplied by {factor:.3g}" if np.isfinite(factor) else "made from its z-scores"
     return f"the GWAS's effects were {how}, as if its trait varied as much as this cohort's"

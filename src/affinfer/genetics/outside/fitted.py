@@ -36,6 +36,8 @@ class FittedGwas:
     n_blocks: int
     ld_noise: float
     trait_sd: float
+    log_odds: bool
+    """Whether the cohort's units are log odds."""
 
     def effects(self, locus: Indices) -> tuple[Vector, Vector]:
         """Return its estimates and errors in the cohort's units, for each of these variants given the others."""
@@ -94,6 +96,7 @@ def fit_gwas(
         len(blocks),
         statistics.ld_noise,
         trait_sd,
+        scale.log_odds,
     )
 
 

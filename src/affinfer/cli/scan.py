@@ -1,0 +1,57 @@
+"""`affinfer scan`: every variant's test."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, refuse_unused
+from affinfer.cli.console import tell
+from affinfer.cli.gwas import ClumpFlags, GwasFlags
+from affinfer.cli.options import Scheduler, choice
+
+_VARIANCES = ("auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife")
+
+
+def scan(
+    genotypes: GenotypeFlags,
+    samples: SampleFlags,
+    *,
+    outside: GwasFlags,
+    score: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A published score for this trait or a related one. Repeatable.")
+    ] = None,
+    quality: FilterFlags,
+    family: Family = "auto",
+    vcov: Annotated[str, choice("--vcov", _VARIANCES, "The variance")] = "auto",
+    out: Annotated[Path, Option(metavar="FILE", help="Write GWAS-SSF here, and the plots beside it.")],
+    scheduler: Scheduler = None,
+) -> None:
+    """Test every variant, with a mixed model where needed, and with more power given a GWAS."""
+    from affinfer import genetics
+    from affinfer.genetics.scan_result import replaceable
+    from affinfer.parallel import cluster
+
+    if not outside.gwas:
+        refuse_unused(outside, "without --gwas")
+    places = samples.outputs(out, out.parent / ("{trait}." + out.name))
+    for place in places:
+        replaceable(place)
+    with cluster(scheduler):
+        results = genetics.scan(
+            samples.load(genotypes),
+            gwas=outside.studies(ClumpFlags()),
+            ld_panel=outside.ld_panel,
+            score=score,
+            relatedness=samples.relatedness,
+            filters=quality.filters(scanning=False),
+            family=family,
+            vcov=vcov,
+        )
+    for result, place in zip(results, places, strict=True):
+        written = result.write(place)
+        print(replace(result.summary(), notes=()), flush=True)
+        for note in result.notes:
+            tell(f"Note: {note}")
+        tell(f"Wrote {', '.join(map(str, written))}")

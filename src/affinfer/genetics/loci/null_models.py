@@ -1,0 +1,113 @@
+"""What each chromosome's variants are tested against: the covariates, the relatives, and the other chromosomes' scores.
+
+Given ancestry, those scores are independent of the variant. So they leave its estimate unbiased whatever their weights,
+and take out as much noise as they explain.
+
+A disease differs in two ways. Let the scores explain the share R² of its variance.
+
+- Given a score, log odds are larger than they are over everyone, by 1/(1 − R²). They are scaled back, so that an odds
+  ratio means the same with any score or none, and the same as a GWAS's.
+- Where cases were oversampled, all risk alleles are commoner in them, so the score is correlated with the variant and
+  takes a share κR² of its signal (Pirinen, Donnelly and Spencer, 2012). κ is 0 in a sample of the population, and 1 for
+  the cases of a rare disease. It is measured on the scores of single chromosomes, which stand in for variants. The
+  score then shortens an interval by √(1 − R²)/(1 − κR²), so it is used only if κ is clearly under a half.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from affinfer.arrays import Mask, Matrix
+from affinfer.genetics.adjustment import with_sex
+from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.genome.kinship import Kinship
+from affinfer.genetics.genome.null_model import NullModel, Trait, heritabilities
+
+
+@dataclass(frozen=True)
+class Oversampling:
+    """κ, with its standard error."""
+
+    estimate: float
+    std_error: float
+
+    @property
+    def score_helps(self) -> bool:
+        return self.estimate + self.std_error < 0.5
+
+    @classmethod
+    def of(cls, null: NullModel, scores: Mapping[str, Matrix]) -> "Oversampling":
+        columns = [null.columns(score) for score in scores.values()]
+        slopes = np.linalg.lstsq(np.sum(columns, axis=0), null.residuals, rcond=1e-7)[0]
+        own = np.array(columns) @ slopes
+        others = own.sum(axis=0) - own
+        shared = np.sum(own * others, axis=0)
+        at_most = float(np.mean(others**2, axis=1) @ (own @ null.residuals))
+        if not at_most > 1e-9:  # The scores lie on one chromosome, or predict nothing.
+            return cls(np.nan, np.inf)
+        return cls(float(shared.sum()) / at_most, float(np.linalg.norm(shared)) / at_most)
+
+
+@dataclass(frozen=True, eq=False)
+class NullModels:
+    cohort: Cohort
+    kinship: Kinship | None
+    plain: NullModel
+    """On the covariates, as if nobody were related."""
+    heritability: float
+    """The mixed model's."""
+    heritability_given_scores: float
+    scores: Mapping[str, Matrix] = field(default_factory=dict)
+    """For each chromosome, people × studies. Empty where they are not to be used."""
+    oversampling: Oversampling | None = None
+
+    @classmethod
+    def of(cls, cohort: Cohort, trait: Trait, kinship: Kinship | None, scores: Mapping[str, Matrix]) -> "NullModels":
+        models, oversampling = [NullModel.of(trait, cohort.covariates)], None
+        if scores and not trait.family.linear:
+            oversampling = Oversampling.of(models[0], scores)
+            scores = scores if oversampling.score_helps else {}
+        if scores and kinship:
+            models.append(NullModel.of(trait, np.hstack([cohort.covariates, sum(scores.values())])))
+        shares = heritabilities(kinship, models)
+        return cls(cohort, kinship, models[0], shares[0], shares[-1], scores, oversampling)
+
+    def given_scores(self) -> NullModel:
+        """Return `plain` with the covariance that the scores leave to the relatives."""
+        return self.plain.among_relatives(self.kinship, self.heritability_given_scores)
+
+    def on(self, chromosome: str, on_x: Mask) -> "ChromosomeModels":
+        """`chromosome` is a key of `by_chromosome`. Sex is a covariate on X, as it is in PLINK 2."""
+        trait, covariates, plain = self.plain.trait, self.cohort.covariates, self.plain
+        if on_x.any():
+            covariates = with_sex(self.cohort).covariates
+            plain = NullModel.of(trait, covariates)
+        given = plain
+        if self.scores:
+            others = sum((own for key, own in self.scores.items() if key != chromosome), 0 * self.scores[chromosome])
+            given = NullModel.of(trait, np.hstack([covariates, others]))
+        return ChromosomeModels(self, self.kinship and self.kinship.without(chromosome), plain, given)
+
+
+@dataclass(frozen=True, eq=False)
+class ChromosomeModels:
+    genome: NullModels
+    kinship: Kinship | None
+    plain: NullModel
+    plain_given_scores: NullModel
+
+    def alone(self) -> NullModel:
+        return self.plain.among_relatives(self.kinship, self.genome.heritability)
+
+    def given_scores(self) -> NullModel:
+        return self.plain_given_scores.among_relatives(self.kinship, self.genome.heritability_given_scores)
+
+    @property
+    def to_marginal(self) -> float:
+        """The factor that takes an effect given the scores to the effect over everyone."""
+        before, after, oversampling = self.plain.root, self.plain_given_scores.root, self.genome.oversampling
+        if before is None or after is None or oversampling is None or not self.genome.scores:
+            return 1.0
+        explained = 1 - float(after @ after / (before @ before))
+        return (1 - explained) / (1 - max(oversampling.estimate, 0) * explained)

@@ -1,0 +1,104 @@
+"""A logistic regression for each of many variants, all starting from the fit of the covariates alone."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.kernels.jit import compiled
+
+Floats = NDArray[np.float32]
+
+_MOST_STEPS = 200
+_SETTLED = 0.003
+"""A step of fewer standard errors than this is the last: the error that it leaves is about its square."""
+_LONGEST_STEP = 2.0
+"""In log odds. Newton's method overshoots where an outcome is rare."""
+
+
+@compiled
+def _exp(x: np.float32) -> np.float32:
+    """exp(x/32) by its series, squared five times. Unlike the library's, this vectorises. It saturates beyond ±20."""
+    t, one = min(max(x, np.float32(-20)), np.float32(20)) * np.float32(1 / 32), np.float32(1)
+    series = one
+    for k in range(7, 0, -1):
+        series = one + series * t * np.float32(1 / k)
+    for _ in range(5):
+        series *= series
+    return series
+
+
+@compiled
+def _separates(g: Vector, y: Floats, present: Floats) -> bool:
+    """Whether no case has more of one allele than any control has, so that maximum likelihood is infinite."""
+    low, high = np.full(2, np.inf), np.full(2, -np.inf)
+    for i in range(len(g)):
+        if present[i]:
+            low[int(y[i])], high[int(y[i])] = min(low[int(y[i])], g[i]), max(high[int(y[i])], g[i])
+            if low[1] < high[0] and low[0] < high[1]:
+                return False
+    return True
+
+
+@compiled
+def _maximise(
+    x: Floats, y: Floats, odds: Floats, present: Floats, C: Floats, offset: Floats, firth: bool, work: Floats
+) -> tuple[float, float]:
+    """Return the variant's log odds and their information, or NaN.
+
+    The covariates C are orthonormal at the first weights, and those change little. So their block of the Hessian is
+    taken as the identity, which makes a step cost no more than the products with C, and leaves the maximum as it is.
+    """
+    residuals, weighted, shift = work[0], work[1], work[2]
+    beta, others, one = 0.0, np.zeros(len(C), np.float32), np.float32(1)
+    shift[:] = 0
+    for count in range(_MOST_STEPS):
+        b, score, information, skew = np.float32(beta), np.float32(0), np.float32(0), np.float32(0)
+        for i in range(len(x)):
+            now = odds[i] * _exp(b * x[i] + shift[i])
+            miss = one / (one + now)
+            w = now * miss * miss * present[i]
+            residuals[i], weighted[i] = (y[i] - now * miss) * present[i], w * x[i]
+            score += residuals[i] * x[i]
+            information += weighted[i] * x[i]
+            skew += weighted[i] * x[i] * x[i] * (miss - np.float32(0.5))
+        of_others, crossed = np.dot(C, residuals) - offset, np.dot(C, weighted)
+        left = information - np.dot(crossed, crossed)
+        if not left > 1e-4 * information:
+            break
+        step = (score + firth * skew / information - np.dot(crossed, of_others)) / left
+        change = of_others - crossed * np.float32(step)
+        if step**2 * left + np.dot(change, change) < _SETTLED**2:
+            return beta + step, left
+        # Firth's term curves the score as much again where a variant has no cases, so whole steps would swing.
+        damping = min(1.0, _LONGEST_STEP / max(abs(step), 1e-300)) * (0.7 if firth or count > 10 else 1.0)
+        beta += damping * step
+        others += np.float32(damping) * change
+        np.dot(others, C, shift)
+        if not firth and abs(beta) > 15:
+            break
+    return np.nan, np.nan
+
+
+@compiled
+def fit_variants(
+    G: Matrix, X: Matrix, ends: Indices, missing: Indices, y: Vector, eta: Vector, C: Matrix
+) -> tuple[Vector, Vector]:
+    """Return each variant's log odds and standard error: by maximum likelihood, or with Firth's penalty if it has none.
+
+    G holds the variants, and X the same without the covariates C (covariates × people). `ends` and `missing` are from
+    `centre_calls`. A variant with no finite answer gets NaN.
+    """
+    n, beta, error = len(y), np.full(len(G), np.nan), np.full(len(G), np.nan)
+    outcome, odds, covariates = y.astype(np.float32), np.exp(eta).astype(np.float32), C.astype(np.float32)
+    present, work = np.ones(n, np.float32), np.empty((3, n), np.float32)
+    # Where the covariates alone needed Firth's penalty, their scores are held at the value that it gave them.
+    offset = np.dot(C, y - 1 / (1 + np.exp(-eta))).astype(np.float32)
+    for j in range(len(G)):
+        absent, x = missing[ends[j] : ends[j + 1]], X[j].astype(np.float32)
+        present[absent] = 0
+        for firth in (False, True):
+            if np.isnan(beta[j]) and (firth or not _separates(G[j], outcome, present)):
+                beta[j], information = _maximise(x, outcome, odds, present, covariates, offset, firth, work)
+                error[j] = information**-0.5
+        present[absent] = 1
+    return beta, error
