@@ -11,7 +11,7 @@ import numpy as np
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import InputError, SolverError
-from affinfer.estimators import firth, logistic
+from affinfer.estimators import firth, likelihood
 from affinfer.estimators.base import Estimates, Influence, Noise, Problem
 from affinfer.estimators.correlated import refit
 from affinfer.family import Family
@@ -49,10 +49,10 @@ class NullModel:
         fixed = covariate_basis(covariates)
         if trait.family.linear:
             return cls(trait, fixed, np.zeros(len(fixed)))
-        problem = Problem(ArrayRows(Block(fixed, trait.y), threads=False), intercept=False)
+        problem = Problem(ArrayRows(Block(fixed, trait.y), threads=False), intercept=False, family=trait.family.name)
         try:
-            fit = logistic.fit(problem)
-        except (logistic.SeparationError, SolverError):
+            fit = likelihood.fit(problem)
+        except (likelihood.SeparationError, SolverError):
             fit = None
         eta = fixed @ (firth.fit(problem) if fit is None or fit.separated else fit).coef
         return cls(trait, fixed, eta, np.sqrt(trait.family.information(eta)))
@@ -113,7 +113,9 @@ class NullModel:
         k, trait = X.shape[1], self.trait
         _require_rows(len(X), k, k + self.fixed.shape[1])
         rows = ArrayRows(Block(np.hstack([X, self.fixed]), trait.y, None, trait.clusters), threads=False)
-        fit = firth.fit(Problem(rows, intercept=False), np.append(np.zeros(k), self.eta @ self.fixed))
+        fit = firth.fit(
+            Problem(rows, intercept=False, family=trait.family.name), np.append(np.zeros(k), self.eta @ self.fixed)
+        )
         if self.covariance is not INDEPENDENT:
             fit = refit(fit, rows, self.covariance)
         return fit.estimate(np.arange(k)), estimate_variance(fit.noise, rows, trait.vcov)
