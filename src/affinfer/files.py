@@ -8,6 +8,7 @@ Wherever the process is killed, the names show one set, whole; the next write ti
 import os
 import shutil
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -31,6 +32,8 @@ def refuse_other_kind(path: PathLike, mark: str, kind: str) -> None:
             return
         with Path(path).open("rb") as file:
             start = file.read(4096)
+    with suppress(zlib.error):
+        start = zlib.decompressobj(wbits=31).decompress(start, 4096) or start  # It may be gzipped.
     if start and mark.encode() not in start:
         raise InputError(f"Writing {path} would replace a file that is not {kind}. Choose another name, or remove it.")
 

@@ -15,7 +15,7 @@ from affinfer.arrays import Indices, Vector
 from affinfer.genetics.genome.markers import Markers
 from affinfer.kernels.bit_calls import Bits
 from affinfer.kernels.bit_gram import add_products, empty_planes, pair_planes, planes_of
-from affinfer.kernels.relatives import above, hard_calls
+from affinfer.kernels.relatives import STEPS, above, hard_calls, pair_products
 from affinfer.parallel import local_map
 from affinfer.progress import track
 
@@ -96,7 +96,9 @@ def families(markers: Markers) -> Indices | None:
     strips = local_map(partial(screen.pairs_above, min(least, _FIRST)), starts := range(0, n, 256))
     pairs = np.hstack(list(track(strips, "Finding relatives", len(starts))))
     pairs = np.ascontiguousarray(pairs[:, pairs[0] < n])
-    return _linked(n, pairs, kinship(*pairs), lowest)
+    # Filled calls look heterozygous, which raises φ between people who lack many. Their alleles do not go together.
+    correlated = pair_products(markers.values, 0, m, *pairs) / (STEPS**2 * m) > lowest - zero
+    return _linked(n, pairs, kinship(*pairs) * correlated, lowest)
 
 
 def _linked(n: int, pairs: Indices, kinship: Vector, lowest: float) -> Indices | None:
