@@ -185,7 +185,7 @@ def test_a_sample_size_is_implied_or_asked_for(gwas, associate):
     size = re.search(r"imply ([\d,]+) people", words(associate(gwas.drop(columns="n"))))[1]
     assert int(size.replace(",", "")) == pytest.approx(50_000, rel=0.2)
     with pytest.raises(af.InputError, match="--gwas-n"):
-        associate(gwas.assign(z=gwas.beta / gwas.standard_error).drop(columns=["n", "standard_error"]))
+        associate(gwas.assign(z=gwas.beta / gwas.standard_error).drop(columns=["n", "standard_error", "beta"]))
     assert_allclose(associate(gwas.drop(columns="n"), study={"n": 50_000}).fit.coef, associate(gwas).fit.coef)
 
 

@@ -18,15 +18,12 @@ FORKING = """
 import multiprocessing
 import affinfer as af
 
-cohort = af.genetics.load_cohort(bfile="c", pheno="c.tsv", trait="y")
-import polars
-print(polars.thread_pool_size())
-
 def work():
-    af.genetics.associate(cohort)
+    return af.genetics.associate(af.genetics.load_cohort(bfile="c", pheno="c.tsv", trait="y")).fit.coef.tolist()
 
+before = work()
 with multiprocessing.get_context("fork").Pool(1) as pool:
-    pool.apply_async(work).get(60)
+    print(pool.apply_async(work).get(60) == before)
 """
 
 
@@ -38,13 +35,11 @@ def _files(tmp_path, monkeypatch):
     (tmp_path / "c.tsv").write_text("FID IID y\n" + "".join(f"{i} {i} {rng.normal()}\n" for i in ids))
 
 
-def test_polars_follows_the_thread_limit_and_a_fork_is_refused():
-    environment = {name: value for name, value in os.environ.items() if name != "POLARS_MAX_THREADS"}
+def test_a_fork_gives_its_parents_answer():
     run = subprocess.run(
-        [sys.executable, "-c", FORKING], env=environment | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True
+        [sys.executable, "-c", FORKING], env=os.environ | {"OMP_NUM_THREADS": "2"}, capture_output=True, text=True
     )
-    assert run.stdout == "1\n"
-    assert 'get_context("spawn")' in run.stderr.splitlines()[-1]
+    assert run.stdout == "True\n", run.stderr
 
 
 @pytest.mark.parametrize("name", ["c.bed", "c.bim", "c.fam", "c.tsv", "c.vcf"])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from affinfer import InputError
 from affinfer.inputs import parquet_folder
 from affinfer.inputs.parquet_folder import read_parquet_folder
-from affinfer.inputs.tables import read_grid, read_table
+from affinfer.inputs.tables import Table, read_table
 
 CLEAN = "y,x,g\n1.5,1200.25,a\n2.25,3,b\n3.125,-4.5,a\n"
 EXPECTED = {"y": [1.5, 2.25, 3.125], "x": [1200.25, 3, -4.5], "g": ["a", "b", "a"]}
@@ -74,12 +74,12 @@ REFUSED = {
     "y,x\n": "no rows",
     "1.5,2\n2.5,3\n": "no header: line 1",
     "y,x,x\n1,2,3\n": "repeat a name: x",
-    CLEAN + "1,2\n": "Line 5 has 2 fields, but the header on line 1 has 3",
+    CLEAN + "1,2\n": "Line 5 has 2 fields, but the table has 3 columns",
     CLEAN + "1,2,a,b\n": "Line 5 has 4 fields",
     "y,x\n1,2,5\n2,3,5\n4,1,5\n": "Line 2 has 3 fields",
     CLEAN + "Source: our own survey\n": "Line 5 has 1 field",
     CLEAN + CLEAN: "Line 5 repeats the header",
-    CLEAN + "6.875,1198.75,Total\n": "Line 5 is labelled 'Total'",
+    CLEAN + "6.875,1198.75,Total\n": "Line 5 holds the totals",
     "y,x\n1,2\n3,4\n5,7\n2,2\n11,15\n": "Line 6 holds the totals",
     CLEAN.replace("g\n", "g\nkg,m,\n"): "Line 2 .* row of units",
     CLEAN.replace(",b", ',"b'): "quotes on line 3",
@@ -87,12 +87,11 @@ REFUSED = {
     "y;x\n1;2\n2;1.234\n": "Line 3, column 'x': 1.234 could mean 1234 or 1.234",
     'y,x\n1,2\n2,"1,234"\n': "Line 3, column 'x': 1,234 could mean 1234 or 1.234",
     'y,x\n"1,2",1.234\n"2,3",2\n': "Line 2, column 'x': 1.234 could mean 1234 or 1.234",
-    "y,größe\n1,2\n".encode("cp1252"): "Line 1 is not UTF-8",
-    CLEAN.encode("utf-16"): "not UTF-8",
-    CLEAN.encode("utf-16-le"): "not UTF-8",
-    SAVED["gzip"][:-9]: "gzip file is damaged",
-    SAVED["Parquet"][:-9]: "Parquet file is damaged",
-    b"PK\x03\x04 and no more": "workbook",
+    CLEAN + "2.29,399.6,Average\n": "Line 5 holds the totals or means",
+    SAVED["gzip"][:-9]: "damaged, cut short",
+    SAVED["Parquet"][:-9]: "damaged, cut short",
+    b"PK\x03\x04 and no more": "damaged, cut short",
+    b"\x6c\x1b\x01\0\x81\xff\x8d": "not text",
 }
 
 
@@ -152,7 +151,7 @@ def test_both_spellings_of_an_accent_are_one_category(read):
 )
 def test_a_grid_keeps_cells_as_text(tmp_path, content):
     (tmp_path / "ids").write_bytes(content)
-    grid = read_grid(tmp_path / "ids")
+    grid = Table(tmp_path / "ids").read()
     assert (grid.names, [column.to_pylist() for column in grid.cells]) == (["id", "y"], [["007", "7"], ["1", "2"]])
 
 

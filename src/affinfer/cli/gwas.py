@@ -26,7 +26,13 @@ class GwasFlags:
     gwas_overlap: Annotated[
         list[int] | None, Option(metavar="M", help="How many of these people are in it. The default is an estimate.")
     ] = None
-    gwas_n: Annotated[list[float] | None, Option(metavar="N", help="Its sample size, where the file has none.")] = None
+    gwas_n: Annotated[list[float] | None, Option(metavar="N", help="Its sample size, whatever the file says.")] = None
+    gwas_columns: Annotated[
+        list[str] | None, Option(metavar="PAIRS", help="Its names for columns, such as effect_allele=ALT,beta=b.")
+    ] = None
+    chain: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A chain file that lifts it to your genome build, or 'none'.")
+    ] = None
 
     def studies(self, clumping: "ClumpFlags") -> "list[OutsideStudy]":
         from affinfer.genetics import OutsideStudy
@@ -38,8 +44,17 @@ class GwasFlags:
                 raise InputError(f"Give {flag} once for all the --gwas files, or once for each.")
             return ((values or [None]) * len(paths))[: len(paths)]
 
-        each = zip(paths, for_each("--gwas-overlap", self.gwas_overlap), for_each("--gwas-n", self.gwas_n), strict=True)
-        return [OutsideStudy(path, overlap, n, *thresholds) for path, overlap, n in each]
+        chains = [None if str(path) == "none" else path for path in self.chain or ()]
+        flags = {
+            "gwas-overlap": self.gwas_overlap,
+            "gwas-n": self.gwas_n,
+            "gwas-columns": self.gwas_columns,
+            "chain": chains,
+        }
+        each = zip(paths, *(for_each(f"--{flag}", values) for flag, values in flags.items()), strict=True)
+        return [
+            OutsideStudy(path, overlap, n, *thresholds, columns, chain) for path, overlap, n, columns, chain in each
+        ]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The flags that name a table and a model of it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class TableFlags:
     table: Annotated[
-        Path, Argument(metavar="TABLE", help="Delimited text, Excel, Parquet, or a folder of Parquet files.")
+        Path,
+        Argument(metavar="TABLE", help="Text, Excel, Stata, SAS, SPSS, Parquet or a folder of it; or - for input."),
     ]
     formula: Annotated[str, Option(metavar="F", help='The model, such as "y ~ a + b + C(g)" or "y ~ .".')]
     constraint: Annotated[
@@ -29,7 +31,7 @@ class TableFlags:
         from affinfer.inputs.frames import non_numbers, with_columns
         from affinfer.inputs.labels import as_labels
         from affinfer.inputs.parquet_folder import read_parquet_folder
-        from affinfer.inputs.tables import read_table
+        from affinfer.inputs.tables import Table, frame_of
 
         as_text: set[str] = set()
 
@@ -40,7 +42,15 @@ class TableFlags:
 
         if self.table.is_dir():
             return read_parquet_folder(self.table, choose)
-        data = read_table(self.table, self.sheet, choose)
+        table = Table(self.table, self.sheet)
+        data = frame_of(table, choose)
+        if table.value_labels:  # Codes serve where the model needs numbers: in the outcome, and in arithmetic.
+            formula = parse_formula(self.formula, list(data))
+            numbers = formula.outcome.variables + tuple(name for term in formula.terms for name in term.computed)
+            quoted = set(re.findall(r"""(?<=["'])[^"']+(?=["'])""", self.formula))
+            return table.labelled(
+                data, [name for name in numbers if quoted.isdisjoint(table.value_labels.get(name, {}).values())]
+            )
         return with_columns(data, {name: as_labels(data[name]) for name in non_numbers(data) if name in as_text})
 
     def read_constraints(self) -> "list[Constraints | str] | None":

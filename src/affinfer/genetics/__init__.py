@@ -7,8 +7,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from affinfer.genetics.polars_threads import follow_thread_limit
-
 if TYPE_CHECKING:
     from affinfer.genetics.association import associate
     from affinfer.genetics.auxiliary import TraitChoice
@@ -21,8 +19,6 @@ if TYPE_CHECKING:
     from affinfer.genetics.result import Association
     from affinfer.genetics.scan_result import Scan
     from affinfer.genetics.scanning import scan
-
-follow_thread_limit()
 
 __all__ = [
     "Association",

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
-import polars as pl
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.formats.alleles import Match, match_variants
+from affinfer.genetics.formats.alleles import Match, match_variants, possible_matches
 from affinfer.genetics.formats.filters import Filters, filter_variants, with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.variants import Variants
@@ -20,14 +19,7 @@ from affinfer.kernels.linalg import nonzero, row_norms
 _NEGLIGIBLE = 1e-4
 """What is left of a constraint by a lost variant that has a perfect proxy, once the LD has been rounded."""
 
-
-def possible_matches(target: Variants, source: Variants) -> Mask:
-    """Return the target's variants that share an ID or a position with the source, which spares reading the rest."""
-    shared = [
-        pl.col(key).is_in(source.table[key].implode()) & (pl.col(key) != unknown)
-        for key, unknown in (("id", ""), ("position", 0))
-    ]
-    return target.table.select(pl.any_horizontal(shared)).to_series().to_numpy()
+__all__ = ["Transferred", "possible_matches", "transfer"]
 
 
 @dataclass(frozen=True)
@@ -77,7 +69,7 @@ def _by_name(constraints: Constraints, cohort: Cohort, filters: Filters | None) 
     if constraints.terms is None:
         raise InputError("These constraints do not name their columns. Give the variants' IDs as their terms.")
     wanted = [term for term in constraints.terms if term not in cohort.covariate_names]
-    variants = cohort.chosen.select(variants=cohort.chosen.variants.table["name"].is_in(wanted).to_numpy())
+    variants = cohort.chosen.select(variants=cohort.chosen.variants.among(wanted))
     variants, notes = (variants, ()) if filters is None or not variants.m else filter_variants(variants, filters)
     present = set(variants.variants.name)
     if not wanted or len(present) < len(wanted):

@@ -13,14 +13,12 @@ from affinfer.constraints.scores import from_scores
 from affinfer.constraints.value import FROM_SCORES, Constraints, Numbers
 from affinfer.errors import InputError, listing
 from affinfer.files import PathLike
-from affinfer.genetics.formats.alleles import match_variants, unsettled
+from affinfer.genetics.formats.alleles import match_variants, possible_matches, unsettled
 from affinfer.genetics.formats.filters import Filters, filter_variants
 from affinfer.genetics.formats.genetic_covariances import read_genetic_covariances
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
-from affinfer.genetics.polars_threads import refuse_after_fork
-from affinfer.genetics.portable import possible_matches
 from affinfer.genetics.sharing import Panel, shareable, without_private
 from affinfer.inputs.names import distinct_names
 from affinfer.limits import require_memory
@@ -46,7 +44,6 @@ def constrain_from_scores(
     filters
         Which of the scores' variants are kept. The default keeps all but the very rarest.
     """
-    refuse_after_fork()
     read = [read_score(path) for path in ([scores] if isinstance(scores, str | Path) else scores)]
     if not read:
         raise InputError("Give at least one score file with --score.")

@@ -12,7 +12,8 @@ from affinfer.errors import InputError, import_extra, listing
 from affinfer.files import PathLike
 from affinfer.inputs.frames import from_arrow
 from affinfer.inputs.labels import as_labels
-from affinfer.inputs.tables import Labels, naming, reading_parquet
+from affinfer.inputs.tables import Labels
+from affinfer.inputs.tables_bytes import explained
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _BOOKKEEPING = re.compile(r"\.|_[^=]*$")
@@ -32,7 +33,7 @@ def read_parquet_folder(path: PathLike, labels: Labels = lambda _: ()) -> Any:
     columns: set[str] = set()
     parts = []
     for number, file in enumerate(files):  # Dask would meet a bad part only in the middle of the work.
-        with naming(file), reading_parquet(), parquet.ParquetFile(file) as opened:
+        with explained(file), parquet.ParquetFile(file) as opened:
             names = {name for name in opened.schema_arrow.names if not name.startswith("__")}
             sizes = [opened.metadata.row_group(k).total_byte_size for k in range(opened.num_row_groups)]
         if columns and names != columns:
@@ -61,7 +62,7 @@ def _read_part(task: tuple[str, list[int], pd.DataFrame], columns: list[str] | N
 
     path, groups, keys = task
     stored = None if columns is None else [name for name in columns if name not in keys]
-    with naming(path), reading_parquet(), parquet.ParquetFile(path) as file:
+    with explained(path), parquet.ParquetFile(path) as file:
         frame = from_arrow(file.read_row_groups(groups, stored))
     frame = frame.assign(**{name: keys[name].array.repeat(len(frame)) for name in keys})
     return frame if columns is None else frame[columns]

@@ -1,34 +1,138 @@
-"""Read a user's table: delimited text, gzipped or not, Parquet or a spreadsheet."""
+"""The one reader of tables: delimited text in any compression, workbooks, Parquet, Stata, SAS and SPSS."""
 
-import gzip
 import io
 import re
-import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from affinfer.arrays import Indices
 from affinfer.errors import InputError, suggestion
 from affinfer.files import PathLike
-from affinfer.inputs.frames import from_arrow
+from affinfer.inputs.frames import from_arrow, with_columns
 from affinfer.inputs.names import spelled
-from affinfer.inputs.tables_layout import Grid, grid_from_records, grid_from_text
-from affinfer.inputs.tables_values import column_names, frame_from_grid
+from affinfer.inputs.tables_bytes import ZIP, Source
+from affinfer.inputs.tables_layout import HEAD, Record, Sieve, cut, find_header, numbered, read_head
+from affinfer.inputs.tables_values import Grid
 from affinfer.limits import require_memory
+from affinfer.parallel import local_map
 
-_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_OTHER_PROGRAMS = {".dta": "Stata", ".sav": "SPSS", ".sas7bdat": "SAS", ".rds": "R", ".rdata": "R"}
+_WORKBOOKS = (ZIP, b"\xd0\xcf\x11\xe0")
+_PROGRAMS = {
+    rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01": "read_dta",
+    rb"\$FL[23]": "read_sav",
+    rb"\0{12}\xc2\xea\x81\x60": "read_sas7bdat",
+    rb"HEADER RECORD\*{7}LIB": "read_xport",
+}
+"""How each statistical program's files start, and pyreadstat's function for them."""
 _WAY_OUT = "Save it as a folder of Parquet files, which is read in parts."
 _COPIES = 5
-"""The bytes of memory that one byte of text takes while it is parsed."""
+"""The bytes of memory that one byte of text takes on its way to numbers."""
 
 Labels = Callable[[Sequence[str]], Collection[str]]
 """Says which of a table's columns hold labels."""
+
+
+class Table:
+    """A file whose kind and header are known, and whose rows are not yet read. Its content decides, not its name."""
+
+    def __init__(self, path: PathLike, sheet: str | None = None, separator: str | None = None) -> None:
+        self.source = Source(path)
+        self.comments: list[str] = []
+        self.separator: str | None = None
+        self.typed: Any = None
+        """The frame, if the file itself says which columns are numbers."""
+        self.value_labels: dict[str, dict[Any, str]] = {}
+        """What the codes of a Stata or SPSS file stand for, in each column that has a label for every value."""
+        self._rows: list[Record] = []
+        with self.source.opened() as stream:
+            start = stream.read(32)
+            program = next((read for mark, read in _PROGRAMS.items() if re.match(mark, start)), None)
+            if sheet is not None and not start.startswith(_WORKBOOKS):
+                raise self.source.refusal("It is not a workbook, so it has no sheets. Leave the sheet's name out.")
+            if start.startswith((b"RDX", b"X\n\0")):
+                raise self.source.refusal("It is in R's own format. Export it as CSV, Excel or Parquet.")
+            if start.startswith(_WORKBOOKS):
+                with naming(self.source.name):
+                    self._rows = _sheet(start + stream.read(), sheet)
+                self.head = self._rows[:HEAD]
+            elif program or start.startswith(b"PAR1"):
+                content = io.BytesIO(start + stream.read())
+                self.typed, self.value_labels = _statistical(content, program) if program else (_parquet(content), {})
+                self.typed.index = pd.RangeIndex(1, len(self.typed) + 1, name="row")
+                self.head = [(0, list(map(str, self.typed)))]
+            else:
+                self.comments, self.head, self.separator = read_head(self.source.lines(), separator)
+        if not self.head:
+            raise self.source.refusal("It is empty. Copy or export it again.")
+        self.unit = "line" if self.separator else "row"
+        header = self.head[0] if self.typed is not None else find_header(self.head, self.separator)
+        self.header_at, self.names = header or (self.head[0][0], [])
+        self._first = next((place for place, _ in self.head if place > self.header_at), self.header_at + 1)
+
+    def without_header(self) -> list[str]:
+        """Take every row as data, and return the first."""
+        self.head = [row for row in self.head if not row[1][0].startswith("#")] or self.head
+        self._first, self.names = self.head[0][0], [""] * len(self.head[0][1])
+        return self.head[0][1]
+
+    def read(
+        self,
+        columns: Mapping[str, int] | None = None,
+        sift: Callable[[Grid], Grid] | None = None,
+        sieve: Sieve | None = None,
+    ) -> Grid:
+        """Return the columns at these positions under these names, or else all, as text.
+
+        A file need not fit in memory: `sieve` chooses among the lines of each block, and `sift` among its rows.
+        """
+        if not self.names:
+            cause = f"It has no header: {self.unit} {self.header_at} holds data. Put the columns' names above it."
+            raise self.source.refusal(cause)
+        names = list(columns or self.names)
+        positions = list(columns.values() if columns else range(len(names)))
+
+        def grid(piece: Any) -> Grid:
+            with naming(self.source.name):
+                cells, places = self._cells(piece, positions, sieve)
+            quoted = self.separator is not None and b'"' in piece[2]
+            whole = Grid(names, cells, places, self.source.name, self.unit, self.separator, piece[2] if quoted else b"")
+            return sift(whole.filled()) if sift else whole.filled()
+
+        pieces = numbered(self.source.blocks(), self._first, len(self.names)) if self.separator else [None]
+        parts, size = list[Grid](), 0
+        for part in local_map(grid, pieces):
+            parts.append(replace(part, quoted=b"" if parts else part.quoted))
+            require_memory((_COPIES - 1) * (size := size + part.cells.nbytes), f"Reading {self.source.name}", _WAY_OUT)
+        if not any(map(len, parts)):
+            raise self.source.refusal("It has a header but no rows of data. Copy or export it again.")
+        cells, places = pa.concat_tables(part.cells for part in parts), np.concatenate([part.places for part in parts])
+        return replace(parts[0], cells=cells, places=places)
+
+    def _cells(self, piece: Any, positions: list[int], sieve: Sieve | None) -> tuple[Any, Indices]:
+        if self.separator:
+            return cut(piece, self.separator, len(self.names), positions, sieve)
+        texts: Iterable[Any]
+        if self.typed is not None:
+            places, texts = self.typed.index, (_as_text(self.typed.iloc[:, j]) for j in positions)
+        else:
+            rows = [row for row in self._rows if row[0] >= self._first]
+            places, texts = [place for place, _ in rows], ([row[j] for _, row in rows] for j in positions)
+        return pa.table([pa.array(text, pa.string()) for text in texts], list(map(str, positions))), np.array(places)
+
+    def labelled(self, frame: Any, but: Collection[str] = ()) -> Any:
+        """Put labels in place of codes, as categories in the codes' order."""
+        columns = {
+            name: pd.Categorical(frame[name].map(labels), list(labels.values()))
+            for name, labels in self.value_labels.items()
+            if name in frame and name not in but
+        }
+        return with_columns(frame, columns)
 
 
 def read_table(path: PathLike, sheet: str | None = None, labels: Labels = lambda _: ()) -> pd.DataFrame:
@@ -37,10 +141,9 @@ def read_table(path: PathLike, sheet: str | None = None, labels: Labels = lambda
     Parameters
     ----------
     path
-        Delimited UTF-8 text (gzipped or not), Parquet, or an Excel or OpenDocument workbook.
-        The content decides which, not the name.
+        A file, or `-` for standard input.
     sheet
-        The workbook's sheet. The default is the first visible one with rows of numbers.
+        A workbook's sheet. The default is the first visible one with rows of numbers.
     labels
         Those columns stay text, so that 250.1 is not 250.10.
 
@@ -50,28 +153,17 @@ def read_table(path: PathLike, sheet: str | None = None, labels: Labels = lambda
         Its index, named "line" or "row", holds each row's number in the file. A column of numbers
         with a stray word stays text, so that only a model that uses it is refused.
     """
-    with naming(path):
-        content = _content(Path(path), sheet)
-        if content.startswith(_PARQUET):
-            return _parquet(content)
-        grid = _grid(content, sheet)
-    wanted = labels(column_names(grid))
-    with naming(path):
-        return frame_from_grid(grid, wanted)
+    table = Table(path, sheet)
+    return table.labelled(frame_of(table, labels))
 
 
-def read_grid(path: PathLike, sheet: str | None = None) -> Grid:
-    """Read the same files as `read_table`, but leave every cell as text, as IDs such as 007 need."""
-    with naming(path):
-        return _grid(_content(Path(path), sheet), sheet)
-
-
-@contextmanager
-def reading_parquet() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"The Parquet file is damaged or cut short ({error}). Copy it again.") from error
+def frame_of(table: Table, labels: Labels) -> Any:
+    """Return the whole table, with its codes and not their labels."""
+    if table.typed is not None:
+        return table.typed
+    require_memory(_COPIES * table.source.path.stat().st_size, f"Reading {table.source.name}", _WAY_OUT)
+    grid = table.read()
+    return grid.observations(labels([name or f"column_{j + 1}" for j, name in enumerate(grid.names)]))
 
 
 @contextmanager
@@ -82,78 +174,54 @@ def naming(path: PathLike) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from error
 
 
-def _grid(content: bytes, sheet: str | None) -> Grid:
-    if content.startswith(_WORKBOOKS):
-        return _sheet(content, sheet)
-    if content.startswith(_PARQUET):
-        frame = _parquet(content)
-        cells = pa.Table.from_pandas(frame.astype("string"), preserve_index=False)
-        cells = cells.cast(pa.schema(dict.fromkeys(cells.column_names, pa.string())))
-        return Grid(cells.column_names, cells, frame.index.to_numpy(), "row")
-    return grid_from_text(content)
+def _as_text(column: Any) -> Any:
+    values = pa.array(column if column.dtype.kind in "iuf" else column.astype("string"), from_pandas=True)
+    return values.cast(pa.string()).fill_null("")
 
 
-def _content(path: Path, sheet: str | None = None) -> bytes:
-    if program := _OTHER_PROGRAMS.get(path.suffix.lower()):
-        raise InputError(f"It is in {program}'s own format. Export it as CSV, Excel or Parquet.")
-    try:
-        require_memory(_COPIES * path.stat().st_size, "Reading it", _WAY_OUT)
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{error.strerror}. Check the file's name and folder.") from error
-    if sheet is not None and not content.startswith(_WORKBOOKS):
-        raise InputError("It is not a workbook, so it has no sheets. Leave the sheet's name out.")
-    if not content.startswith(_GZIP):
-        return content
-    unpacked = io.BytesIO()
-    try:
-        with gzip.open(io.BytesIO(content)) as stream:
-            while unpacked.write(stream.read(2**26)):
-                require_memory(_COPIES * unpacked.tell(), "Unpacking it", _WAY_OUT)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"The gzip file is damaged or cut short ({error}). Copy it again.") from error
-    return unpacked.getvalue()
-
-
-def _parquet(content: bytes) -> pd.DataFrame:
+def _parquet(content: io.BytesIO) -> Any:
     from pyarrow import parquet
 
-    with reading_parquet():
-        file = parquet.ParquetFile(pa.BufferReader(content))
-        require_memory(16 * file.metadata.num_rows * file.metadata.num_columns, "Reading it", _WAY_OUT)
-        frame = from_arrow(file.read())
+    file = parquet.ParquetFile(content)
+    require_memory(16 * file.metadata.num_rows * file.metadata.num_columns, "Reading the Parquet file", _WAY_OUT)
+    frame = from_arrow(file.read())
     # An unnamed index that pandas stored is a row label, like a text file's unnamed first column.
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = frame.reset_index(named) if named else frame
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+    return frame.reset_index(named) if named else frame
 
 
-def _sheet(content: bytes, name: str | None) -> Grid:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+def _statistical(content: io.BytesIO, program: str) -> tuple[Any, dict[str, dict[Any, str]]]:
+    """Return a file's codes and their labels. These programs write missing text as empty, and have kinds of missing."""
+    import pyreadstat
 
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        if name is not None and name not in book.sheet_names:
-            raise InputError(f"There is no sheet {name!r}. {suggestion(name, book.sheet_names)}")
-        visible = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
-        sheets = (book.get_sheet_by_name(own, load_merged_cells=False) for own in (visible if name is None else [name]))
-        rows: list[list[Any]] = []
-        for sheet in sheets:
-            found = sheet.to_python(skip_empty_area=False)
-            if sum(any(type(cell) in (int, float) for cell in row) for row in found[:100]) > 1:
-                rows = found
-                break
-            rows = rows or found  # A cover sheet, unless no other holds numbers either.
-    except CalamineError as error:
-        raise InputError(
-            f"It cannot be read as a workbook ({error}). "
-            "If it is a zip archive, unpack it; otherwise save it again, without a password."
-        ) from error
+    frame, about = getattr(pyreadstat, program)(content)
+    frame, labels = frame.replace("", np.nan).infer_objects(), {}
+    for name, given in about.variable_value_labels.items():
+        codes = sorted(frame[name].dropna().unique())
+        if len({given.get(code) for code in codes} - {None, ""}) == len(codes):
+            labels[name] = {code: given[code] for code in codes}
+    return frame, labels
+
+
+def _sheet(content: bytes, name: str | None) -> list[Record]:
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
+
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    if name is not None and name not in book.sheet_names:
+        raise InputError(f"There is no sheet {name!r}. {suggestion(name, book.sheet_names)}")
+    visible = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
+    rows: list[list[Any]] = []
+    for own in visible if name is None else [name]:
+        found = book.get_sheet_by_name(own, load_merged_cells=False).to_python(skip_empty_area=False)
+        if sum(any(type(cell) in (int, float) for cell in row) for row in found[:100]) > 1:
+            rows = found
+            break
+        rows = rows or found  # A cover sheet, unless no other holds numbers either.
     commas = any(type(cell) is str and re.search(r"\d,\d", cell) for row in rows for cell in row)
 
     def written(cell: object) -> str:
         """Beside text such as 1.234,5, a fourth decimal keeps a cell's own number 1.234 from being read as 1234."""
-        text = spelled(cell)  # A float's `str` reads back as the same float.
+        text = spelled(cell).strip()  # A float's `str` reads back as the same float.
         return text + "0" if commas and type(cell) is float and re.fullmatch(r"-?[1-9]\d?\d?\.\d{3}", text) else text
 
-    return grid_from_records(enumerate((list(map(written, row)) for row in rows), 1), "row")
+    return [record for record in enumerate((list(map(written, row)) for row in rows), 1) if any(record[1])]

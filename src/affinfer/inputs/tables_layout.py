@@ -1,13 +1,11 @@
-"""Find a table's separator and header, and cut it into cells of text."""
+"""Find a table's separator and header, and cut its text into cells."""
 
-import codecs
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import dropwhile
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,185 +13,165 @@ from pyarrow import csv as arrow_csv
 
 from affinfer.arrays import Indices
 from affinfer.errors import InputError, counted
-
-MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "#N/A", "#NA", "<NA>", "NULL", "null", ".")
+from affinfer.inputs.tables_values import MISSING
 
 Record = tuple[int, list[str]]
 """A row's number in the file, and its cells."""
+Sieve = Callable[[bytes, Indices], tuple[bytes, Indices]]
+"""Takes lines and their numbers, and returns those that are worth cutting: at least one."""
 
-_HEAD = 50
+HEAD = 50
 """The rows among which the header is sought."""
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
-_COMMENT = re.compile(r"#[#\s]|#$|sep=.$|```")
+_COMMENT = re.compile(r'"?#([#\s]|\w+=|$)|"?sep=|```')
 
 
-@dataclass(frozen=True)
-class Grid:
-    names: list[str]
-    cells: pa.Table
-    """A column of text for each name."""
-    places: Indices
-    """Each row's number in the file."""
-    unit: str
-    """What those numbers count: "line" or "row"."""
-    separator: str | None = None
-    source: bytes = b""
-    """The text that was cut, which still shows what was quoted."""
-
-
-def grid_from_text(content: bytes) -> Grid:
-    """Cut delimited text into cells."""
-    content = content.removeprefix(codecs.BOM_UTF8)
-    try:
-        if not content.isascii():
-            content.decode()
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f'Line {line:,} is not UTF-8 text. Save the file as "CSV UTF-8".') from error
-    if b"\0" in content:
-        raise InputError('It holds zero bytes, so it is not UTF-8 text. Save the file as "CSV UTF-8".')
-    separator = _separator([line for _, line in islice(_lines(content), _HEAD) if line])
-    head = list(islice(_records(content, separator), _HEAD))
-    header, names = _header(head, "line", separator)
-    cells = _regular_cells(content, separator, head[header][0], len(names))
-    if cells is None:
-        return replace(grid_from_records(_records(content, separator), "line", separator), source=content)
-    return Grid(names, cells, head[header][0] + 1 + np.arange(len(cells)), "line", separator, content)
-
-
-def grid_from_records(records: Iterable[Record], unit: str, separator: str | None = None) -> Grid:
-    """Gather the rows below the header, and refuse one that has too few or too many cells."""
-    filled = (record for record in records if any(map(str.strip, record[1])))
-    head = list(islice(filled, _HEAD))
-    header, names = _header(head, unit, separator)
-    width = len(names)
-    body = chain(head[header + 1 :], filled)
-    places: list[int] = []
-    blocks = []
-    while block := list(islice(body, 2**20 // width + 1)):
-        for place, row in block:
-            if len(row) < width or any(map(str.strip, row[width:])):
-                raise InputError(
-                    f"Line {place:,} has {counted(len(row), 'field')}, but the header on line "
-                    f"{head[header][0]} has {width:,}. Remove notes, write NA for a missing value, and put "
-                    f"quotes around a value that holds the separator {separator!r}."
-                )
-            places.append(place)
-        blocks.append(list(map(pa.array, islice(zip(*(row for _, row in block), strict=False), width))))
-    columns = [pa.chunked_array([block[j] for block in blocks], pa.string()) for j in range(width)]
-    return Grid(names, pa.table(columns, names), np.array(places, dtype=np.intp), unit, separator)
-
-
-def _lines(content: bytes) -> Iterator[tuple[int, str]]:
-    """Yield the numbered lines, with the comments above the table made blank."""
-    above = True
-    for number, line in enumerate(io.TextIOWrapper(io.BytesIO(content), encoding="utf-8"), 1):
-        line = line.strip(" \n")
-        above = above and (not line or bool(_COMMENT.match(line)))
-        yield number, "" if above or line == "```" else line
-
-
-def _records(content: bytes, separator: str) -> Iterator[Record]:
-    lines = (line + "\n" for _, line in _lines(content))
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    start = 1
-    try:
-        for row in reader:
-            if any(map(str.strip, row)):
-                yield start, row
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"The quotes on line {start:,} do not pair up ({error}). Close the quote, "
-            "and write a quote inside a quoted value twice."
-        ) from error
+def read_head(lines: Iterable[tuple[int, str]], separator: str | None) -> tuple[list[str], list[Record], str]:
+    """Return the comments above a table, its first rows, and its separator. A space stands for any white space."""
+    comments: list[str] = []
+    head: list[tuple[int, str]] = []
+    for number, line in lines:
+        if not head and _COMMENT.match(line):
+            comments.append(line)
+        else:
+            head.append((number, line))
+        if len(head) >= min(HEAD, 3 + 2**22 // len(line)):
+            break
+    separator = separator or _separator([line for _, line in head])
+    texts = (" ".join(line.split()) if separator == " " else line for _, line in head)
+    reader, rows, done = csv.reader((f"{text}\n" for text in texts), delimiter=separator, skipinitialspace=True), [], 0
+    for row in reader:
+        rows.append((head[done][0], [cell.strip() for cell in row]))
+        done = reader.line_num
+    return comments, [row for row in rows if any(row[1])], separator
 
 
 def _separator(lines: list[str]) -> str:
     """Return the separator that gives the most lines the same number of fields."""
-    lines = [re.sub(r'"[^"]*"', "_", line[:2000] if len(line) > 2**20 else line) for line in lines]
+    lines = [re.sub(r'"[^"]*"', "_", line) for line in lines]
 
-    def agreement(separator: str) -> int:
-        # A header has the separator next to a name, which a decimal comma never is.
-        if not any(separator in line and re.search(rf"\D[{separator}]|[{separator}]\D", line) for line in lines):
+    def agreement(mark: str) -> int:
+        counts = Counter(len(line.split()) - 1 if mark == " " else line.count(mark) for line in lines)
+        # A lone comma between digits is a decimal mark.
+        if mark == "," and not any(re.search(r"\D,|,\D|,[^ ]*,", line) for line in lines):
             return 0
-        counts = Counter(line.count(separator) for line in lines)
-        return max(counts.values()) if 2 * counts[0] <= len(lines) else 0
+        return max(counts.values()) if lines and 2 * counts[0] < len(lines) + (mark != " ") else 0
 
     best = max("\t;|,", key=agreement)
-    if agreement(best):
-        return best
-    return " " if 2 * sum(len(line.split(None, 1)) > 1 for line in lines) > len(lines) else "\t"
+    return " " if best == "\t" and agreement(" ") > agreement(best) else best
 
 
-def _header(head: list[Record], unit: str, separator: str | None) -> tuple[int, list[str]]:
-    """Return the header's position and names: it has the most words of the rows down to the first of data."""
-    if not head:
-        raise InputError("It is empty. Export the table again.")
+def find_header(head: Sequence[Record], separator: str | None) -> Record | None:
+    """Return the first row that names the columns which are filled below it, unless that row holds data."""
     width = Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
-    filled = sum(any(map(str.strip, column)) for column in zip(*(r for _, r in head if len(r) == width), strict=True))
+    filled = sum(map(any, zip(*(row for _, row in head[1:] if len(row) == width), strict=True)))
+
+    def words(row: list[str]) -> int:
+        return sum(cell not in MISSING and not _NUMBER.fullmatch(cell) for cell in row)
+
+    # The header has the most words of the rows down to the first of data. The column of row labels has no name.
     scores = []
     for position, (_, row) in enumerate(head):
-        cells = [cell for cell in map(str.strip, row) if cell]
-        words = sum(cell not in MISSING and not _NUMBER.fullmatch(cell) for cell in cells)
-        unnamed_index = words > 0 and (not row[0].strip() or len(row) == width - 1)
-        scores.append((abs(len(row) - width) <= 1, words + unnamed_index, len(row) == width, len(cells)))
-        titled = position == 0 and words and len(head) > 2 and _all_words(head[1][1]) and not _all_words(head[2][1])
-        if len(row) == width and len(cells) >= filled and words < len(cells) and not titled:
+        named = words(row) + (words(row) > 0 and (not row[0] or len(row) == width - 1))
+        scores.append((abs(len(row) - width) <= 1, named, len(row) == width, sum(map(bool, row))))
+        titled = not position and len(head) > 2 and words(head[1][1]) == width > words(head[2][1]) and named
+        if len(row) == width and scores[-1][3] >= max(filled, words(row) + 1) and not titled:
             break
     position = scores.index(max(scores))
-    # A title may split into as many words as there are columns. Names seldom read as a phrase.
-    if scores[position + 1 : position + 2] == [scores[position]] and _is_phrase(head[position][1], separator):
-        position += 1
-    place, row = head[position]
-    names = [" ".join(cell.split()) if "\n" in cell else cell.strip() for cell in row]
-    numbers = [name for name in names if _NUMBER.fullmatch(name)]
-    if not scores[position][1] or 2 * sum(not number.isdigit() for number in numbers) >= len(names):
-        raise InputError(f"It has no header: {unit} {place} holds data. Put the columns' names above it.")
-    below = [row for _, row in head[position + 1 :]]
-    if len(names) == width - 1 and all(row[-1].strip() for row in below[:1]) and _labelled(below, separator):
-        return position, ["", *names]  # R's write.table gives its row names no heading.
-    while len(names) > width and not names[-1]:
-        names.pop()
-    return position, names
-
-
-def _labelled(rows: list[list[str]], separator: str | None) -> bool:
-    """Beside commas, a field too many may be a decimal comma, unless the first field counts the rows."""
-    firsts = [row[0].strip() for row in rows]
-    return separator in (" ", "\t") or firsts in ([str(i + start) for i in range(len(rows))] for start in (0, 1))
-
-
-def _all_words(row: list[str]) -> bool:
-    return not any(cell.strip() in MISSING or _NUMBER.fullmatch(cell.strip()) for cell in row)
-
-
-def _is_phrase(row: list[str], separator: str | None) -> bool:
-    return separator == " " and not {"of", "the", "in", "and", "for", "from", "by"}.isdisjoint(row)
-
-
-def _regular_cells(content: bytes, separator: str, skip: int, width: int) -> pa.Table | None:
-    """Cut text quickly, or return `None` unless each line is one row of `width` fields."""
-    padded = b" " in content and f"{separator} ".encode() in content
-    open_quote = b'"' in content and content.count(b'"') % 2
-    if padded or open_quote or (separator == " " and re.search(rb"\n |\t", content)):
+    # A title may split into as many words as there are columns, but it reads as a phrase.
+    if scores[position + 1 : position + 2] == [scores[position]]:
+        position += bool(re.fullmatch(r"[A-Z][a-z]+( [a-z]+)+", " ".join(head[position][1])))
+    place, names = head[position][0], [re.sub(r"\s*\n\s*", " ", cell) for cell in head[position][1]]
+    if not scores[position][1] or 2 * sum(bool(_NUMBER.fullmatch(n)) and not n.isdigit() for n in names) >= len(names):
         return None
-    names = list(map(str, range(width)))
+    below = [row for _, row in head[position + 1 :]]
+    if len(names) < width and not any(cell for row in below for cell in row[len(names) :]):
+        return place, names + [""] * (width - len(names))
+    # R's write.table gives its row labels no heading. Beside commas, a field too many may be a decimal comma.
+    counts = [row[0] for row in below] in ([str(i + start) for i in range(len(below))] for start in (0, 1))
+    if len(names) == width - 1 and (separator in (" ", "\t") or counts):
+        return place, ["", *names]
+    return place, names[:width] + list(dropwhile(lambda name: not name, names[: width - 1 : -1]))[::-1]
+
+
+def numbered(blocks: Iterable[bytes], first: int, width: int) -> Iterator[tuple[int, int, bytes]]:
+    """Yield the text from line `first` on, with each piece's first line and count of lines, cut only between rows."""
+    start, text = 1, b""
+    for block in blocks:
+        waited, text = bool(text), text + block
+        if start < first:
+            *above, text = text.split(b"\n", first - start)
+            start += len(above)
+        # Arrow pays for each column of each piece. An odd quote may go on in the next block, or be an inch mark.
+        if len(text) > 2**12 * width and (waited or b'"' not in text or not text.count(b'"') % 2):
+            yield start, (count := int(np.count_nonzero(np.frombuffer(text, np.uint8) == 10))), text
+            start, text = start + count, b""
+    if text:
+        yield start, text.count(b"\n"), text
+
+
+def cut(
+    piece: tuple[int, int, bytes], separator: str, width: int, columns: Sequence[int], sieve: Sieve | None
+) -> tuple[Any, Indices]:
+    """Return these columns of a piece of text, and each row's line. Every row must have `width` fields."""
+    start, n_lines, text = piece
+    places = start + np.arange(n_lines)
+    if separator == " ":
+        text = _single_spaced(text)
+    elif b'"' in text and b' "' in text:
+        text = re.sub(rf'(?<=[{separator}]) +"'.encode(), b'"', text)
+    if sieve:
+        text, places = sieve(text, places)
+    uneven: list[Any] = []
+
+    def note(row: Any) -> str:
+        uneven.append(row)
+        return "skip" if not row.text.strip(" \t,;`") else "error"
+
+    names, cells = list(map(str, range(width))), None
     try:
         cells = arrow_csv.read_csv(
-            pa.BufferReader(content),
-            arrow_csv.ReadOptions(skip_rows=skip, column_names=names, block_size=max(2**22, 2**12 * width)),
-            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pa.BufferReader(text),
+            arrow_csv.ReadOptions(use_threads=False, column_names=names, block_size=len(text) + 1),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, invalid_row_handler=note),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[word for word in MISSING if word != "NA"],  # It may be a label.
-                strings_can_be_null=True,
                 check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=[names[j] for j in columns],
             ),
         )
     except pa.ArrowInvalid:
-        return None
-    n_lines = content.count(b"\n") + (not content.endswith(b"\n"))
-    return cells if skip + len(cells) == n_lines else None
+        if not uneven:
+            raise
+    if b'"' in text and (cells is None or len(cells) + len(uneven) < len(places) or text.count(b'"') % 2):
+        places = np.delete(places, _continued(text, separator, places))
+    if cells is None:
+        raise InputError(
+            f"Line {places[uneven[-1].number - 1]:,} has {counted(uneven[-1].actual_columns, 'field')}, but the table "
+            f"has {counted(width, 'column')}. Remove notes, write NA for a missing value, and put quotes around a "
+            f"value that holds the separator {separator!r}. If the file was cut short, copy it again."
+        )
+    return cells, np.delete(places, [row.number - 1 for row in uneven])
+
+
+def _single_spaced(text: bytes) -> bytes:
+    """Turn each run of spaces and tabs into one space, or into none at either end of a line."""
+    codes = np.frombuffer(text.replace(b"\t", b" "), np.uint8)
+    blank = codes <= 32
+    if not (blank[0] or (blank[1:] & blank[:-1]).any()):
+        return codes.tobytes()
+    return bytes(codes[(codes != 32) | ~np.append(blank[1:], True)]).replace(b"\n ", b"\n").removeprefix(b" ")
+
+
+def _continued(text: bytes, separator: str, places: Indices) -> list[int]:
+    """Return the lines that go on with a quoted value, counting from 0; and refuse a quote that is never closed."""
+    continued, line, seen = list[int](), 0, 0
+    for value in re.finditer(rf'(?<![^{separator}\n])"(?:[^"]|"")*+("(?= *[{separator}\n]))?'.encode(), text):
+        line, seen = line + text.count(b"\n", seen, value.start()), value.start()
+        if not value[1]:
+            raise InputError(
+                f"The quotes on line {places[line]:,} do not pair up. Close the quote, and write a quote inside a "
+                "quoted value twice."
+            )
+        continued += range(line + 1, line + 1 + value[0].count(b"\n"))
+    return continued

@@ -1,7 +1,9 @@
-"""Turn a table's cells of text into numbers and words, and refuse rows that are not data."""
+"""A table's cells of text, and the one rule by which they become numbers and words."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,54 +15,112 @@ from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.inputs.labels import as_truths
 from affinfer.inputs.names import distinct_names
-from affinfer.inputs.tables_layout import MISSING, Grid
 from affinfer.parallel import local_map
 
+MISSING = (
+    "", ".", "NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null",
+)  # fmt: skip
 _GAPS = " \u00a0\u202f\u2009'’"
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _INFINITE = r"^[-+]?(?i:inf|infinity)$"
 _SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average|summe|gesamt):?", re.IGNORECASE)
 
 
-def frame_from_grid(grid: Grid, labels: Collection[str] = ()) -> pd.DataFrame:
-    """Return the grid's rows and columns that are not empty, each column as numbers if it all is, but for `labels`.
+@dataclass(frozen=True)
+class Grid:
+    names: list[str]
+    cells: Any
+    """An Arrow table with a column of text for each name."""
+    places: Indices
+    """Each row's number in the file."""
+    file: str
+    unit: str
+    """What those numbers count: "line" or "row"."""
+    separator: str | None = None
+    quoted: bytes = b""
+    """Some of the text that was cut, if it had quotes."""
 
-    Its `attrs["written_na"]` lists the columns of text in which NA was taken for a missing value.
-    """
-    if not len(grid.places):
-        raise InputError("It has a header but no rows of data. Export the table again.")
-    numbers, text = _values(grid, np.array([name in labels for name in column_names(grid)]))
-    written_na = [j for j in text if _has_na(grid.cells.column(j))]
-    for j in [j for j in written_na if _na_is_a_code(grid, j, text)]:
-        text[j] = pc.if_else(_is_na(grid.cells.column(j)), "NA", text[j])
-        written_na.remove(j)
-    is_number = ~np.isnan(numbers)
-    present = is_number.copy()
-    for j, column in text.items():
-        present[j] = column.is_valid().to_numpy()
-    rows = present.any(axis=0)
-    if not rows.any():
-        raise InputError("It has a header but no rows of data. Export the table again.")
-    _refuse_headings(grid, text, is_number, present)
-    _refuse_totals(grid, text, numbers, np.flatnonzero(rows))
+    def __len__(self) -> int:
+        return len(self.places)
 
-    columns: dict[int, Any] = {}
-    kept = slice(None) if rows.all() else rows
-    for j, name in enumerate(grid.names):
-        values = _words(text[j], name in labels)[kept] if j in text else numbers[j, kept]
-        unnamed = not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name)
-        if unnamed and (name or not columns or 2 * present[j].sum() < rows.sum()):
-            continue  # The row labels that R and pandas write, a trailing separator, or a note in the margin.
-        columns[j] = values if j in text else _whole_if_possible(values, grid.cells.column(j))
-    frame = pd.DataFrame(columns, index=pd.Index(grid.places[rows], name=grid.unit), copy=len(columns) > 50)
-    names = column_names(grid)
-    frame.columns = distinct_names([names[j] for j in columns], "The columns")
-    frame.attrs = {"written_na": [names[j] for j in written_na]} if written_na else {}
-    return frame
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
 
+    def __getitem__(self, name: str) -> Any:
+        """Return a column's text, which is empty if there is no such column."""
+        return pc.utf8_trim_whitespace(self.cells.column(self.names.index(name))) if name in self else self.blank()
 
-def column_names(grid: Grid) -> list[str]:
-    return [name or f"column_{j + 1}" for j, name in enumerate(grid.names)]
+    def blank(self) -> Any:
+        return pa.chunked_array([pa.repeat("", len(self))])
+
+    def take(self, rows: Mask) -> "Grid":
+        return self if rows.all() else replace(self, cells=self.cells.filter(rows), places=self.places[rows])
+
+    def select(self, columns: Sequence[int]) -> "Grid":
+        return replace(self, names=[self.names[j] for j in columns], cells=self.cells.select(columns))
+
+    def assign(self, **columns: Any) -> "Grid":
+        every = dict(zip(self.names, self.cells.columns, strict=True)) | columns
+        return replace(self, names=list(every), cells=pa.table(every))
+
+    def filled(self) -> "Grid":
+        """Return the rows that are not empty."""
+        empty = np.ones(len(self), dtype=bool)
+        for j in range(len(self.names)):
+            if empty.any():
+                empty &= pc.equal(pc.ascii_trim_whitespace(self.cells.column(j)), "").to_numpy()
+        return self.take(~empty)
+
+    def refusal(self, row: int | np.integer, fault: str) -> InputError:
+        return InputError(f"{self.file}: {self.unit.capitalize()} {self.places[row]:,}{fault}")
+
+    def numbers(self, *names: str) -> Matrix:
+        """Return columns × rows, with NaN for a missing value or column; or refuse the first cell that is a word."""
+        given, values = [name for name in names if name in self], np.full((len(names), len(self)), np.nan)
+        if given and len(self):
+            found, text = _values(self.select(list(map(self.names.index, given))), np.zeros(len(given), dtype=bool))
+            for j, words in text.items():
+                row = int(np.argmax(words.is_valid().to_numpy() & np.isnan(found[j])))
+                fault = f" has {words[row].as_py()[:40]!r} as its {given[j].replace('_', ' ')}, which must be a number."
+                raise self.refusal(row, f"{fault} Correct it, or write NA.")
+            values[list(map(names.index, given))] = found
+        return values
+
+    def frame(self, labels: Collection[str] = ()) -> Any:
+        """Return each column as numbers if it all is, but for `labels`.
+
+        Its `attrs["written_na"]` lists the columns of text in which NA was taken for a missing value.
+        """
+        return self._frame(*_values(self, np.isin(self.names, list(labels))), labels)
+
+    def observations(self, labels: Collection[str]) -> Any:
+        """Return the `frame` without its unnamed margins, and refuse rows that are not observations."""
+        grid = replace(self, names=[name or f"column_{j + 1}" for j, name in enumerate(self.names)])
+        numbers, text = _values(grid, np.isin(grid.names, list(labels)))
+        _refuse_headings(grid, text, numbers)
+        _refuse_totals(grid, text, numbers)
+        frame, kept = grid._frame(numbers, text, labels), list[int]()
+        for j, name in enumerate(self.names):
+            # Left out: the row labels that R and pandas write, a trailing separator, and a note in the margin.
+            if not re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) and (
+                name or (kept and 2 * frame.iloc[:, j].count() >= len(frame))
+            ):
+                kept.append(j)
+        return frame if len(kept) == len(self.names) else frame.iloc[:, kept]
+
+    def _frame(self, numbers: Matrix, text: dict[int, Any], labels: Collection[str]) -> Any:
+        written_na = [j for j in text if _has_na(self.cells.column(j))]
+        for j in [j for j in written_na if _na_is_a_code(self, j, text)]:
+            text[j] = pc.if_else(_is_na(self.cells.column(j)), "NA", text[j])
+            written_na.remove(j)
+        columns = {
+            j: _words(text[j], name in labels) if j in text else _whole_if_possible(numbers[j], self.cells.column(j))
+            for j, name in enumerate(self.names)
+        }
+        frame = pd.DataFrame(columns, index=pd.Index(self.places, name=self.unit), copy=len(columns) > 50)
+        frame.columns = distinct_names(self.names, f"{self.file}: The columns")
+        frame.attrs = {"written_na": [self.names[j] for j in written_na]} if written_na else {}
+        return frame
 
 
 def may_be_grouped(cells: Any) -> bool:
@@ -86,8 +146,8 @@ def _na_is_a_code(grid: Grid, column: int, text: dict[int, Any]) -> bool:
         return False
     if all(re.fullmatch("[ACGT]+", code) for code in codes):  # Genotypes.
         return False
-    if f'"{codes[0]}"'.encode() in grid.source:  # R quotes each label, and no missing value.
-        return b'"NA"' in grid.source
+    if f'"{codes[0]}"'.encode() in grid.quoted:  # R quotes each label, and no missing value.
+        return b'"NA"' in grid.quoted
     return not any(_has_na(cells) for j, cells in enumerate(grid.cells.columns) if j not in text)
 
 
@@ -102,16 +162,16 @@ def _values(grid: Grid, labels: Mask) -> tuple[Matrix, dict[int, Any]]:
     numbers[labels] = np.nan
     text = {int(j): _cleaned(columns[j]) for j in np.flatnonzero(labels)}
     first = _joined([column[:5] for column in columns])
-    looks_plain = pc.match_substring_regex(first, f"{_PLAIN}|^NA$").fill_null(True).to_numpy()
+    looks_plain = pc.match_substring_regex(_cleaned(first), _PLAIN).fill_null(True).to_numpy()
     plain = looks_plain.reshape(len(columns), -1).all(axis=1) & ~labels
 
     def convert(group: Indices) -> None:
         cells = _joined([columns[j] for j in group])
-        missing = pc.equal(cells, "NA")
-        try:
-            numbers[group] = _floats(pc.if_else(missing, None, cells) if pc.any(missing).as_py() else cells, n)
-        except pa.ArrowInvalid:
-            plain[group] = False
+        for clean in (False, True):  # Most columns have no gaps.
+            with suppress(pa.ArrowInvalid):
+                numbers[group] = _floats(_cleaned(cells) if clean else cells, n)
+                return
+        plain[group] = False
 
     guessed, step = np.flatnonzero(plain), 2**20 // max(n, 1) + 1
     list(local_map(convert, [guessed[start : start + step] for start in range(0, len(guessed), step)]))
@@ -178,10 +238,11 @@ def _with_points(cells: Any, grid: Grid, names: list[str]) -> Any:
     if marks:
         for k, i in np.argwhere(_matches(cells, marks, n) & as_point & ((votes == 0) & numeric)[:, None])[:1]:
             cell = cells[k * n + i].as_py()
-            raise InputError(
-                f"{grid.unit.capitalize()} {grid.places[i]:,}, column {names[k]!r}: {cell} could mean "
+            raise grid.refusal(
+                i,
+                f", column {names[k]!r}: {cell} could mean "
                 f"{re.sub('[.,]', '', cell)} or {cell.replace(',', '.')}. Save the table without thousands "
-                f"separators, or, if this is a decimal mark, write the cell as {cell}0."
+                f"separators, or, if this is a decimal mark, write the cell as {cell}0.",
             )
     uses_comma = (votes > 0) | ((votes == 0) & (commas and not points))
     as_comma &= (numeric & uses_comma)[:, None]
@@ -215,37 +276,32 @@ def _words(column: Any, labels: bool) -> Any:
     return words.to_numpy() if words.dtype.kind in "if" else words.array
 
 
-def _refuse_headings(grid: Grid, text: dict[int, Any], is_number: Mask, present: Mask) -> None:
-    """Refuse a row without numbers that has words in several columns of numbers."""
-    counts = is_number.sum(axis=1)
-    numeric = (counts > 0) & (2 * counts >= present.sum(axis=1))
-    strays = (present & ~is_number)[numeric].sum(axis=0)
-    for i in np.flatnonzero((strays > 0) & ~is_number.any(axis=0)):
-        cells = {j: column[i].as_py() for j, column in text.items() if numeric[j] and present[j, i]}
-        place = f"{grid.unit.capitalize()} {grid.places[i]:,}"
-        if all(cell == grid.names[j] for j, cell in cells.items()):
-            raise InputError(f"{place} repeats the header, as when files are joined. Remove it.")
-        if len(cells) > 1 and not present[:, :i].any():
-            raise InputError(
-                f"{place} holds words such as {next(iter(cells.values()))!r} above columns of numbers, like "
-                "a second header or a row of units. Keep one row of names."
-            )
+def _refuse_headings(grid: Grid, text: dict[int, Any], numbers: Matrix) -> None:
+    """Refuse a row without numbers that repeats the header, or that stands first and has words above numbers."""
+    is_number = ~np.isnan(numbers)
+    numeric = {j: words for j, words in text.items() if 0 < 2 * is_number[j].sum() >= len(words) - words.null_count}
+    for i in np.flatnonzero(~is_number.any(axis=0)) if numeric else ():
+        cells = {j: words[i].as_py() for j, words in numeric.items() if words[i].is_valid}
+        if cells and all(cell == grid.names[j] for j, cell in cells.items()):
+            raise grid.refusal(i, " repeats the header, as when files are joined. Remove it.")
+        if len(cells) > 1 and not i:
+            fault = f" holds words such as {min(cells.values())!r} above columns of numbers, like a second header"
+            raise grid.refusal(i, f"{fault} or a row of units. Keep one row of names.")
 
 
-def _refuse_totals(grid: Grid, text: dict[int, Any], numbers: Matrix, rows: Indices) -> None:
-    """Refuse a row near the end that is labelled as a summary, or a last row that sums the others."""
-    remedy = "It would be fitted as one more observation, so remove it."
-    for i in rows[-3:]:
-        for column in text.values():
-            label = column[i].as_py()
-            if label and _SUMMARY.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
-                raise InputError(f"{grid.unit.capitalize()} {grid.places[i]:,} is labelled {label!r}. {remedy}")
-    above, last = numbers[:, : rows[-1]], numbers[:, rows[-1]]
-    telling = np.isfinite(last) & (last != 0)
-    with np.errstate(all="ignore"):
-        sums = telling & np.isclose(above.sum(axis=1, where=np.isfinite(above)), last, rtol=1e-9, atol=0)
-    # A rare 0/1 column matches by chance; a sum of several numbers does not.
-    if len(rows) > 4 and 2 * sums.sum() > telling.sum() and (np.abs(above[sums]) > 0).sum(axis=1).max() > 2:
-        raise InputError(
-            f"{grid.unit.capitalize()} {grid.places[rows[-1]]:,} holds the totals of the rows above. {remedy}"
-        )
+def _refuse_totals(grid: Grid, text: dict[int, Any], numbers: Matrix) -> None:
+    """Refuse a row near the end whose numbers are the sums of those above, or their means if its label says so."""
+    for i in range(max(len(grid) - 3, 2), len(grid)):
+        labelled = any(_SUMMARY.fullmatch(words[i].as_py() or "") for words in text.values())
+        if not labelled and not 4 <= i == len(grid) - 1:
+            continue
+        above, own = numbers[:, :i], numbers[:, i]
+        telling, known = np.isfinite(own) & (own != 0), np.isfinite(above)
+        with np.errstate(all="ignore"):
+            sums = above.sum(axis=1, where=known)
+            summaries = (sums, sums / known.sum(axis=1)) if labelled else (sums,)
+            # A labelled row may be rounded. A rare 0/1 column matches by chance; a sum of several numbers does not.
+            same = telling & np.isclose(own, summaries, rtol=0.01 if labelled else 1e-9, atol=0).any(axis=0)
+        if 2 * same.sum() > telling.sum() and (labelled or (np.abs(above[same]) > 0).sum(axis=1).max() > 2):
+            fault = " holds the totals or means of the rows above."
+            raise grid.refusal(i, f"{fault} It would be fitted as one more observation, so remove it.")

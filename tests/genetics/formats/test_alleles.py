@@ -1,5 +1,4 @@
 import numpy as np
-import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -12,7 +11,7 @@ def variants(*rows):
     """Each row is `id chromosome position effect other [frequency]`."""
     names = ["id", "chromosome", "position", "effect_allele", "other_allele", "frequency"]
     cells = [(*row.split(), None)[:6] for row in rows]
-    return Variants.from_frame(pl.DataFrame(cells, dict.fromkeys(names, pl.String), orient="row"))
+    return Variants.from_columns(dict(zip(names, zip(*cells, strict=True), strict=True)))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,8 @@ def test_positions_are_not_trusted_across_genome_builds():
 def test_frequencies_settle_less_between_diverged_populations():
     rng = np.random.default_rng(0)
     for drift, kept in ((0.01, 1), (0.2, 0)):
-        source = variants("a 1 1 A T 0.3", *(f"rs{j} 2 {j} A G {0.5 + rng.normal(0, drift)}" for j in range(50)))
+        others = (f"rs{j} 2 {j} {('A G', 'T C')[j % 2]} {0.5 + rng.normal(0, drift)}" for j in range(50))
+        source = variants("a 1 1 A T 0.3", *others)
         target = variants("a 1 1 A T 0.65", *(f"rs{j} 2 {j} A G 0.5" for j in range(50)))
         assert len(match_variants(source, target).source) == 50 + kept
 
@@ -74,9 +74,7 @@ def test_two_cohorts_of_one_fileset_match_alike_however_their_alleles_are_writte
     first, second = (with_frequencies(stock_mice.genotypes.select(slice(k, None, 2))).variants for k in (0, 1))
     plain = match_variants(first, second)
     assert (plain.sign == 1).all()
-    assert plain.counts["ambiguous"] + len(plain.source) == len(first)
-    assert set(np.flatnonzero(~unsettled(first))) - set(plain.source) <= set(np.flatnonzero(unsettled(second)))
-    assert 100 < plain.counts["ambiguous"] < 300
+    assert len(plain.source) == len(first)
 
     swap, strand = np.random.default_rng(0).random((2, len(second))) < 0.5
     alleles = np.array([second.effect_allele, second.other_allele])
@@ -85,5 +83,90 @@ def test_two_cohorts_of_one_fileset_match_alike_however_their_alleles_are_writte
     frequency = np.where(swap, 1 - second.frequency, second.frequency)
     rewritten = Variants.of(id=second.id, effect_allele=alleles[0], other_allele=alleles[1], frequency=frequency)
     match = match_variants(first, rewritten)
-    assert_array_equal(match.target, plain.target)
+    assert 100 < match.counts["ambiguous"] == len(first) - len(match.source) < 300
+    assert set(np.flatnonzero(~unsettled(first))) - set(match.source) <= set(np.flatnonzero(unsettled(second)))
     assert_array_equal(match.sign, np.where(swap, -1, 1)[match.target])
+
+
+def two_studies(rng, m=2000, drift=0.25):
+    """Return columns of the same variants, a fifth of them A/T or C/G, in two populations."""
+    alleles = np.array(["AG", "TC", "GA", "CT", "AC", "GT", "CA", "TG", "AT", "CG"])[rng.integers(10, size=m)]
+    shared = {
+        "id": np.char.add("rs", np.arange(m).astype(str)),
+        "chromosome": ["1"] * m,
+        "position": np.sort(rng.choice(100 * m, m, replace=False)) + 1,
+        "effect_allele": np.array([pair[0] for pair in alleles]),
+        "other_allele": np.array([pair[1] for pair in alleles]),
+    }
+    f, size = rng.uniform(0.05, 0.95, m), 1 / drift**2 - 1
+    return (shared | {"frequency": rng.beta(f * size, (1 - f) * size)} for _ in range(2))
+
+
+COMPLEMENT = np.vectorize(dict(zip("ACGT", "TGCA", strict=True)).get)
+
+
+@pytest.mark.parametrize("frequencies", [True, False])
+@pytest.mark.parametrize("reverse_strand", [False, True])
+def test_the_other_variants_settle_the_strand_between_two_ancestries(frequencies, reverse_strand):
+    source, target = two_studies(np.random.default_rng(1), drift=0.35)
+    if reverse_strand:
+        source |= {name: COMPLEMENT(source[name]) for name in ("effect_allele", "other_allele")}
+    match = match_variants(Variants.of(**source | ({} if frequencies else {"frequency": None})), Variants.of(**target))
+    assert (len(match.source), set(match.sign), match.frequency_of) == (2000, {1}, "effect")
+
+
+def test_a_file_that_was_put_on_one_strand_by_its_alleles_is_not_trusted():
+    rng = np.random.default_rng(2)
+    source, target = two_studies(rng, drift=0.03)
+    left = (COMPLEMENT(source["effect_allele"]) == source["other_allele"]) & (rng.random(2000) < 0.5)
+    source |= {
+        name: np.where(left, COMPLEMENT(source[name]), source[name]) for name in ("effect_allele", "other_allele")
+    }
+    match = match_variants(Variants.of(**source), Variants.of(**target))
+    assert set(match.sign) == {1}
+    assert match.counts["complemented"] > 100
+
+
+@pytest.mark.parametrize(("allele", "given"), [("other", lambda f: 1 - f), ("minor", lambda f: np.minimum(f, 1 - f))])
+@pytest.mark.parametrize("drift", [0.03, 0.25])
+def test_another_alleles_frequency_reverses_nothing(allele, given, drift):
+    source, target = two_studies(np.random.default_rng(3), drift=drift)
+    match = match_variants(Variants.of(**source | {"frequency": given(source["frequency"])}), Variants.of(**target))
+    assert (len(match.source), set(match.sign), match.frequency_of) == (2000, {1}, allele)
+
+
+@pytest.mark.parametrize(
+    ("rows", "matched"),
+    [
+        (["rs9 1 5 A AT 0.3"], []),
+        (["rs1 1 5 A AT 0.3"], []),
+        ([". 1 5 A AT"], []),
+        ([". 1 5 A AT 0.91"], [0]),
+        ([". 1 5 AT A"], [0]),
+        ([". 1 5 A AT 0.3", ". 1 5 AT A 0.1"], [1]),
+        (["rs1 1 5 A AT 0.3", "rs1 1 5 AT A 0.1"], [1]),
+    ],
+)
+def test_an_insertion_is_not_a_deletion(rows, matched):
+    assert list(match_variants(variants(*rows), variants("rs1 1 5 AT A 0.08")).source) == matched
+
+
+@pytest.mark.parametrize("alike", [False, True], ids=["real alleles", "one pair of alleles"])
+def test_chance_matches_across_builds_are_not_used(alike):
+    source, target = two_studies(np.random.default_rng(4))
+    source["id"] = None
+    for own in (source, target) if alike else ():
+        own |= {"effect_allele": ["A"] * 2000, "other_allele": ["G"] * 2000}
+    assert len(match_variants(Variants.of(**source), Variants.of(**target)).source) == 2000
+    moved = source["position"] + 12_345
+    assert len(set(moved) & set(target["position"])) > 10
+    match = match_variants(Variants.of(**source | {"position": moved}), Variants.of(**target))
+    assert (len(match.source), match.other_build) == (0, True)
+    assert "genome builds" in match.note
+
+
+def test_a_few_true_matches_by_position_are_not_taken_for_chance():
+    source, target = two_studies(np.random.default_rng(5))
+    position = np.where(np.arange(2000) % 50, source["position"] + 10**8, source["position"])
+    match = match_variants(Variants.of(**source | {"id": None, "position": position}), Variants.of(**target))
+    assert list(match.source) == list(range(0, 2000, 50))

@@ -92,8 +92,8 @@ def test_every_format_gives_the_same_views(form, as_genotypes, draw_counts, save
         ("bed", lambda b: b[:-1], "truncated"),
         ("bed", lambda b: b"\x6c\x1b\x00" + b[3:], "variant-major"),
         ("bim", lambda b: b.split(b"\n", 1)[1], "truncated"),
-        ("bim", lambda b: b[:-3], "line 5 has 5 fields"),
-        ("bim", lambda b: b.replace(b"2000", b"x"), "line 2 has 'x' as its position"),
+        ("bim", lambda b: b[:-3], "Line 5 has 5 fields"),
+        ("bim", lambda b: b.replace(b"2000", b"x"), "Line 2 has 'x' as its position"),
         ("fam", lambda b: b.replace(b"f1\tp1", b"f0\tp0"), "'f0 p0' more than once"),
     ],
 )

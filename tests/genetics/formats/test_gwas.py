@@ -1,4 +1,6 @@
 import gzip
+import lzma
+import re
 
 import numpy as np
 import pytest
@@ -47,7 +49,7 @@ FORMATS = {
         rs1 A G 0.2 0.2 0.9 1.2 0.04550026
         rs2 C A 0.2 0.2 0.9 0.7 0.002699796
         rs3 T C 0.2 0.2 0.1 1.1 0.5""",
-    "a table of summary statistics": """CHR POS MarkerID Allele1 Allele2 AF_Allele2 BETA SE N_case N_ctrl
+    "SAIGE": """CHR POS MarkerID Allele1 Allele2 AF_Allele2 BETA SE N_case N_ctrl
         1 100 rs1 G A 0.3 0.2 0.1 200 300
         X 2000 rs2 C A 0.3 0.3 0.1 200 300
         MT 30 rs3 C T 0.3 NA NA 200 300""",
@@ -63,7 +65,8 @@ SAVINGS = {
     "spaces, gzipped": lambda table: gzip.compress(joined(table, " ").encode()),
     "aligned": lambda table: table.replace(" ", "  "),
     "quoted": lambda table: ('"' + joined(table, '","', '"\r\n"'))[:-1],
-    "spreadsheet": lambda table: "\ufeffMy study;;\r\n\r\n" + joined(table, ";", "\r\n").replace("0.", "0,") + ";;\r\n",
+    "spreadsheet": lambda table: "\ufeffMy study;;\r\n\r\n" + re.sub(r"(?<=\d)\.", ",", joined(table, ";", "\r\n")),
+    "UTF-16, xz": lambda table: lzma.compress(joined(table, "\t", "\r\n").encode("utf-16")),
 }
 
 
@@ -92,7 +95,7 @@ def test_real_files(shared):
         )
     )
     assert_allclose([raw.z, raw.n], [munged.z, munged.n], rtol=1e-7)
-    assert (list(plink.z), list(plink.variants.other_allele)) == ([-0.612843], ["G"])
+    assert (plink.z[0], list(plink.variants.other_allele)) == (pytest.approx(-0.612843, rel=1e-5), ["G"])
     assert_allclose(regenie.z**2, [0.29872], rtol=1e-4)
     assert (regenie.variants.effect_allele[0], regenie.variants.frequency[0]) == ("1", 0.218623)
 
@@ -115,7 +118,7 @@ def test_line_numbers_and_rows_survive_many_batches(saved):
     rows = "SNP A1 A2 Z\n" + "".join(f"x{j} A G 1\n" for j in range(300_000))
     gwas = read_gwas(saved(rows + "rs2 C A 4\n"), TARGET)
     assert (list(gwas.z), gwas.n_rows) == ([4], 300_001)
-    with pytest.raises(InputError, match="line 300,002 has 'four' as its z"):
+    with pytest.raises(InputError, match="Line 300,002 has 'four' as its z"):
         read_gwas(saved(rows + "rs2 C A four\n"), TARGET)
 
 
@@ -128,12 +131,12 @@ def test_line_numbers_and_rows_survive_many_batches(saved):
         ("SNP A1 A2 Z Z\nrs1 A G 1 2\n", "two columns called Z"),
         ("SNP A1 A2 Z\n", "no rows"),
         ("SNP A1 A2 Z\nrs7 A G 1\n", "shares no variant .* It has rs7"),
-        ("SNP A1 A2 Z N\nrs1 A G 1 9\nrs2 A C 1", "line 3 has 4 fields"),
-        ("SNP A1 A2 BETA P\nrs1 A G 1 7.3\n", "call it neg_log_10_p_value"),
-        ("SNP A1 A2 OR P\nrs1 A G -0.1 0.3\n", "cannot be negative"),
+        ("SNP A1 A2 Z N\nrs1 A G 1 9\nrs2 A C 1", "Line 3 has 4 fields"),
+        ("SNP A1 A2 BETA P\nrs1 A G 1 7.3\n", "minus_log10_p=NAME"),
+        ("SNP A1 A2 OR P\nrs1 A G -0.1 0.3\n", "holds log odds"),
         ("SNP A1 A2 TEST Z\nrs1 A G DOM 1\n", "no additive tests"),
         (gzip.compress(b"SNP A1 A2 Z\n" + b"rs1 A G 1\n" * 9999, mtime=0)[:-9], "cut short"),
-        (b"PK\x03\x04....", "zip archive"),
+        (b"PK\x03\x04....", "not a zip file"),
     ],
 )
 def test_refusals_name_the_cause(saved, content, message):

@@ -24,6 +24,8 @@ nan = np.nan
         "f,7,2.5\nf,007,1.25\ng,a,\n",
         '\ufeffLipids 2024\r\n\r\n"FID";"IID";"y"\r\n"f";"7";2,5\r\n"f";"007";1,25\r\n;;\r\n',
         '"","FID","IID","y"\n"1","f","7",2.5\n"2","f","007",1.25\n',
+        "IID y\n7 2.5\n007 1.25\n".encode("utf-16"),
+        "ID_1 ID_2 missing y\n0 0 0 P\nf 7 0 2.5\nf 007 0 1.25\n",
         "y,id\n2.5,7\n1.25,007\n",
         "FID IID y\n0 7 2.5\n0 007 1.25\n",
         gzip.compress(b"FID IID y\nf 7 2.5\nf 007 1.25\n", mtime=0),
@@ -85,7 +87,6 @@ def test_a_last_value_that_equals_the_sum_of_the_others_is_data(saved):
         ("f 007 1.5\nf 7 2\n", "has no header"),
         ("IID y\n007 -9\n7 NA\n", "'y'"),
         ("IID y\n007 1.5\n7\n", "Line 3 has 1 field"),
-        ("IID y\n007 1.5\n".encode("utf-16"), "UTF-8"),
     ],
 )
 @pytest.mark.parametrize("read", [read_traits, read_covariates])

@@ -58,11 +58,8 @@ def test_real_files(shared, named):
 def test_harmonised_columns_are_preferred_and_dominant_rows_left_out(saved):
     score = read_score(saved(HARMONISED, "mass.txt"))
     assert score.aliases == ("PGS9", "Body mass", "mass")
-    assert score.variants.table["id", "position", "other_allele"].rows() == [
-        ("rs1", 50, "G"),
-        ("", 0, ""),
-        ("rs4", 80, ""),
-    ]
+    variants = score.variants
+    assert (*variants.id, *variants.position, *variants.other_allele) == ("rs1", "", "rs4", 50, 0, 80, "G", "", "")
     assert list(score.weights) == [0.5, -1, 2]
     assert score.notes == ("Left out 1 row of PGS9 with a weight that is not additive.",)
 

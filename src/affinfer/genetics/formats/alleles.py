@@ -1,27 +1,37 @@
 """Match one study's variants to another's, and say which way round each pair's alleles are."""
 
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.errors import counted
-from affinfer.genetics.formats.variants import Variants, chromosome_key
+from affinfer.genetics.formats.variants import Variants
 
-_COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
+OTHER_BUILD = "They seem to be on different genome builds. Lift a GWAS with --chain, or give both the same IDs."
+
 _CLEAR, _NEARLY_CLEAR = 0.4, 0.45
 """The minor frequencies up to which one study, and then the other, can tell a variant's strand."""
 _ODDS = 1000
-"""By which the frequencies must favour one strand, given how well they agree for the other variants."""
+"""By which the evidence must favour a strand or a genome build."""
+_ODD_ONES = 0.03
+"""The share of variants whose alleles or position differ between two files of one build."""
+_THIN_OVERLAP = 0.05
+"""Even a GWAS of 100 million variants meets a smaller share of a cohort's sites by chance."""
 
-_SIGNS = {"same": 1.0, "swapped": -1.0, "complemented": 1.0, "complemented and swapped": -1.0}
+_KINDS = ("same", "swapped", "complemented", "complemented and swapped")
+"""A pair's kind is its place here, so the first bit is a swap and the second a change of strand. −1 is no fit."""
 _DROPPED = {
     "ambiguous": "A/T or C/G with no clear strand",
     "other alleles": "with other alleles",
     "repeated": "repeated",
     "absent": "absent",
 }
+_UNNAMED = 4
+"""Alleles are numbered. A, C, G and T are 0 to 3, so that a base and its complement sum to 3."""
 
 
 @dataclass(frozen=True)
@@ -34,122 +44,214 @@ class Match:
     """−1 where the two count opposite alleles."""
     counts: dict[str, int]
     """What became of the source's variants."""
+    other_build: bool = False
+    """Whether the positions proved to be of different genome builds, and were not used."""
+    frequency_of: Literal["effect", "other", "minor"] = "effect"
+    """The allele whose frequency the source gives, to judge by the target's."""
 
     @property
     def note(self) -> str:
-        kept = [f"{self.counts[kind]:,} {kind}" for kind in _SIGNS if self.counts[kind]]
+        kept = [f"{self.counts[kind]:,} {kind}" for kind in _KINDS if self.counts[kind]]
         dropped = [f"{self.counts[kind]:,} {words}" for kind, words in _DROPPED.items() if self.counts[kind]]
         note = f"Matched {counted(len(self.source), 'variant')}" + (f" ({', '.join(kept)})" if kept else "")
-        return note + (f"; dropped {', '.join(dropped)}." if dropped else ".")
+        note += f"; dropped {', '.join(dropped)}." if dropped else "."
+        return (
+            f"The positions are of different genome builds, so only IDs were used. {note}" if self.other_build else note
+        )
 
 
 def unsettled(variants: Variants) -> Mask:
     """Return where a variant is A/T or C/G and its frequency could not tell its strand to another study."""
-    palindromic = variants.table.select(_palindromic("")).to_series().to_numpy()
-    return np.asarray(palindromic & ~(np.abs(variants.frequency - 0.5) >= 0.5 - _CLEAR - 1e-9))
+    (effect, other), _ = _numbered(variants.columns["effect_allele"], variants.columns["other_allele"])
+    return np.asarray((effect + other == 3) & ~(np.abs(variants.frequency - 0.5) >= 0.5 - _CLEAR - 1e-9))
 
 
-def match_variants(source: Variants, target: Variants) -> Match:
-    """Pair variants by ID, or else by position, where their alleles agree.
+def possible_matches(target: Variants, source: Variants) -> Mask:
+    """Return the target's variants that share an ID or a site with the source, which spares reading the rest."""
+    found = np.zeros(len(target), dtype=bool)
+    for own, other in zip(_keys(target), _keys(source), strict=True):
+        found |= _codes(own, other)[0] >= 0
+    return found
 
-    The alleles may be swapped, on the other strand, or both. For an A/T or C/G variant those two look
-    alike, so it is kept only if both frequencies are known and leave no doubt. No variant is used twice.
+
+def match_variants(source: Variants, target: Variants, offered: int | None = None) -> Match:
+    """Pair variants by ID, or else by position, where their alleles agree. No variant is used twice.
+
+    The alleles may be swapped, on the other strand, or both. `offered` is the source's size, if it has been sifted.
     """
-    left, right = _keyed(source, ""), _keyed(target, "_t")
-    by_id = _candidates(left, right, "id")
+    by_id, by_site = (_Pairs(source, target, *_join(*keys)) for keys in zip(_keys(source), _keys(target), strict=True))
+    together = source.site[by_id.left] == target.site[by_id.right]
+    placed = (source.site[by_id.left] > 0) & (target.site[by_id.right] > 0)
     # A repeated ID is resolved by the alleles, and then by the position.
-    fitting = by_id.drop_nulls("kind")
-    same_place = (pl.col("site") == pl.col("site_t")).fill_null(False)
-    pairs = fitting.filter(_single() | same_place).filter(_single())
+    named = by_id.single(by_id.single(by_id.kind >= 0) | (by_id.kind >= 0) & together & placed)
+    free = ~np.isin(by_site.left, by_id.left[named]) & ~np.isin(by_site.right, by_id.right[named])
+    least = min(offered or len(source), len(target))
+    other_build = _builds_differ(together[placed & named], by_site, free, least)
+    free &= not other_build
 
-    by_site = by_id.clear()
-    placed = pairs.drop_nulls(["site", "site_t"])
-    if len(placed) < 10 or 2 * len(placed.filter(same_place)) > len(placed):  # Or the genome builds differ.
-        rest = left.join(pairs, on="row", how="anti"), right.join(pairs, on="row_t", how="anti")
-        by_site = _candidates(*rest, "site")
-        pairs = pl.concat([pairs, by_site.drop_nulls("kind").filter(_single())])
-    pairs = _settle_strands(pairs).sort("row_t")
-
-    seen = pl.concat([by_id, by_site])
-    n_seen, n_fitting = seen["row"].n_unique(), seen.drop_nulls("kind")["row"].n_unique()
-    counts = {kind: int((pairs["kind"] == kind).sum()) for kind in [*_SIGNS, "ambiguous"]}
-    counts["other alleles"] = n_seen - n_fitting
-    counts["repeated"] = n_fitting - len(pairs)
-    counts["absent"] = len(source) - n_seen
-    pairs = pairs.filter(pl.col("kind") != "ambiguous")
-    rows = (pairs[column].to_numpy().astype(np.intp) for column in ("row", "row_t"))
-    sign = pairs["kind"].replace_strict(_SIGNS, return_dtype=pl.Float64).to_numpy()
-    return Match(next(rows), next(rows), sign, counts)
-
-
-def _keyed(variants: Variants, suffix: str) -> pl.DataFrame:
-    chromosome = chromosome_key(pl.col("chromosome"))
-    site = pl.format("{}:{}", chromosome, "position")
-    keyed = variants.table.select(
-        pl.col("id").replace("", None),
-        "effect_allele",
-        "other_allele",
-        "frequency",
-        site=pl.when(chromosome != "", pl.col("position") > 0).then(site),
+    pairs = _Pairs(
+        source,
+        target,
+        np.append(by_id.left[named], by_site.left[free]),
+        np.append(by_id.right[named], by_site.right[free]),
     )
-    return keyed.with_row_index("row").rename(lambda name: name + suffix)
+    by_name = np.arange(len(pairs.left)) < named.sum()
+    frequency_of, own, theirs, gaps = _frequencies(pairs, source, target)
+    # An insertion and a deletion at one site are mirror images, and may even share an ID.
+    mirrored = (np.abs(own - theirs) > 0.1 + 4 * _spread(gaps)) | (
+        np.isnan(own - theirs) & (pairs.kind == 1) & ~by_name
+    )
+    renamed = [
+        pc.starts_with(v.columns["id"].take(at), "rs").to_numpy()
+        for v, at in ((source, pairs.left), (target, pairs.right))
+    ]
+    fitting = (pairs.kind >= 0) & ~(pairs.indel & (mirrored | (~by_name & renamed[0] & renamed[1] & (pairs.kind == 1))))
+    kept = pairs.single(fitting)
+    kind = _with_strands(pairs, kept, own, theirs, gaps)
+
+    n_seen = len(np.union1d(by_id.left, pairs.left))
+    n_fitting = len(np.union1d(by_id.left[(by_id.kind >= 0) & ~named], pairs.left[fitting]))
+    counts = {name: int(np.sum(kind[kept] == k)) for k, name in (*enumerate(_KINDS), (-1, "ambiguous"))}
+    counts |= {
+        "other alleles": n_seen - n_fitting,
+        "repeated": n_fitting - int(kept.sum()),
+        "absent": len(source) - n_seen,
+    }
+    rows = np.flatnonzero(kept & (kind >= 0))
+    rows = rows[np.argsort(pairs.right[rows])]
+    return Match(pairs.left[rows], pairs.right[rows], 1.0 - 2 * (kind[rows] & 1), counts, other_build, frequency_of)
 
 
-def _candidates(left: pl.DataFrame, right: pl.DataFrame, key: str) -> pl.DataFrame:
-    """Return the pairs that share a key, with the `kind` of agreement between their alleles, or null."""
+class _Pairs:
+    """Rows of the source and the target that may be one variant, and the `kind` of agreement between their alleles."""
+
+    def __init__(self, source: Variants, target: Variants, left: Indices, right: Indices) -> None:
+        self.left, self.right = left, right
+        sides = ((source, left), (target, right))
+        self.alleles, length = _numbered(
+            *(v.columns[f"{k}_allele"].take(at) for v, at in sides for k in ("effect", "other"))
+        )
+        effect, other, counted_allele, uncounted = self.alleles
+        self.kind = _kind(*self.alleles)
+        self.palindromic = counted_allele + uncounted == 3
+        self.indel = (length[effect] != length[other]) & (other != _UNNAMED)
+        self.telling = (self.kind >= 0) & ~self.palindromic & (self.alleles < _UNNAMED).all(axis=0)
+        """The pairs whose alleles alone show the strand."""
+
+    def single(self, among: Mask) -> Mask:
+        """Return those of these pairs that share neither of their variants with another."""
+        uses = (np.bincount(rows, among)[rows] for rows in (self.left, self.right))
+        return np.asarray(among & (next(uses) == 1) & (next(uses) == 1))
+
+
+def _keys(variants: Variants) -> tuple[Any, Any]:
+    ids = variants.columns["id"]
+    return pc.if_else(pc.equal(ids, ""), None, ids), pa.chunked_array(
+        [pa.array(variants.site, mask=variants.site == 0)]
+    )
+
+
+def _codes(left: Any, right: Any) -> tuple[Indices, Indices]:
+    """Number the keys that both sides have, and give the others −1. Only the shorter side is hashed."""
+    known = min(left, right, key=len)
+    one, other = (pc.index_in(keys, known, skip_nulls=True).fill_null(-1).to_numpy() for keys in (left, right))
+    shared = np.bincount(one + 1, minlength=len(known) + 1).astype(bool) & np.bincount(
+        other + 1, minlength=len(known) + 1
+    ).astype(bool)
+    return np.where(shared[one + 1], one, -1), np.where(shared[other + 1], other, -1)
+
+
+def _join(left: Any, right: Any) -> tuple[Indices, Indices]:
+    """Return every pair of rows with one key."""
+    one, other = _codes(left, right)
+    rows = np.flatnonzero(other >= 0)
+    rows = rows[np.argsort(other[rows], kind="stable")]
+    start, stop = np.searchsorted(other[rows], [one, one + 1])
     # No site has this many alleles: such a key is a placeholder, and would pair everything with everything.
-    right = right.filter(pl.len().over(f"{key}_t") <= 100)
-    pairs = left.join(right, left_on=key, right_on=f"{key}_t", coalesce=False)
-    effect, other = pl.col("effect_allele"), pl.col("other_allele")
-    counted_allele, uncounted = pl.col("effect_allele_t"), pl.col("other_allele_t")
-    effect_c, other_c = (a.replace_strict(_COMPLEMENT, default=None) for a in (effect, other))
-    unnamed = other == ""  # Then the strand must be taken on trust: any base is some allele's complement.
-    kind = (
-        pl.when((effect == other) | (effect == "") | (counted_allele == uncounted))
-        .then(None)
-        .when(effect == counted_allele, (other == uncounted) | unnamed | (uncounted == ""))
-        .then(pl.lit("same"))
-        .when(effect == uncounted, (other == counted_allele) | unnamed | (counted_allele == ""))
-        .then(pl.lit("swapped"))
-        # PLINK 1 leaves out the name of an allele that nobody has.
-        .when(counted_allele == "", other == uncounted)
-        .then(pl.lit("same"))
-        .when(effect_c == counted_allele, other_c == uncounted)
-        .then(pl.lit("complemented"))
-        .when(effect_c == uncounted, other_c == counted_allele)
-        .then(pl.lit("complemented and swapped"))
+    count = np.where(stop - start <= 100, stop - start, 0)
+    within = np.arange(count.sum()) - np.repeat(np.cumsum(count) - count, count)
+    return np.repeat(np.arange(len(one)), count), rows[np.repeat(start, count) + within]
+
+
+def _numbered(*columns: Any) -> tuple[Indices, Indices]:
+    """Return the columns of alleles as numbers, and each number's length in bases."""
+    known = pc.unique(pa.chunked_array([pa.array([*"ACGT", ""]), *(chunk for own in columns for chunk in own.chunks)]))
+    return np.array([pc.index_in(own, known).to_numpy() for own in columns]), pc.binary_length(known).to_numpy()
+
+
+def _kind(effect: Indices, other: Indices, counted_allele: Indices, uncounted: Indices) -> Indices:
+    unnamed = other == _UNNAMED  # Then the strand must be taken on trust: any base is some allele's complement.
+    rules = (
+        (-1, (effect == other) | (effect == _UNNAMED) | (counted_allele == uncounted)),
+        (0, (effect == counted_allele) & ((other == uncounted) | unnamed | (uncounted == _UNNAMED))),
+        (1, (effect == uncounted) & ((other == counted_allele) | unnamed | (counted_allele == _UNNAMED))),
+        (0, (counted_allele == _UNNAMED) & (other == uncounted)),  # PLINK 1 does not name an allele that nobody has.
+        (2, (effect + counted_allele == 3) & (other + uncounted == 3)),
+        (3, (effect + uncounted == 3) & (other + counted_allele == 3)),
     )
-    return pairs.with_columns(kind=kind)
+    return np.select([holds for _, holds in rules], [kind for kind, _ in rules], -1)
 
 
-def _single() -> pl.Expr:
-    return pl.col("row").is_unique() & pl.col("row_t").is_unique()
+def _builds_differ(together: Mask, by_site: _Pairs, free: Mask, least: int) -> bool:
+    """`together` says which pairs by ID have one position. Failing those, the alleles of pairs by position tell."""
+    weight = np.log((1 - _ODD_ONES) / _ODD_ONES)
+    evidence = weight * (2 * together.sum() - len(together))
+    n_sites = len(np.unique(by_site.right[free]))
+    if len(together) >= 10 or not n_sites:
+        return bool(evidence < -np.log(_ODDS))
+    n_fitting = len(np.unique(by_site.right[free & (by_site.kind >= 0)]))
+    # Each variant is set beside a neighbour's alleles, to see how often they fit by chance.
+    theirs, own = by_site.alleles[:2, free], np.roll(by_site.alleles[2:, free], 1, axis=1)
+    chance = min((np.sum(_kind(*theirs, *own) >= 0) + 1) / (free.sum() + 2), 1 - _ODD_ONES)
+    evidence += n_fitting * np.log((1 - _ODD_ONES) / chance) + (n_sites - n_fitting) * np.log(_ODD_ONES / (1 - chance))
+    thin = n_sites < _THIN_OVERLAP * least and not together.any()
+    return bool(evidence < (1 if thin else -1) * np.log(_ODDS))
 
 
-def _palindromic(suffix: str) -> pl.Expr:
-    complement = pl.col(f"effect_allele{suffix}").replace_strict(_COMPLEMENT, default=None)
-    return (complement == pl.col(f"other_allele{suffix}")).fill_null(False)
+def _spread(gaps: Vector) -> float:
+    return 1.5 * float(np.median(np.abs(gaps))) if len(gaps) >= 10 else 0.03
 
 
-def _settle_strands(pairs: pl.DataFrame) -> pl.DataFrame:
-    """Decide each A/T and C/G pair by its frequencies, or mark it ambiguous."""
-    palindromic = pairs.select(_palindromic("_t")).to_series().to_numpy()
-    sign = pairs["kind"].replace_strict(_SIGNS, return_dtype=pl.Float64).to_numpy()
-    # Each frequency's distance from one half, for the allele that the labels say the target counts.
-    own, other = sign * (pairs["frequency"].to_numpy() - 0.5), pairs["frequency_t"].to_numpy() - 0.5
-    gaps = (own - other)[~palindromic & ~np.isnan(own - other)]
-    spread = 1.5 * np.median(np.abs(gaps)) if len(gaps) >= 10 else 0.03
-    # With Gaussian gaps, the log odds of one strand against the other are 2·|own·other| / spread².
+def _frequencies(pairs: _Pairs, source: Variants, target: Variants) -> tuple[Any, Vector, Vector, Vector]:
+    """Return which allele the source's frequencies are of, and both sides' frequencies of its effect allele, less ½.
+
+    Last come the gaps between the two, in the pairs that leave no doubt.
+    """
+    own = source.frequency[pairs.left] - 0.5
+    theirs = (target.frequency[pairs.right] - 0.5) * (1 - 2 * (pairs.kind & 1))
+    known = pairs.telling & ~np.isnan(own - theirs)
+    clear = known & (np.minimum(np.abs(own), np.abs(theirs)) > 0.5 - _CLEAR)
+    opposite = clear & (own * theirs < 0)
+    far = opposite & (np.abs(own - theirs) > 0.2 + 3 * _spread((np.abs(own) - np.abs(theirs))[known]))
+    allele = "other" if opposite.sum() >= max(4, 0.8 * clear.sum()) else "effect"
+    if allele == "effect" and not (own > 0).any() and far.sum() >= max(2, _ODD_ONES * clear.sum()):
+        allele = "minor"
+    own = own * {"effect": 1, "other": -1, "minor": np.nan}[allele]
+    return allele, own, theirs, (own - theirs)[known & ~np.isnan(own)]
+
+
+def _with_strands(pairs: _Pairs, kept: Mask, own: Vector, theirs: Vector, gaps: Vector) -> Indices:
+    """Return the pairs' kinds, with the strand of each A/T and C/G pair decided, or else −1.
+
+    If the telling pairs are all on one strand, so are these. Otherwise only their frequencies can tell.
+    """
+    # With Gaussian gaps, the log odds of one strand against the other are 2·|own·theirs| / spread².
     clear = (
-        (np.maximum(np.abs(own), np.abs(other)) >= 0.5 - _CLEAR - 1e-9)
-        & (np.minimum(np.abs(own), np.abs(other)) >= 0.5 - _NEARLY_CLEAR - 1e-9)
-        & (2 * np.abs(own * other) >= np.log(_ODDS) * spread**2)
+        (kept & pairs.palindromic)
+        & (np.maximum(np.abs(own), np.abs(theirs)) >= 0.5 - _CLEAR - 1e-9)
+        & (np.minimum(np.abs(own), np.abs(theirs)) >= 0.5 - _NEARLY_CLEAR - 1e-9)
+        & (2 * np.abs(own * theirs) >= np.log(_ODDS) * _spread(gaps) ** 2)
     )
-    other_strand = {"same": "complemented and swapped", "swapped": "complemented"}
-    return pairs.with_columns(
-        kind=pl.when(pl.Series(palindromic & ~clear))
-        .then(pl.lit("ambiguous"))
-        .when(pl.Series(palindromic & (own * other < 0)))
-        .then(pl.col("kind").replace(other_strand))
-        .otherwise("kind")
-    )
+    turned, strands = own * theirs < 0, pairs.kind[kept & pairs.telling] >> 1
+    usual = bool(2 * strands.sum() > len(strands))
+    against = clear & (turned != usual)
+    # Files are sometimes put on one strand by their alleles, which leaves exactly these variants mixed.
+    if (
+        2.0 ** min(len(strands), 64) > _ODDS
+        and np.mean(strands != usual) <= 0.01
+        and against.sum() <= max(2, clear.sum() / 4)
+    ):
+        gap = np.abs(own - (-theirs if usual else theirs))
+        clear = ~(against & (gap > 0.1 + np.quantile(np.abs(gaps) if len(gaps) else 0, 0.999)))
+        turned = np.full(len(own), usual)
+    return np.where(pairs.palindromic, np.where(clear, pairs.kind ^ 3 * turned, -1), pairs.kind)

@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike, refuse_pipe, replacing
-from affinfer.genetics.formats import text
 from affinfer.genetics.formats.calls import Calls, Tally
 from affinfer.genetics.formats.samples import Samples, read_samples
 from affinfer.genetics.formats.variants import Variants
+from affinfer.inputs.tables import Table
+from affinfer.inputs.tables_values import Grid
 from affinfer.kernels.bit_calls import Bytes, count_codes, selection_bits, unpack
 
 _MAGIC = b"\x6c\x1b\x01"
@@ -86,7 +89,8 @@ def open_bed(prefix: PathLike) -> tuple[Calls, Variants, Samples]:
         ) from error
     if magic != _MAGIC:
         raise InputError(f"{bed} is not a variant-major PLINK .bed file. Rewrite it with `plink --make-bed`.")
-    variants, samples = Variants.from_frame(read_variant_file(bim)), read_samples(fam).check_distinct(fam)
+    records = read_variant_file(bim)
+    variants, samples = Variants.from_grid(records, *records.numbers("position")), read_samples(fam).check_distinct(fam)
     calls = BedCalls(bed.resolve(), len(variants), len(samples))
     if size != (expected := 3 + len(variants) * calls.row_bytes):
         raise InputError(
@@ -105,29 +109,26 @@ def open_bed(prefix: PathLike) -> tuple[Calls, Variants, Samples]:
     return calls, variants, samples
 
 
-def read_variant_file(path: PathLike) -> pl.DataFrame:
+def read_variant_file(path: PathLike) -> Grid:
     """Read a `.bim` or a `.pvar`. Without a header both have A1 (ALT), then REF, as their last columns."""
-    number, line = next((row for row in text.lines(path) if not row[1].startswith("##")), (0, ""))
-    cells = line.split()
-    if line.startswith("#CHROM"):
+    refuse_pipe(path)
+    table = Table(path, separator=" " if str(path).endswith(".bim") else None)
+    if "#CHROM" in (cells := table.names):
         headings = {"chromosome": "#CHROM", "id": "ID", "position": "POS"}
         headings |= {"effect_allele": "ALT", "other_allele": "REF"}
         if absent := [heading for heading in headings.values() if heading not in cells]:
             raise InputError(f"{path} has no {absent[0]} column. Write it again with `plink2 --make-pgen`.")
         columns = {k: cells.index(v) for k, v in (headings | {"info": "INFO"}).items() if v in cells}
-        layout = text.Layout(path, "\t" if "\t" in line else " ", len(cells), number)
-    elif len(cells) >= 5:  # The column of centimorgans is optional.
+    elif len(cells := table.without_header()) >= 5:  # The column of centimorgans is optional.
         last = min(len(cells), 6) - 1
         columns = {"chromosome": 0, "id": 1, "position": last - 2, "effect_allele": last - 1}
         columns["other_allele"] = last
-        layout = text.Layout(path, " ", len(cells), number - 1)
     else:
         raise InputError(
             f"{path} must have six columns, separated by tabs or spaces: chromosome, ID, centimorgans, "
             "position and two alleles. Write it again with `plink --make-bed`."
         )
-    frame = layout.read(columns)
-    return frame.with_columns(position=text.numbers(frame, "position", path, whole=True))
+    return table.read(columns)
 
 
 def write_bed(prefix: PathLike, counts: Matrix, variants: Variants, samples: Samples) -> None:
@@ -140,13 +141,11 @@ def write_bed(prefix: PathLike, counts: Matrix, variants: Variants, samples: Sam
             file.write(_MAGIC)
             for start in range(0, m, step := 2**22 // max(n, 1) + 1):
                 file.write(_pack(counts[:, start : start + step].T).tobytes())
-        variants.table.select(
-            pl.col("chromosome").replace("", "0"),
-            pl.col("id").replace("", "."),
-            pl.lit(0).alias("centimorgans"),
-            "position",
-            pl.col("effect_allele", "other_allele").replace("", "0"),
-        ).write_csv(bim, separator="\t", include_header=False)
+        unknown = {"chromosome": "0", "id": ".", "effect_allele": "0", "other_allele": "0"}
+        own = variants.columns
+        words = [pc.if_else(pc.equal(own[name], ""), mark, own[name]) for name, mark in unknown.items()]
+        records = pa.table([*words[:2], np.zeros(m, int), own["position"], *words[2:]], list("123456"))
+        csv.write_csv(records, bim, csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none"))
         people = zip(samples.family, samples.individual, np.nan_to_num(samples.sex), strict=True)
         fam.write_bytes("".join(f"{fid}\t{iid}\t0\t0\t{sex:.0f}\t-9\n" for fid, iid, sex in people).encode())
 

@@ -5,33 +5,22 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from affinfer.arrays import Vector
 from affinfer.errors import InputError, listing
-from affinfer.files import PathLike
-from affinfer.genetics.formats import text
+from affinfer.files import PathLike, refuse_pipe
+from affinfer.genetics.formats.headings import find, heading
 from affinfer.genetics.formats.scores import Score, stem
+from affinfer.inputs.tables import Table
+from affinfer.inputs.tables_bytes import Source
 
 _HEADINGS = {
-    "covariance": ("GENETIC_COVARIANCE", "COVARIANCE", "GENCOV", "GCOV", "COV"),
-    "standard_error": (
-        "STD_ERROR",
-        "STANDARD_ERROR",
-        "SE",
-        "GENCOV_SE",
-        "GCOV_SE",
-        "COVARIANCE_SE",
-        "STDERR",
-        "COV_SE",
-        "SE_COV",
-        "SE_GCOV",
-        "STD_ERR",
-    ),
-    "name": ("SCORE", "PGS_ID", "OMICSPRED_ID", "NAME", "ID", "TRAIT", "PROTEIN"),
+    "covariance": "GENETIC_COVARIANCE COVARIANCE GENCOV GCOV COV",
+    "standard_error": "STD_ERR(OR)? STANDARD_ERROR SE (GENCOV|GCOV|COV|COVARIANCE)_SE SE_G?COV",
+    "name": "SCORE PGS_ID OMICSPRED_ID NAME ID TRAIT PROTEIN",
 }
 _GENCOV = re.compile(r"Total (Observed|Liability) scale gencov: (\S+) \((\S+)\)")
 _SUMMARY = "Summary of Genetic Correlation Results"
@@ -58,7 +47,7 @@ def read_genetic_covariances(given: PathLike | Sequence[PathLike], scores: Seque
     paths = [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
     path = listing(paths)
     files = [file for own in paths for file in (sorted(own.glob("*.log")) if own.is_dir() else [own])]
-    logs = [file for file in files if any(_SUMMARY in line or _GENCOV.search(line) for _, line in text.lines(file))]
+    logs = [file for file in files if any(_SUMMARY in line or _GENCOV.search(line) for _, line in _lines(file))]
     if (not logs and paths[0].is_dir()) or (len(paths) > 1 and any(p.is_file() and p not in logs for p in paths)):
         raise InputError(f"{path} must be logs of `ldsc.py --rg`, or hold them as .log files. Or give one table.")
     aliases = {alias.casefold() for score in scores for alias in score.aliases}
@@ -91,35 +80,37 @@ def read_genetic_covariances(given: PathLike | Sequence[PathLike], scores: Seque
     return GeneticCovariances(covariance, std_error, bool(logs))
 
 
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    refuse_pipe(path)
+    return iter(()) if path.suffix in (".xlsx", ".xls", ".ods", ".parquet") else Source(path).lines()
+
+
 def _from_table(path: PathLike) -> Iterator[_Entry]:
-    for number, line in islice(text.lines(path), 50):
-        separator = text.separator_of(line)
-        cells = [text.heading(cell) for cell in text.split(line, separator)]
-        columns = {key: cells.index(h) for key, headings in _HEADINGS.items() for h in headings[::-1] if h in cells}
-        if "covariance" in columns and ("name" in columns or columns["covariance"] == 1):
-            layout = text.Layout(path, separator, len(cells), number)
-            break
-    else:
+    table = Table(path)
+    headings = list(map(heading, table.names))
+    columns = {key: at for key, spellings in _HEADINGS.items() if (at := find(spellings, headings)) is not None}
+    if "covariance" not in columns or not ("name" in columns or columns["covariance"] == 1):
         raise InputError(
             f"{path} is neither a log of `ldsc.py --rg` nor a table with the columns score, covariance and "
             "perhaps std_error. A genetic correlation (rg) or LDSC's gcov_int is not the covariance."
         )
-    errors_named = [at for at, cell in enumerate(cells) if re.search(r"(^|_)(SE|SD|STD|STDERR|ERR|ERROR)(_|$)", cell)]
+    errors_named = [
+        name for name in table.names if re.search(r"(?i)(^|[\W_])(se|sd|std|stderr|err|error)([\W_]|$)", name)
+    ]
     if errors_named and "standard_error" not in columns:
         raise InputError(
-            f"{path} has a column {cells[errors_named[0]]}. If that is the covariance's standard error, call it "
+            f"{path} has a column {errors_named[0]}. If that is the covariance's standard error, call it "
             "std_error; if not, remove it."
         )
-    frame = layout.read({"name": 0} | columns)
-    errors = text.numbers(frame, "standard_error", path) if "standard_error" in frame else [np.nan] * len(frame)
-    return zip(frame["name"], text.numbers(frame, "covariance", path), errors, strict=True)
+    grid = table.read({"name": 0} | columns)
+    return zip(grid["name"].to_pylist(), *grid.numbers("covariance", "standard_error"), strict=True)
 
 
 def _from_log(path: Path, aliases: set[str]) -> Iterator[_Entry]:
     """The covariances are in the text, one for each pair that did not fail, and the names in the table below."""
     pending: list[tuple[float, float]] = []
     width = 0
-    for number, line in text.lines(path):
+    for number, line in _lines(path):
         cells = line.split()
         if match := _GENCOV.search(line):
             if match[1] == "Liability":
@@ -128,7 +119,7 @@ def _from_log(path: Path, aliases: set[str]) -> Iterator[_Entry]:
         elif cells[:3] == ["p1", "p2", "rg"]:
             width = len(cells)
         elif width and len(cells) == width and not line.startswith("Analysis finished"):
-            failed = cells[-1].upper() == "NA"
+            failed = all(cell.upper() == "NA" for cell in cells[2:])  # A fixed intercept has NA as its error.
             if not failed and not pending:
                 raise InputError(f"{path} has LDSC's table, but not the `gencov` lines above it. Give the whole log.")
             values = (np.nan, np.nan) if failed else pending.pop(0)

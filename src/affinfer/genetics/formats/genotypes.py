@@ -7,12 +7,10 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from affinfer.arrays import Indices, Mask, Matrix
 from affinfer.errors import InputError, counted, listing
-from affinfer.files import PathLike
-from affinfer.genetics.formats import text
+from affinfer.files import PathLike, refuse_pipe
 from affinfer.genetics.formats.bed import open_bed
 from affinfer.genetics.formats.bgen import open_bgen
 from affinfer.genetics.formats.calls import Calls, Tally
@@ -22,7 +20,7 @@ from affinfer.genetics.formats.pgen import open_pgen
 from affinfer.genetics.formats.samples import MALE, Samples, read_samples
 from affinfer.genetics.formats.variants import Variants
 from affinfer.genetics.formats.vcf import open_vcf
-from affinfer.genetics.polars_threads import refuse_after_fork
+from affinfer.inputs.tables_bytes import Source
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map, spread
 from affinfer.progress import track
@@ -74,19 +72,20 @@ class Genotypes:
         """Return a view of the variants whose IDs a file lists, and a note of those that are not here."""
         wanted: list[str] = []
         firsts: list[str] = []
-        for _, line in text.lines(path):
+        refuse_pipe(path)
+        for _, line in Source(path).lines():
             # An ID may itself hold a comma or a semicolon.
             wanted += [word.strip("\"',;") for word in {*line.split(), *re.split(r"[\s,;]+", line)}]
             firsts += [line.strip().strip("\"',;")] if len(line.split()) == 1 else []
-        listed = pl.Series(wanted, dtype=pl.String).replace("", None).drop_nulls().implode()
-        kept = self.variants.table["id"].is_in(listed) | self.variants.table["name"].is_in(listed)
+        listed = list(filter(None, wanted))
+        kept = self.variants.among(listed, "id") | self.variants.among(listed)
         if not kept.any():
             raise InputError(
                 f"{path} lists none of the variants in {self.path}, whose IDs look like "
                 f"{listing(self.variants.take(slice(3)).name)}. List such IDs, one on each line."
             )
-        view = self.select(variants=kept.to_numpy())
-        found = {*view.variants.table["id"], *view.variants.name}
+        view = self.select(variants=kept)
+        found = {*view.variants.id, *view.variants.name}
         absent = [
             word for word in dict.fromkeys(firsts) if word not in found and found.isdisjoint(re.split("[,;]", word))
         ]
@@ -172,7 +171,6 @@ def open_any(name: PathLike) -> Genotypes:
 
 
 def _opened(files: Sequence[tuple[str, PathLike]], sample: Sequence[PathLike], keep: PathLike | None) -> Genotypes:
-    refuse_after_fork()
     bgens = [path for kind, path in files if kind == "bgen"]
     if len(sample) > len(bgens) or 1 < len(sample) < len(bgens):
         raise InputError("--sample names the people of a --bgen. Give one for all the BGEN files, or one for each.")

@@ -1,180 +1,220 @@
 """Summary statistics of a genome-wide association study, streamed past the variants that matter."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import polars as pl
-from scipy import special
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from affinfer.arrays import Indices, Mask, Vector
-from affinfer.errors import InputError, counted, listing
+from affinfer.errors import counted, listing
 from affinfer.files import PathLike
-from affinfer.genetics.formats import text
+from affinfer.genetics.formats.alleles import OTHER_BUILD, possible_matches
+from affinfer.genetics.formats.chain import Chain
 from affinfer.genetics.formats.filters import Filters
-from affinfer.genetics.formats.headings import Header, read_header, with_numbers
-from affinfer.genetics.formats.variants import Variants, chromosome_key
+from affinfer.genetics.formats.headings import Header, numbers, read_header
+from affinfer.genetics.formats.statistics import reconcile
+from affinfer.genetics.formats.variants import Variants
+from affinfer.inputs.tables_values import Grid
+from affinfer.kernels.sieve import sieve
 
-_FORMATS = {
-    "GWAS-SSF": {"BASE_PAIR_LOCATION", "EFFECT_ALLELE"},
-    "PLINK 2": {"OBS_CT", "A1"},
-    "REGENIE": {"GENPOS", "ALLELE0", "LOG10P"},
-    "GCTA": {"SNP", "A1", "A2", "FREQ", "B", "SE"},
-    "LDSC": {"SNP", "A1", "A2", "Z", "N"},
-}
 _NUMBERS = (
-    "position", "frequency", "quality", "beta", "odds_ratio", "standard_error", "z", "minus_log10_p",
-    "sample_size", "cases", "controls",
+    "position", "frequency", "minor_frequency", "allele_count", "allele_number", "quality", "beta", "odds_ratio",
+    "standard_error", "z", "p_value", "minus_log10_p", "n", "cases", "controls", "effective_n", "half_effective_n",
 )  # fmt: skip
+_VCF_KEYS = {
+    "ES": "beta", "SE": "standard_error", "EZ": "z", "LP": "minus_log10_p", "AF": "frequency", "SS": "n", "NC": "cases",
+    "SI": "quality",
+}  # fmt: skip
+_REMEDY = "Name it with --gwas-columns {}=NAME."
+_SAMPLE = 1000
+"""The first rows, which join the wanted ones in the checks of the columns."""
+_FEWEST_PEOPLE = 30
 
 
 @dataclass(frozen=True)
 class Gwas:
-    """The usable rows that share an ID or a site with a target variant, in the file's order."""
+    """The usable rows that share an ID or a site with a target variant, in the file's order. NaN is not stated."""
 
     variants: Variants
     z: Vector
     """For the effect allele."""
-    n: Vector
-    """The sample size, or NaN."""
+    effect: Vector
+    """The slope, or the log odds ratio."""
     std_error: Vector
-    """Of the effect or the log odds ratio, or NaN."""
+    floored: Mask
+    """Where |z| is only a lower bound, as the p-value was too small to be written."""
+    n: Vector
+    effective_n: Vector
+    """The size of a study with as many cases as controls, and the same power."""
+    minor_frequency: Vector
     n_rows: int
     """In the whole file."""
     format: str
+    columns: str
+    """Which were used, in words."""
+    effect_allele_is_sure: bool
+    """False for a heading such as A1, which some programs give to the other allele."""
     odds_ratios: bool
     notes: tuple[str, ...]
 
 
-def read_gwas(path: PathLike, target: Variants, least_quality: float = Filters.info) -> Gwas:
-    """Read summary statistics in any common format, gzipped or not, which is recognised from the header."""
-    header = read_header(path)
-    columns = header.columns.keys()
-    if not (
-        "z" in columns
-        or (columns & {"beta", "odds_ratio"} and columns & {"standard_error", "p_value", "minus_log10_p"})
-    ):
-        raise header.refuse("a signed test", "Give Z, or else beta or odds_ratio with standard_error or p_value.")
-    frame, n_rows = _wanted_rows(header, target)
-    frame = with_numbers(header.with_alleles(frame), path, *_NUMBERS)
-    frame = frame.unique([name for name in frame.columns if name != "line"], keep="first", maintain_order=True)
+def read_gwas(path: PathLike, target: Variants, named: Mapping[str, str] = {}, chain: PathLike | None = None) -> Gwas:
+    """Read summary statistics in any known layout, or with the columns that are `named`."""
+    header = read_header(path, named, _REMEDY + " REF and ALT alone do not say which allele has the effect.")
+    has = header.columns.keys()
+    tested = has & {"beta", "odds_ratio"} and has & {"standard_error", "p_value", "minus_log10_p"}
+    remedy = (
+        "Name z, or else beta or odds_ratio with standard_error or p_value, as in --gwas-columns beta=NAME,se=NAME."
+    )
+    header.require(tested or has & {"z", "format"}, "a signed test", remedy)
+    grid, n_rows = _sifted(header, target, chain)
+    values = dict(zip(_NUMBERS, numbers(grid, *_NUMBERS), strict=True))
+    tests = reconcile(grid, values, header.named)
+    n, effective_n, size_notes = _sizes(header, values)
+    alleles = np.where(np.isnan(values["allele_number"]), 2 * n, values["allele_number"])
+    with np.errstate(all="ignore"):
+        frequency = np.where(np.isnan(values["frequency"]), values["allele_count"] / alleles, values["frequency"])
+    variants = Variants.from_grid(grid, values["position"], frequency=frequency)
 
-    z = _z_scores(frame, path)
-    usable, imputed_well = np.isfinite(z), ~(frame["quality"].to_numpy() < least_quality)
-    if not (kept := usable & imputed_well).any():
-        raise InputError(f"{path}: none of the rows for these variants has a usable result. Check its columns.")
+    shared = possible_matches(variants, target)
+    if not shared.any():
+        raise header.table.source.refusal(
+            f"It shares no variant with the genotypes, by ID or by position. It has {_examples(variants)}; they have "
+            f"{_examples(target)}. {OTHER_BUILD}"
+        )
+    usable, imputed_well = np.isfinite(tests.z), ~(values["quality"] < Filters.info)
+    if not (kept := shared & usable & imputed_well).any():
+        raise header.table.source.refusal("None of the rows for these variants has a usable result. Check its columns.")
     notes = [
         f"Left out {counted(count, 'row')} of the GWAS {reason}."
         for failed, reason in (
             (~usable, "without a usable result"),
-            (usable & ~imputed_well, f"with an imputation quality under {least_quality:g}"),
+            (usable & ~imputed_well, f"with an imputation quality under {Filters.info:g}"),
         )
-        if (count := int(failed.sum()))
+        if (count := int(np.sum(shared & failed)))
     ]
-    frame = frame.filter(kept)
-    n = frame.select(pl.col("sample_size").fill_nan(pl.col("cases") + pl.col("controls"))).to_series().to_numpy()
-    # A daner file has its numbers of cases and controls in the headings of their frequencies.
-    stated = [int(match[1]) for h in header.headings if (match := re.fullmatch(r"FRQ_[AU]_(\d{1,9})", h))]
-    n = np.where((n > 0) & np.isfinite(n), n, sum(stated) or np.nan)
-    known = (name for name, headings in _FORMATS.items() if headings <= set(header.headings))
+    notes += [
+        f"{header.table.source.path.name}: {note} --gwas-columns overrides this." for note in tests.notes + size_notes
+    ]
+    minor = np.where(np.isnan(frequency), values["minor_frequency"], variants.frequency)
+    columns = (tests.z, tests.effect, tests.std_error, tests.floored, n, effective_n, np.minimum(minor, 1 - minor))
+    z, effect, std_error, floored, n, effective_n, minor = (column[kept] for column in columns)
+    sure = "effect_allele" in header.settled or not header.name("effect_allele").endswith("1")
+    source = header.source or "a table of summary statistics"
     return Gwas(
-        Variants.from_frame(frame),
-        z[kept],
-        n,
-        frame["standard_error"].to_numpy(),
-        n_rows,
-        "daner" if stated else next(known, "a table of summary statistics"),
-        bool(frame["odds_ratio"].is_finite().any()),
-        tuple(notes),
-    )
+        variants.take(kept), z, effect, std_error, floored, n, effective_n, minor, n_rows, source, _used(header), sure,
+        tests.odds_ratios, tuple(notes),
+    )  # fmt: skip
 
 
-class _Sieve:
-    """Passes each wanted value and few others, at a cost that does not grow with the number wanted."""
-
-    def __init__(self, wanted: pl.Series) -> None:
-        self.marked = np.zeros(min(2 ** (128 * len(wanted)).bit_length(), 2**27), dtype=bool)
-        self.marked[self._slots(wanted)] = True
-
-    def passes(self, values: pl.Series) -> Mask:
-        return np.asarray(self.marked[self._slots(values)])
-
-    def _slots(self, values: pl.Series) -> Indices:
-        return values.hash().to_numpy().view(np.int64) & (len(self.marked) - 1)
+def _used(header: Header) -> str:
+    test = ("beta odds_ratio z format", "standard_error p_value minus_log10_p")
+    groups = ("effect_allele", *test, "frequency allele_count minor_frequency", "n cases effective_n half_effective_n")
+    found = (next((column for column in group.split() if column in header.columns), None) for group in groups)
+    return ", ".join(f"{column}={header.name(column)}" for column in found if column)
 
 
-def _wanted_rows(header: Header, target: Variants) -> tuple[pl.DataFrame, int]:
-    """Return, as text, the additive tests of the target's variants; and the number of rows in the file."""
-    path, table = header.layout.path, target.table
-    ids, placed = table["id"].filter(table["id"] != ""), table.filter(pl.col("position") > 0)
-    by_id, by_position = _Sieve(ids), _Sieve(placed["position"].cast(pl.Float64))
-    has_sites = {"chromosome", "position"} <= header.columns.keys()
+def _examples(variants: Variants) -> str:
+    first = variants.take(slice(3))
+    sites = (f" at {own}:{at}" * bool(at) for own, at in zip(first.chromosome, first.position, strict=True))
+    return listing(((name or "one") + site for name, site in zip(first.id, sites, strict=True)))
 
-    def sift(rows: pl.DataFrame) -> pl.DataFrame:
-        wanted = rows["line"].to_numpy() <= header.layout.skip + 3  # These serve as examples in a refusal.
-        if "id" in rows:
-            wanted |= by_id.passes(text.trimmed(rows["id"]))
-        if has_sites:
-            wanted |= by_position.passes(text.numbers(rows, "position", path, whole=True))
-        return rows[np.flatnonzero(wanted)]
 
-    frame, n_rows = header.layout.sifted(header.columns, sift)
-    if "BASE_PAIR_LOCATION" in header.headings and has_sites:  # GWAS-SSF numbers the mitochondria 25.
-        frame = frame.with_columns(
-            pl.col("chromosome").replace("25", "MT") if (table["chromosome"] != "27").all() else "chromosome"
+def _sifted(header: Header, target: Variants, chain: PathLike | None) -> tuple[Grid, int]:
+    """Return the distinct additive tests that may be of the target's variants; and the number of rows in the file."""
+    table, columns, lift, counts = header.table, header.columns, chain and Chain(chain), list[int]()
+    if "format" in columns:
+        columns = columns | {"fields": columns["format"] + 1}
+        header.require(
+            len(table.names) == columns["fields"] + 1, "exactly one study", "Keep one with bcftools view -s."
         )
-    exact = frame["id"].is_in(ids.implode()) if "id" in frame else pl.repeat(False, len(frame), eager=True)
-    if has_sites:
-        site = pl.format("{}:{}", chromosome_key(pl.col("chromosome")), pl.col("position").cast(pl.Int64, strict=False))
-        own = with_numbers(frame, path, "position").select(site).to_series()
-        exact |= own.is_in(placed.select(site).to_series().implode()).fill_null(False)
-    if not exact.any():
-        shown = frame.head(3).select(
-            pl.concat_str(["id"] if "id" in frame else ["chromosome", "position"], separator=":")
+    marked = np.zeros(2 ** min((2 * len(target)).bit_length(), 26), np.uint64)
+    _passes(marked, target.columns["id"], target.columns["position"].cast(pa.string()), marking=True)
+    keys = ["id", "position" if lift or {"chromosome", "position"} <= columns.keys() else "marker"]
+    keyed, marks = np.array([columns[key] for key in keys if key in columns]), (ord(table.separator or " "), 10)
+
+    def lines(text: bytes, places: Indices) -> tuple[bytes, Indices]:
+        passes = (places <= table.header_at + _SAMPLE) | (places == places[0])
+        kept = sieve(np.frombuffer(text, np.uint8), marks, len(table.names), keyed, marked, passes, False)
+        counts.append(int(np.sum(~passes)))
+        return kept.tobytes(), places[passes]
+
+    def rows(grid: Grid) -> Grid:
+        counts.append(len(grid))
+        if lift and len(grid):
+            grid = header.completed(grid)
+            grid = lift.lifted(grid, numbers(grid, "position", "beta", "standard_error")[0])
+        return grid.take(_passes(marked, *(grid[key] for key in keys)) | (grid.places <= table.header_at + _SAMPLE))
+
+    grid = table.read(columns, rows, None if lift else lines)
+    grid = grid if lift else header.completed(grid)
+    if "test" in grid:
+        additive = pc.match_substring_regex(grid["test"], r"^(?i)ADD(-WGR.*)?$").to_numpy()
+        if not additive.any():
+            raise table.source.refusal(f"It has no additive tests (TEST is {grid['test'][0]}, not ADD). Run those.")
+        grid = grid.take(additive)
+    whole = pc.binary_join_element_wise(*grid.cells.columns, "\t")
+    grid = grid.take(pc.index_in(whole, whole).to_numpy() == np.arange(len(grid)))
+    if header.source == "GWAS-SSF" and "27" not in target.by_chromosome():  # It numbers the mitochondria 25.
+        grid = grid.assign(chromosome=pc.if_else(pc.equal(grid["chromosome"], "25"), "MT", grid["chromosome"]))
+    return _with_bases(_unpacked(grid) if "format" in grid else grid, target), sum(counts)
+
+
+def _passes(marked: np.ndarray, *columns: Any, marking: bool = False) -> Mask:
+    """Put columns through the sieve, as lines of text."""
+    passes, start = np.zeros(len(columns[0]), dtype=bool), 0
+    for lines in pc.binary_join_element_wise(pc.binary_join_element_wise(*columns, "\0"), "", "\1").chunks:
+        text, own = (
+            np.frombuffer(bytes(lines.buffers()[2] or b"").replace(b'"', b" "), np.uint8),
+            passes[start : (start := start + len(lines))],
         )
-        raise InputError(
-            f"{path} shares no variant with the genotypes, by ID or by position. It has {listing(shown.to_series())}; "
-            f"they have {listing(target.take(slice(3)).name)}. Give both the same IDs or the same genome build."
+        sieve(text, (0, 1), len(columns), np.arange(len(columns)), marked, own, marking)
+    return passes
+
+
+def _unpacked(grid: Grid) -> Grid:
+    """Give each field of a GWAS-VCF a column."""
+    fields = pc.split_pattern(pc.binary_join_element_wise(grid["fields"], ":" * 64, ""), ":", max_splits=32)
+    for keys in pc.unique(grid["format"]).to_pylist():
+        rows = pc.equal(grid["format"], keys)
+        found = {_VCF_KEYS[key]: at for at, key in enumerate(keys.split(":")[:32]) if key in _VCF_KEYS}
+        grid = grid.assign(
+            **{name: pc.if_else(rows, pc.list_element(fields, at), grid[name]) for name, at in found.items()}
         )
-    frame = frame.filter(exact)
-    if "test" in frame:
-        additive = frame.filter(pl.col("test").str.contains(r"^(?i)ADD(-WGR.*)?$"))
-        if not len(additive):
-            raise InputError(f"{path} has no additive tests (TEST is {frame['test'][0]!r}, not ADD). Run those.")
-        frame = additive
-    return frame, n_rows
+    return grid
 
 
-def _z_scores(frame: pl.DataFrame, path: PathLike) -> Vector:
-    """Use, for each row, the first that it has: z, the effect over its standard error, or the p-value."""
-    beta, odds, std_error, z, minus_log10_p = (
-        frame[name].to_numpy() for name in ("beta", "odds_ratio", "standard_error", "z", "minus_log10_p")
-    )
-    for name, values in (("odds_ratio", odds), ("standard_error", std_error)):
-        for row in np.flatnonzero(values < 0)[:1]:
-            raise InputError(
-                f"{path}: line {frame['line'][int(row)]:,} has {values[row]:g} as its {name.replace('_', ' ')}, "
-                "which cannot be negative. Check the columns' names; a log odds ratio is called beta."
-            )
-    with np.errstate(all="ignore"):
-        effect = np.where(np.isnan(beta), np.log(odds), beta)
-        z = np.where(np.isnan(z), effect / std_error, z)
-        lacking = ~np.isfinite(z)
-        log10_p = -np.abs(minus_log10_p[lacking])
-        if "p_value" in frame:
-            log10_p = np.where(np.isnan(log10_p), _log10(frame.filter(lacking), path), log10_p)
-        z[lacking] = -np.sign(effect[lacking]) * special.ndtri_exp(np.log(10) * log10_p - np.log(2))
-    return np.asarray(z)
+def _with_bases(grid: Grid, target: Variants) -> Grid:
+    """Early studies wrote A, C, G and T as 1 to 4."""
+    names, digits = ("effect_allele", "other_allele"), pa.array(list("1234"))
+    codes = [pc.index_in(grid[name], digits) for name in names]
+    if any(own.null_count for own in codes) or pc.any(pc.is_in(target.columns["effect_allele"], digits)).as_py():
+        return grid
+    lettered = max(pc.max(own).as_py() for own in codes) > 1
+    return grid.assign(**{n: pa.array(list("ACGT")).take(own) for n, own in zip(names, codes, strict=True) if lettered})
 
 
-def _log10(frame: pl.DataFrame, path: PathLike) -> Vector:
-    """Take the p-values' logarithms from their text, because 1e-400 is too small for a float."""
-    p = text.numbers(frame, "p_value", path).to_numpy()
-    for row in np.flatnonzero((p < 0) | (p > 1))[:1]:
-        raise InputError(
-            f"{path}: line {frame['line'][int(row)]:,} has the p-value {p[row]:g}. If the column holds −log10 p, "
-            "call it neg_log_10_p_value."
-        )
-    parts = frame["p_value"].str.extract_groups(r"^(.+)[eE](-\d+)$").struct.unnest()
-    mantissa, exponent = (part.str.replace(",", ".").cast(pl.Float64, strict=False).to_numpy() for part in parts)
-    return np.asarray(np.where(p < 1e-300, np.log10(mantissa) + exponent, np.log10(p)))
+def _sizes(header: Header, values: dict[str, Vector]) -> tuple[Vector, Vector, list[str]]:
+    """Return each row's sample size and effective size. Totals may stand in a daner's headings or a VCF's comments."""
+    above, notes = " ".join([*header.table.names, *header.table.comments]), []
+
+    def first(*columns: Vector | float) -> Vector:
+        known = np.where(np.greater(columns[0], 0) & np.isfinite(columns[0]), columns[0], np.nan)
+        return np.where(np.isnan(known), first(*columns[1:]), known) if columns[1:] else known
+
+    def total(label: str) -> float:
+        return float(found[2]) if (found := re.search(rf'(?i)\b({label})"?(\d{{1,9}})', above)) else np.nan
+
+    n = first(values["n"])
+    if "n" not in header.named and np.sum(n < _FEWEST_PEOPLE) > np.sum(n >= _FEWEST_PEOPLE):
+        notes.append(f"Its sample sizes, such as {np.nanmax(n):g}, cannot be numbers of people, and were not used.")
+        n = n * np.nan
+    cases = first(values["cases"], total("FRQ_A_|TotalCases=|nCase="))
+    controls = first(values["controls"], n - values["cases"], total("FRQ_U_|TotalControls=|nControl="))
+    effective = first(values["effective_n"], 2 * values["half_effective_n"], 4 / (1 / cases + 1 / controls))
+    # A GWAS-VCF of a quantity counts everyone as a control.
+    return first(n, cases + controls, values["allele_number"] / 2, effective, total("TotalControls=")), effective, notes

@@ -1,111 +1,135 @@
-"""Recognise the columns of a published file of variants: summary statistics or a score's weights."""
+"""Recognise the columns of a published file of variants, from `layouts.toml`: summary statistics or a score."""
 
 import re
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from pathlib import Path
 
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from affinfer.errors import InputError, listing
-from affinfer.files import PathLike
-from affinfer.genetics.formats import text
+from affinfer.arrays import Matrix
+from affinfer.errors import InputError, listing, suggestion
+from affinfer.files import PathLike, refuse_pipe
+from affinfer.inputs.tables import Table
+from affinfer.inputs.tables_values import MISSING, Grid
 
-_HEADINGS = {
-    # The first that a file has is used. BOLT-LMM's GENPOS is in centimorgans, but it has BP too.
-    "id": "RSID RS_ID SNP ID MARKERNAME SNPID RSIDS RS MARKERID MARKER VARIANT_ID",
-    "chromosome": "CHROMOSOME CHROM CHR CHR_NAME",
-    "position": "BASE_PAIR_LOCATION CHR_POSITION POS BP POSITION PS GENPOS",
-    "effect_allele": "EFFECT_ALLELE A1 EA ALLELE1",
-    "other_allele": "OTHER_ALLELE NON_EFFECT_ALLELE A2 NEA ALLELE0 ALLELE2 OMITTED AX",
-    "reference_allele": "REF",
-    "alternative_allele": "ALT ALT1",
-    "frequency": r"EFFECT_ALLELE_FREQUENCY ALLELEFREQUENCY_EFFECT A1_FREQ A1FREQ EAF FREQ FREQ1 FRQ AF1 FRQ_U_\d+",
-    "beta": "EFFECT_WEIGHT BETA B EFFECT WEIGHT",
-    "odds_ratio": "ODDS_RATIO OR HAZARD_RATIO",
-    "standard_error": r"STANDARD_ERROR SE LOG\(OR\)_SE STDERR SEBETA",
-    "z": "Z ZSCORE Z_SCORE Z_STAT T_STAT",
-    "p_value": "P_VALUE P PVAL PVALUE",
-    "minus_log10_p": "NEG_LOG_10_P_VALUE NEG_LOG10_P LOG10P LOG10_P",
-    "sample_size": "N OBS_CT NMISS N_TOTAL TOTALSAMPLESIZE SAMPLESIZE SAMPLE_SIZE",
-    "cases": "NCA N_CAS N_CASE N_CASES NCASE",
-    "controls": "NCO N_CON N_CONTROL N_CONTROLS N_CTRL NCONTROL",
-    "quality": "INFO MACH_R2 IMPUTATIONINFO",
-    "test": "TEST",
-}
-_ALLELES = ("effect_allele", "other_allele")
+_LAYOUTS = tomllib.loads(Path(__file__).with_name("layouts.toml").read_text("utf-8"))
+_USUAL: dict[str, str] = _LAYOUTS["usual"]
+_RIVALS = (
+    {"beta", "odds_ratio", "z"},
+    {"p_value", "minus_log10_p"},
+    {"frequency", "minor_frequency", "allele_count"},
+)
+"""Columns that say the same thing. If the user names one, the others are not sought."""
+_MARKER = (
+    r"^(?i)(?:chr)?(?P<chromosome>\d\d?|[XY]|MT?)[:_](?P<position>\d+)"
+    r"(?:[:_](?P<other_allele>[ACGT]+)[:_/](?P<effect_allele>[ACGT]+))?(?:[:_]|$)"
+)
+
+
+def heading(cell: str) -> str:
+    """Spell a column's name in capitals, as letters and digits only."""
+    return re.sub(r"[\W_]", "", cell.upper())
+
+
+def find(spellings: str, headings: Sequence[str]) -> int | None:
+    """Return where the first of these spellings, which are regular expressions, is among the `heading`s."""
+    patterns = map(re.compile, spellings.replace("_", "").split())
+    return next((at for pattern in patterns for at, name in enumerate(headings) if pattern.fullmatch(name)), None)
 
 
 @dataclass(frozen=True)
 class Header:
-    layout: text.Layout
-    headings: list[str]
-    """In capitals, with underscores between words."""
+    table: Table
+    source: str | None
     columns: dict[str, int]
     """Where each column that was recognised is."""
-    comments: list[str]
-    """The lines above."""
+    named: set[str]
+    """Those that the user named."""
+    settled: set[str]
+    """Those, and the ones that the source's layout names."""
 
-    def with_alleles(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Add the other allele to a file that has only REF and ALT beside the effect allele, as PLINK 2's."""
-        if "other_allele" in frame or not {"reference_allele", "alternative_allele"} <= set(frame.columns):
-            return frame
-        is_reference = pl.col("effect_allele") == pl.col("reference_allele")
-        return frame.with_columns(
-            other_allele=pl.when(is_reference).then("alternative_allele").otherwise("reference_allele")
-        )
+    def name(self, column: str) -> str:
+        return self.table.names[self.columns[column]]
 
-    def refuse(self, lacking: str, remedy: str) -> InputError:
-        return InputError(
-            f"{self.layout.path} has no column for {lacking}; it has {listing(self.headings, 20)}. {remedy}"
-        )
+    def require(self, found: object, what: str, remedy: str) -> None:
+        if not found:
+            has = listing(self.table.names or self.table.head[0][1], 20)
+            raise self.table.source.refusal(f"It has no column for {what}; it has {has}. {remedy}")
+
+    def completed(self, grid: Grid) -> Grid:
+        """Fill in the ID, site and alleles from the other columns that hold them."""
+        columns, ids = self.columns, grid["id"]
+        if "marker" in grid:
+            ids = pc.if_else(is_missing(ids), grid["marker"], ids)
+        if pc.any(pc.match_substring(ids, ",")).as_py():  # FinnGen lists all of a variant's rsIDs.
+            ids = pc.replace_substring_regex(ids, r"^(rs\d+),.*", r"\1")
+        grid, in_marker = grid.assign(id=ids), columns["effect_allele"] == columns.get("marker")
+        wanted = ["effect_allele", "other_allele"] * in_marker
+        if wanted := wanted + ["chromosome", "position"] * (not {"chromosome", "position"} <= columns.keys()):
+            parts = pc.extract_regex(grid["marker" if "marker" in grid else "id"], _MARKER)
+            grid = grid.assign(**{name: pc.struct_field(parts, name).fill_null("") for name in wanted})
+        if "other_allele" not in grid and "reference_allele" in grid:
+            reference, alternative = grid["reference_allele"], grid["alternative_allele"]
+            grid = grid.assign(
+                other_allele=pc.if_else(pc.equal(grid["effect_allele"], reference), alternative, reference)
+            )
+        return grid
 
 
-def read_header(path: PathLike) -> Header:
-    """Find the header, below any comments or title, and require an effect allele and a way to find the variant."""
-    comments: list[str] = []
-    header = max(_candidates(path, comments), key=lambda header: len(header.columns), default=None)
-    if header is None:
-        raise InputError(f"{path} is empty. Download it again.")
-    if "effect_allele" not in header.columns:
-        raise header.refuse("the effect allele", "Call it effect_allele or A1, and the other one other_allele or A2.")
-    if not ("id" in header.columns or {"chromosome", "position"} <= header.columns.keys()):
-        raise header.refuse("the variant", "Give rsid or SNP, or else chromosome and base_pair_location.")
-    for position in header.columns.values():
-        if header.headings.count(header.headings[position]) > 1:
-            raise InputError(f"{path} has two columns called {header.headings[position]}. Remove one.")
+def is_missing(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Published files have their own ways to say "not reported"."""
+    return pc.is_in(cells, pa.array([*MISSING, "NR", "-", "None"]))
+
+
+def numbers(grid: Grid, *names: str) -> Matrix:
+    blanked = {name: pc.if_else(is_missing(grid[name]), "", grid[name]) for name in names if name in grid}
+    return grid.assign(**blanked).numbers(*names)
+
+
+def read_header(path: PathLike, named: Mapping[str, str], remedy: str) -> Header:
+    """Find the columns, and require an effect allele and a way to find the variant. `named` overrides the file."""
+    refuse_pipe(path)
+    table = Table(path)
+    headings = list(map(heading, table.names))
+    fitting = (
+        (source, layout)
+        for source, layout in _LAYOUTS["sources"].items()
+        if all(find(word, headings) is not None for word in layout["signature"].split())
+    )
+    source, layout = next(fitting, (None, dict[str, str]()))
+    found = {column: find(layout.get(column, usual), headings) for column, usual in _USUAL.items()}
+    chosen = {_column(key): _position(name, table) for key, name in named.items()}
+    if found["other_allele"] == chosen.get("effect_allele", -1):
+        found["other_allele"] = found["effect_allele"]
+    overruled = {column for rivals in _RIVALS if rivals & chosen.keys() for column in rivals}
+    columns = {column: at for column, at in (found | dict.fromkeys(overruled) | chosen).items() if at is not None}
+    for column in columns.keys() - chosen.keys() - {"reference_allele", "alternative_allele", "marker", "id"}:
+        if columns[column] in chosen.values():  # The user says that it holds something else.
+            del columns[column]
+    header = Header(table, source, columns, set(chosen), {*layout, *chosen})
+    header.require("effect_allele" in columns, "the effect allele", remedy.format("effect_allele"))
+    placed = {"id", "marker"} & columns.keys() or {"chromosome", "position"} <= columns.keys()
+    header.require(placed, "the variant's ID, or its chromosome and position", remedy.format("id"))
+    for name in map(header.name, columns):
+        if table.names.count(name) > 1:
+            raise table.source.refusal(f"It has two columns called {name}. Remove one.")
     return header
 
 
-def _candidates(path: PathLike, comments: list[str]) -> Iterator[Header]:
-    for number, line in islice(text.lines(path), 1000):
-        separator = text.separator_of(line)
-        headings = [text.heading(cell) for cell in text.split(line, separator)]
-        while len(headings) > 1 and not headings[-1]:
-            headings.pop()
-        columns = _recognised(headings)
-        yield Header(text.Layout(path, separator, len(headings), number), headings, columns, list(comments))
-        if "effect_allele" in columns and len(columns) > 2 and not line.startswith(("##", "# ")):
-            return
-        comments.append(line)
+def _column(key: str) -> str:
+    """A column may be called by its own name or by any of its usual headings, such as `se`."""
+    spelt = (column for column, spellings in _USUAL.items() if find(spellings, [heading(key)]) == 0)
+    if not (column := key if key in _USUAL else next(spelt, None)):
+        raise InputError(f"--gwas-columns cannot name a column {key!r}. {suggestion(key, _USUAL)}")
+    return column
 
 
-def _recognised(headings: list[str]) -> dict[str, int]:
-    joined, columns = "".join(f"\n{heading}\n" for heading in headings), {}
-    for name, spellings in _HEADINGS.items():
-        if found := next(filter(None, (re.search(f"\n({s})\n", joined) for s in spellings.split())), None):
-            columns[name] = headings.index(found[1])
-    if {"AF_ALLELE2", "ALLELE1", "ALLELE2"} <= set(headings):  # SAIGE, unlike METAL, counts its second allele.
-        columns |= dict(
-            zip((*_ALLELES, "frequency"), map(headings.index, ("ALLELE2", "ALLELE1", "AF_ALLELE2")), strict=True)
-        )
-    return columns
-
-
-def with_numbers(frame: pl.DataFrame, path: PathLike, *names: str) -> pl.DataFrame:
-    """Convert these columns of text. One that the file lacks is all NaN."""
-    whole = ("position", "sample_size", "cases", "controls")
-    return frame.with_columns(
-        text.numbers(frame, name, path, whole=name in whole) if name in frame else pl.lit(float("nan")).alias(name)
-        for name in names
-    )
+def _position(name: str, table: Table) -> int | None:
+    """No name at all says that the file's own column is not to be used."""
+    at = table.names.index(name) if name in table.names else find(heading(name), list(map(heading, table.names)))
+    if name and at is None:
+        raise table.source.refusal(f"--gwas-columns names {name!r}, which it lacks. {suggestion(name, table.names)}")
+    return at if name else None

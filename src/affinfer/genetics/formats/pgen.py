@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Matrix
@@ -18,6 +19,7 @@ from affinfer.genetics.formats.bed import fileset, read_variant_file
 from affinfer.genetics.formats.calls import Calls
 from affinfer.genetics.formats.samples import Samples, read_samples
 from affinfer.genetics.formats.variants import Variants
+from affinfer.inputs.tables_values import Grid
 
 _MISSING = -9
 
@@ -75,23 +77,28 @@ def open_pgen(prefix: PathLike) -> tuple[Calls, Variants, Samples]:
     if not pgen.is_file():
         raise InputError(f"There is no {pgen}. Give the prefix that the .pgen, .pvar and .psam files share.")
     compressed = Path(f"{pvar}.zst")
-    frame = read_variant_file(compressed if compressed.exists() and not pvar.exists() else pvar)
+    records = read_variant_file(compressed if compressed.exists() and not pvar.exists() else pvar)
     samples = read_samples(psam).check_distinct(psam)
-    frame, n_alternatives = _split_alternatives(frame)
+    variants, n_alternatives = _split_alternatives(records)
     ends = np.cumsum(n_alternatives)
     record = np.repeat(np.arange(len(ends)), n_alternatives)
     allele = np.arange(len(record)) - (ends - n_alternatives)[record] + 1
     offsets = np.append(0, np.cumsum(n_alternatives + 1)).astype(np.uintp)
     calls = PgenCalls(pgen.resolve(), len(samples), record, allele, offsets)
     calls.read(np.array([len(record) - 1]), np.arange(1))  # A truncated file fails here, before any work.
-    return calls, Variants.from_frame(frame), samples
+    return calls, variants, samples
 
 
-def _split_alternatives(records: pl.DataFrame) -> tuple[pl.DataFrame, Indices]:
-    """Return a row for each ALT allele, with the imputation quality in `info`; and each record's count."""
-    if "info" in records:
-        stated = pl.col("info").str.extract(r"(?:^|;)(?:R2|DR2|INFO)=([^;,]+)(?:;|$)")
-        records = records.with_columns(quality=stated.cast(pl.Float64, strict=False)).drop("info")
-    alleles = records["effect_allele"].str.split(",")
-    counts = alleles.list.len().to_numpy().astype(np.intp)
-    return records.with_columns(alleles).explode("effect_allele"), counts
+def _split_alternatives(records: Grid) -> tuple[Variants, Indices]:
+    """Return a variant for each ALT allele, with the imputation quality in `info`; and each record's count."""
+    stated = pc.extract_regex(
+        records["info"], r"(?:^|;)(?:R2|DR2|INFO)=(?P<r2>(?:\d+\.?\d*|\.\d+)(?:[eE]-?\d+)?)(?:;|$)"
+    )
+    alleles = pc.split_pattern(records["effect_allele"], ",")
+    counts = pc.list_value_length(alleles).to_numpy().astype(np.intp)
+    shared = {name: records[name] for name in ("id", "chromosome", "other_allele")}
+    shared |= {"position": records.numbers("position")[0], "quality": pc.struct_field(stated, "r2")}
+    table = pa.table(shared).take(np.repeat(np.arange(len(counts)), counts))
+    return Variants.from_columns(
+        {name: table[name] for name in shared} | {"effect_allele": pc.list_flatten(alleles)}
+    ), counts

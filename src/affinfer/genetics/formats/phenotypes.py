@@ -1,27 +1,21 @@
 """Phenotype and covariate files, lined up with a cohort's genotypes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow as pa
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted, listing
-from affinfer.files import PathLike, refuse_pipe
-from affinfer.genetics.formats import text
-from affinfer.genetics.formats.samples import Samples, id_columns, separator_of_row
-from affinfer.inputs.frames import cause, is_number, place, require_finite
+from affinfer.files import PathLike
+from affinfer.genetics.formats.samples import PeopleTable, Samples
+from affinfer.inputs.frames import cause, is_number, place, require_finite, with_columns
 from affinfer.inputs.labels import case_codes, split_level
-from affinfer.inputs.names import distinct_names, positions
-from affinfer.inputs.tables import read_grid
-from affinfer.inputs.tables_layout import Grid
-from affinfer.inputs.tables_values import frame_from_grid, may_be_grouped
+from affinfer.inputs.names import distinct_names, positions, spelled
+from affinfer.inputs.tables_values import Grid, may_be_grouped
 from affinfer.limits import require_memory
 
 _MISSING = -9
@@ -52,7 +46,7 @@ def read_traits(path: PathLike, samples: Samples, names: Sequence[str] | None = 
     ones and twos.
     The traits of a file without a header are called PHENO1, PHENO2 and so on.
     """
-    frame, rows, notes = _read(path, samples, names, "PHENO")
+    frame, rows, notes = _read(path, samples, names, traits=True)
     traits, binary, unusable, three_valued, gaps = {}, [], [], [], [_absent(path, rows)]
     for name in frame:
         is_text = _is_text(frame, name, path)
@@ -96,7 +90,7 @@ def read_covariates(
 
     The covariates of a file without a header are called COVAR1, COVAR2 and so on.
     """
-    frame, rows, notes = _read(path, samples, names, "COVAR")
+    frame, rows, notes = _read(path, samples, names, traits=False)
     labels, columns, gaps = [], [], [_absent(path, rows)]
     for name in (name for name in frame if names is not None or name not in but):
         if _is_text(frame, name, path):
@@ -128,8 +122,8 @@ def read_covariates(
 
 def read_labels(path: PathLike, samples: Samples, name: str) -> Indices:
     """Return a number for each person's label in one column, such as a clinic or the FID, and −1 if it is missing."""
-    grid, rows = _located(path, samples, "COVAR")
-    cells = _frame(grid, positions([name], grid.names, str(path)).tolist(), path, labels=[name])[name]
+    _, grid, rows = _located(path, samples, "COVAR")
+    cells = grid.select(positions([name], grid.names, str(path)).tolist()).frame([name])[name]
     codes, levels = _levels(cells, rows)
     if fault := split_level(levels, declared=True):
         raise InputError(f"{path}: {name!r} {fault}.")
@@ -137,22 +131,13 @@ def read_labels(path: PathLike, samples: Samples, name: str) -> Indices:
 
 
 def column_names(path: PathLike) -> list[str]:
-    """Return the names in a file's header, or none if it has no header."""
-    return read_grid(path).names if _has_header(path) else []
+    """Return the names in a file's header, which are empty if it has none."""
+    return PeopleTable(path).table.names
 
 
 def _cases_in_words(cells: Any) -> Vector:
     codes = case_codes(set(cells.dropna().unique()) - {str(_MISSING)})
     return np.asarray(cells.map(codes or {}), dtype=float)
-
-
-def _id_columns(names: list[str]) -> dict[str, int] | None:
-    """Return where the IDs are: an Oxford `.sample` has its own headings, and some files have the FID alone."""
-    headings = list(map(text.heading, names))
-    if headings[:2] == ["ID_1", "ID_2"]:
-        return {"family": 0, "individual": 1}
-    family = next(({"family": headings.index(h)} for h in ("FID", "FAMID", "FAM_ID", "FAMILY_ID") if h in headings), {})
-    return family | (id_columns(names) or {}) or None
 
 
 def _absent(path: PathLike, rows: Indices) -> tuple[str, Mask]:
@@ -162,84 +147,53 @@ def _absent(path: PathLike, rows: Indices) -> tuple[str, Mask]:
 def _levels(cells: Any, rows: Indices) -> tuple[Indices, Any]:
     known = cells.mask(cells == str(_MISSING)).reset_index(drop=True)
     codes, levels = pd.factorize(known.reindex(rows), sort=True)
-    return codes, levels
+    return codes, list(levels)
 
 
-def _located(path: PathLike, samples: Samples, stem: str) -> tuple[Grid, Indices]:
-    """Return the file's cells, and each person's row in them or −1."""
-    refuse_pipe(path)
-    grid = read_grid(path) if _has_header(path) else _headerless(path, stem)
-    if not (ids := _id_columns(grid.names)):
-        raise InputError(f"{path} has no column called IID. Start its header with FID and IID.")
-    if len(grid.places) and grid.cells.column(0)[0].as_py() == "0" and grid.names[0] == "ID_1":  # The row of types.
-        grid = replace(grid, cells=grid.cells[1:], places=grid.places[1:])
-    if not len(grid.places):
-        raise InputError(f"{path} has a header but no rows. Export it again.")
-    people = pl.DataFrame({key: pl.Series(grid.cells.column(j), dtype=pl.String) for key, j in ids.items()})
-    if "individual" not in ids:
-        samples, people = Samples.of(None, samples.family), people.rename({"family": "individual"})
-    return grid, samples.rows_in(Samples.from_frame(people.select(pl.all().str.strip_chars())), path)
+def _located(path: PathLike, samples: Samples, stem: str) -> tuple[PeopleTable, Grid, Indices]:
+    """Return the file, its cells, and each person's row in them or −1."""
+    people = PeopleTable(path)
+    if not people.has_header:
+        if (width := len(people.table.names)) < 3:
+            raise InputError(f"{path} has no header with IID, so each line needs FID, IID and a value. Add a header.")
+        people.table.names = ["FID", "IID", *(f"{stem}{j + 1}" for j in range(width - 2))]
+    grid = people.read()
+    ids = grid.select([]).assign(**{key: grid.cells.column(j) for key, j in people.ids.items()})
+    return people, grid, samples.rows_in(Samples.from_grid(ids), path)
 
 
 def _read(
-    path: PathLike, samples: Samples, names: Sequence[str] | None, stem: str
+    path: PathLike, samples: Samples, names: Sequence[str] | None, *, traits: bool
 ) -> tuple[Any, Indices, tuple[str, ...]]:
     """Return the wanted columns, each person's row in them or −1, and a note on who has none."""
-    grid, rows = _located(path, samples, stem)
-    ids = _id_columns(grid.names) or {}
-    offered = [j for j, name in enumerate(grid.names) if j not in ids.values() and name not in _NOT_VALUES]
-    wanted = offered
+    people, grid, rows = _located(path, samples, "PHENO" if traits else "COVAR")
+    others = {*_NOT_VALUES, *(name for name, kind in people.types.items() if kind == "0")}
+    wanted = offered = [j for j, name in enumerate(grid.names) if j not in people.ids.values() and name not in others]
     if names is not None:
-        hint = "" if _has_header(path) else " has no header that starts with FID and IID"
+        hint = "" if people.has_header else " has no header that starts with FID and IID"
         chosen = positions(list(dict.fromkeys(names)), [grid.names[j] for j in offered], f"{path}{hint}")
         wanted = [offered[j] for j in chosen]
     if not wanted:
         raise InputError(f"{path} has no columns beside the IDs. Check its header and separators.")
     # Only the other columns can say whether 1.672 has a decimal point or a thousands mark.
     heard = offered if any(may_be_grouped(grid.cells.column(j)) for j in wanted) else wanted
-    frame = _frame(grid, heard, path)
-    frame = frame[[name for name in (grid.names[j] for j in wanted) if name in frame]]
+    frame = grid.select(heard).frame()[[grid.names[j] for j in wanted]]
+    if not traits:  # The file may say which numbers are codes of categories.
+        frame = people.table.labelled(frame)
+        discrete = (name for name in frame if people.types.get(name) == "D" and frame[name].dtype.kind in "if")
+        frame = with_columns(
+            frame, {name: frame[name].map(spelled, na_action="ignore").astype("category") for name in discrete}
+        )
     absent = int(np.count_nonzero(rows < 0))
     note = f"{Path(path).name} lacks {absent:,} of the {counted(len(rows), 'genotyped sample')}."
     return frame, rows, (note,) if absent else ()
 
 
-def _frame(grid: Grid, columns: list[int], path: PathLike, labels: Collection[str] = ()) -> Any:
-    # Every line is a named person, so none is to be dropped as empty or refused as a row of totals.
-    cells = grid.cells.select(columns).append_column("#", pa.array(grid.places).cast(pa.string()))
-    try:
-        kept = replace(grid, names=[*(grid.names[j] for j in columns), "#"], cells=cells)
-        return frame_from_grid(kept, labels).drop(columns="#")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-
-
-def _has_header(path: PathLike) -> bool:
-    try:
-        head = [line for _, line in islice(text.lines(path), 50)]
-    except InputError:
-        return True  # It is a workbook, or the table reader will say what is wrong with it.
-    splits = (text.split(line, mark) for line in head for mark in {text.separator_of(line), " "})
-    return not head or any(map(_id_columns, splits))
-
-
-def _headerless(path: PathLike, stem: str) -> Grid:
-    number, line = next(text.lines(path))
-    separator = text.separator_of(line) if "\t" in line else separator_of_row(line)
-    width = len(text.split(line, separator))
-    if width < 3:
-        raise InputError(f"{path} has no header, so each line needs FID, IID and a value. Add a header.")
-    names = ["FID", "IID", *(f"{stem}{j + 1}" for j in range(width - 2))]
-    table = text.Layout(path, separator, width, number - 1).read({name: j for j, name in enumerate(names)})
-    cells = table.select(names).to_arrow().cast(pa.schema([(name, pa.string()) for name in names]))
-    return Grid(names, cells, table["line"].to_numpy(), "line", separator)
-
-
 def _is_text(frame: Any, name: str, path: PathLike) -> bool:
     """Tell words from numbers, and refuse a column of numbers with stray words."""
     cells = frame[name]
-    if is_number(cells.dtype):
-        return False
+    if is_number(cells.dtype) or cells.dtype == "category":
+        return not is_number(cells.dtype)
     values = pd.to_numeric(cells, errors="coerce")
     stray, numeric = np.flatnonzero(cells.notna() & values.isna()), values[values != _MISSING].dropna()
     if len(stray) and (len(numeric) >= len(stray) or numeric.nunique() > _FEW_LEVELS):

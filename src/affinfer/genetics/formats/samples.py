@@ -1,21 +1,25 @@
 """The people of a cohort, and how one list of them is matched to another."""
 
-from dataclasses import dataclass
-from itertools import islice
+import re
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import polars as pl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from affinfer.arrays import Indices, Vector
 from affinfer.errors import InputError, listing
-from affinfer.files import PathLike
-from affinfer.genetics.formats import text
+from affinfer.files import PathLike, refuse_pipe
+from affinfer.genetics.formats.headings import find, heading
 from affinfer.genetics.formats.variants import Words
+from affinfer.inputs.tables import Table
+from affinfer.inputs.tables_values import Grid
 
 NO_FAMILY = "0"
-FAMILY_HEADINGS = ("FID", "FAMILY_ID", "FAMID", "FAM_ID", "ID_1")
-INDIVIDUAL_HEADINGS = ("IID", "INDIVIDUAL_ID", "ID_2", "ID", "SAMPLE", "SAMPLE_ID", "EID")
+_HEADINGS = {"family": "FID FAMILY_ID FAM_ID ID_1", "individual": "IID INDIVIDUAL_ID ID_2 ID SAMPLE SAMPLE_ID EID"}
 MALE, FEMALE = 1.0, 2.0
 
 _SEXES = dict.fromkeys(["1", "M", "MALE"], MALE) | dict.fromkeys(["2", "F", "FEMALE"], FEMALE)
@@ -25,50 +29,38 @@ _SEXES = dict.fromkeys(["1", "M", "MALE"], MALE) | dict.fromkeys(["2", "F", "FEM
 class Samples:
     """Family and individual IDs, as text. A file without family IDs gives everyone `0`, as in PLINK."""
 
-    table: pl.DataFrame
+    family: Words
+    individual: Words
+    sex: Vector
+    """1 for a male, 2 for a female, or NaN."""
 
     @classmethod
     def of(cls, family: ArrayLike | None, individual: ArrayLike) -> "Samples":
-        columns = {"individual": individual} | ({} if family is None else {"family": family})
-        return cls.from_frame(pl.DataFrame({k: np.asarray(v, str).tolist() for k, v in columns.items()}))
+        ids = np.asarray(individual, str).astype(object)
+        families = np.full(len(ids), NO_FAMILY) if family is None else np.asarray(family, str)
+        return cls(families.astype(object), ids, np.full(len(ids), np.nan))
 
     @classmethod
-    def from_frame(cls, frame: pl.DataFrame) -> "Samples":
-        """Take those of `family`, `individual` and `sex` that the frame has."""
-        blanks = {"family": NO_FAMILY, "individual": "", "sex": ""}
-        frame = frame.with_columns(pl.lit(blank).alias(name) for name, blank in blanks.items() if name not in frame)
-        cells = frame.select(*blanks).cast(pl.String).fill_null("")
-        sex = pl.col("sex").str.to_uppercase().replace_strict(_SEXES, default=np.nan, return_dtype=pl.Float64)
-        return cls(cells.with_columns(sex))
+    def from_grid(cls, grid: Grid) -> "Samples":
+        """Take those of `family`, `individual` and `sex` that the grid has."""
+        family = grid["family"].to_numpy() if "family" in grid else np.full(len(grid), NO_FAMILY, dtype=object)
+        sex = pa.array(_SEXES.values()).take(pc.index_in(pc.ascii_upper(grid["sex"]), pa.array(_SEXES)))
+        return cls(family, grid["individual"].to_numpy(), sex.to_numpy())
 
     def __len__(self) -> int:
-        return len(self.table)
+        return len(self.individual)
 
     def take(self, positions: Indices) -> "Samples":
-        return Samples(self.table[positions])
-
-    @property
-    def family(self) -> Words:
-        return self.table["family"].to_numpy()
-
-    @property
-    def individual(self) -> Words:
-        return self.table["individual"].to_numpy()
-
-    @property
-    def sex(self) -> Vector:
-        """1 for a male, 2 for a female, or NaN."""
-        return self.table["sex"].to_numpy()
+        return Samples(self.family[positions], self.individual[positions], self.sex[positions])
 
     def with_sex(self, sex: Vector) -> "Samples":
-        return Samples(self.table.with_columns(sex=pl.Series(sex, dtype=pl.Float64)))
+        return replace(self, sex=np.asarray(sex, dtype=float))
 
     def order(self) -> Indices:
         """Return positions that put the people in one order, whatever the order and format of their file."""
         # Read backwards, an ID sorts alike whether or not a VCF has put the FID and an underscore before it.
-        key = _pair("_") if self.has_families() else _INDIVIDUAL
-        ranked = self.table.select(key.str.reverse().str.replace_all("_", "\t").arg_sort())
-        return ranked.to_series().to_numpy().astype(np.intp)
+        key = pc.utf8_reverse(pa.array(self._pairs("_") if self.has_families() else self.individual, pa.string()))
+        return np.asarray(pc.sort_indices(pc.replace_substring(key, "_", "\t")), dtype=np.intp)
 
     def rows_in(self, other: "Samples", path: PathLike) -> Indices:
         """Return each person's row in `other`, which was read from `path`, or −1. Someone must be there."""
@@ -84,101 +76,85 @@ class Samples:
     def find_in(self, other: "Samples", path: PathLike) -> Indices:
         """Return each person's row in `other`, which was read from `path`, or −1."""
         paired, remedy = self.has_families() and other.has_families(), "Keep one row for each person."
-        if (other.table["individual"] == "").all():  # A study of unrelated people may name only their families.
-            own_keys = [_FAMILY] if self.has_families() else [_INDIVIDUAL, _INDIVIDUAL.str.replace(r"_[^_]*$", "")]
-            spellings, remedy = [(key, _FAMILY) for key in own_keys], "Add a column called IID."
+        if (other.individual == "").all():  # A study of unrelated people may name only their families.
+            stems = np.array([re.sub("_[^_]*$", "", name) for name in self.individual], dtype=object)
+            own_keys = [self.family] if self.has_families() else [self.individual, stems]
+            spellings, remedy = [(key, other.family) for key in own_keys], "Add a column called IID."
         elif paired:
-            spellings = [(_pair("\t"), _pair("\t"))]
+            spellings = [(self._pairs("\t"), other._pairs("\t"))]
         else:  # PLINK joins the two IDs with an underscore when it writes a VCF.
-            spellings = [(_INDIVIDUAL, _INDIVIDUAL), (_INDIVIDUAL, _pair("_")), (_pair("_"), _INDIVIDUAL)]
+            ids, others = self.individual, other.individual
+            spellings = [(ids, others), (ids, other._pairs("_")), (self._pairs("_"), others)]
             remedy = "Give both files FIDs, or keep one row."
-        for own_key, other_key in spellings:
-            own = self.table.select(key=own_key).with_row_index("own")
-            found = own.join(other.table.select(key=other_key).with_row_index("row"), on="key")
-            if len(found):
+        for own, theirs in spellings:
+            rows = pc.index_in(pa.array(own, pa.string()), pa.array(theirs, pa.string())).fill_null(-1).to_numpy()
+            if (found := rows >= 0).any():
                 break
-        twice = found.filter(found["row"].is_duplicated() | found["own"].is_duplicated())
-        if len(twice):
-            who = twice["key"].min()
-            raise InputError(f"{path}: the ID {' '.join(str(who).split())!r} is repeated. {remedy}")
-        rows = np.full(len(self), -1)
-        rows[found["own"].to_numpy()] = found["row"].to_numpy()
-        return rows
+        repeats = np.bincount(rows[found], minlength=len(theirs))
+        first = pc.index_in(*[pa.array(theirs, pa.string())] * 2).to_numpy()
+        if (twice := repeats * np.bincount(first, minlength=len(theirs)) > 1).any():
+            raise InputError(f"{path}: the ID {' '.join(min(theirs[twice]).split())!r} is repeated. {remedy}")
+        return np.asarray(rows, dtype=np.intp)
 
     def distinct(self) -> "Samples":
-        return Samples(self.table.unique(["family", "individual"], keep="first", maintain_order=True))
+        return self.take(np.flatnonzero(~pd.Index(self._pairs("\t")).duplicated()))
 
     def check_distinct(self, path: PathLike) -> "Samples":
-        if (repeated := self.table.select(key=_pair(" "))["key"]).is_duplicated().any():
-            who = repeated.filter(repeated.is_duplicated())[0]
+        for who in (pairs := pd.Index(self._pairs(" ")))[pairs.duplicated()][:1]:
             raise InputError(f"{path} lists {who!r} more than once. Give each person an ID of their own.")
         return self
 
     def has_families(self) -> bool:
-        return not self.table["family"].is_in([NO_FAMILY, ""]).all()
+        return bool(((self.family != NO_FAMILY) & (self.family != "")).any())
+
+    def _pairs(self, joint: str) -> Any:
+        return self.family + joint + self.individual
 
     def _examples(self) -> str:
-        return listing(map(repr, self.table.head(2).select(_pair(" ")).to_series()))
+        return listing(map(repr, self._pairs(" ")[:2]))
 
 
-_FAMILY, _INDIVIDUAL = pl.col("family"), pl.col("individual")
+class PeopleTable:
+    """A table with a row for each person: FID and IID first, a lone IID, or IDs that are named in a header."""
 
+    def __init__(self, path: PathLike, separator: str | None = None) -> None:
+        refuse_pipe(path)
+        self.table = table = Table(path, separator=separator)
+        self.types: dict[str, str] = {}
+        """The second line of an Oxford `.sample` file, which gives each column's type."""
+        self.ids, self.has_header = _id_columns(table.names), True
+        below = [row for place, row in table.head if place > table.header_at]
+        if not self.ids or _is_person(table.names, [*self.ids.values()][-1], below):
+            self.has_header = False
+            self.ids = {"family": 0, "individual": 1} if any(table.without_header()[1:]) else {"individual": 0}
+        elif (
+            below and heading(table.names[0]) in ("ID1", "ID") and below[0][0] == "0" and set(below[0]) <= set("0DCPB")
+        ):
+            self.types = dict(zip(table.names, below[0], strict=False))
 
-def _pair(joint: str) -> pl.Expr:
-    return pl.concat_str("family", "individual", separator=joint)
-
-
-def id_columns(cells: list[str]) -> dict[str, int] | None:
-    """Return where a header has the `individual` ID, the `family` ID or both, if it is a header."""
-    names = [text.heading(cell) for cell in cells]
-    found = {
-        column: names.index(heading)
-        for column, headings in (("family", FAMILY_HEADINGS), ("individual", INDIVIDUAL_HEADINGS))
-        for heading in reversed(headings)
-        if heading in names
-    }
-    if list(found) == ["family"] and names[found["family"]] == "ID_1":
-        return {"individual": found["family"]}
-    return found or None
+    def read(self, columns: dict[str, int] | None = None) -> Grid:
+        grid = self.table.read(columns)
+        return grid.take(np.arange(len(grid)) >= bool(self.types))
 
 
 def read_samples(path: PathLike) -> Samples:
-    """Read a `.fam`, a `.psam`, a `.sample` or a list: FID and IID first, a lone IID, or named in a header."""
-    head = list(islice((row for row in text.lines(path) if not row[1].startswith("##")), 50))
-    if not head:
-        raise InputError(f"{path} lists nobody. Copy or export it again.")
-    for at, (number, line) in enumerate(head):
-        separator = separator_of_row(line)
-        cells = text.split(line, separator)
-        below = [text.split(row, separator) for _, row in head[at + 1 :]]
-        if (columns := id_columns(cells)) and not _is_person(cells, [*columns.values()][-1], below):
-            names = [text.heading(cell) for cell in cells]
-            columns |= {"sex": names.index("SEX")} if "SEX" in names else {}
-            if below and is_row_of_types(cells, below[0]):
-                number = head[at + 1][0]
-            return Samples.from_frame(text.Layout(path, separator, len(cells), number).read(columns))
-    number, line = next((row for row in head if not row[1].startswith("#")), head[0])
-    separator = separator_of_row(line)
-    cells = text.split(line, separator)
-    columns = {"family": 0, "individual": 1} if any(cells[1:]) else {"individual": 0}
-    columns |= {"sex": 4} if len(cells) > 4 else {}
-    return Samples.from_frame(text.Layout(path, separator, len(cells), number - 1).read(columns))
+    """Read a `.fam`, a `.psam`, a `.sample` or a list of people."""
+    people = PeopleTable(path, " " if str(path).endswith(".fam") else None)  # Its IDs may hold commas.
+    names = people.table.names
+    sex = find("SEX", list(map(heading, names))) if people.has_header else 4 if len(names) > 4 else None
+    return Samples.from_grid(people.read(people.ids | ({} if sex is None else {"sex": sex})))
 
 
-def is_row_of_types(header: list[str], row: list[str]) -> bool:
-    """Tell whether this is the second line of an Oxford `.sample` file, which gives each column's type."""
-    return text.heading(header[0]) in ("ID_1", "ID") and row[0] == "0" and set(row) <= set("0DCPB")
+def _id_columns(cells: list[str]) -> dict[str, int]:
+    """Return where a header has the `individual` ID, the `family` ID or both."""
+    names = list(map(heading, cells))
+    found = {column: at for column, spellings in _HEADINGS.items() if (at := find(spellings, names)) is not None}
+    return {"individual": found["family"]} if list(found) == ["family"] and names[found["family"]] == "ID1" else found
 
 
 def _is_person(cells: list[str], column: int, below: list[list[str]]) -> bool:
     """Tell someone whose ID is a word such as Sample from a header, which has no numbers and is not repeated."""
-    if text.heading(cells[column]) == "IID":
+    if heading(cells[column]) == "IID":
         return False
     numbered = any(cell.lstrip("-").isdigit() for cell in cells)
     return numbered or any(row[column : column + 1] == [cells[column]] for row in below)
-
-
-def separator_of_row(line: str) -> str:
-    """PLINK's own files may mix tabs and spaces, and their IDs may hold commas and semicolons."""
-    mark = text.separator_of(line)
-    return " " if mark == "\t" or (mark != " " and line.count(" ") > line.count(mark)) else mark

@@ -4,17 +4,18 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import polars as pl
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from affinfer.arrays import Vector
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike
-from affinfer.genetics.formats.headings import read_header, with_numbers
+from affinfer.genetics.formats.headings import find, heading, is_missing, numbers, read_header
 from affinfer.genetics.formats.variants import Variants
 
 _NAMES = ("pgs_id", "omicspred_id", "pgs_name", "trait_reported")
 _NOT_ADDITIVE = ("IS_DOMINANT", "IS_RECESSIVE", "IS_HAPLOTYPE", "IS_DIPLOTYPE", "IS_INTERACTION")
-_HARMONISED = ("HM_RSID", "HM_CHR", "HM_POS", "HM_INFEROTHERALLELE")
 
 
 @dataclass(frozen=True)
@@ -30,62 +31,46 @@ class Score:
 
 def stem(path: PathLike) -> str:
     """Return a file's name without its folder and the usual suffixes."""
-    return re.sub(r"(\.(gz|bgz|txt|tsv|csv|sumstats|score))+$", "", Path(path).name, flags=re.IGNORECASE)
+    return re.sub(r"(\.(gz|bgz|bz2|xz|zst|zip|txt|tsv|csv|sumstats|score))+$", "", Path(path).name, flags=re.IGNORECASE)
 
 
 def read_score(path: PathLike) -> Score:
     """Read a scoring file. Harmonised positions are preferred, and rows that are not additive are left out."""
-    header = read_header(path)
-    if "beta" not in header.columns:
-        raise header.refuse("the additive weight", "Call it effect_weight.")
-    extra = {name: header.headings.index(name) for name in _NOT_ADDITIVE + _HARMONISED if name in header.headings}
-    frame = header.with_alleles(header.layout.read(header.columns | extra))
-    if {"HM_CHR", "HM_POS"} <= extra.keys():  # The authors' positions may be of another build: never mix the two.
-        frame = frame.with_columns(chromosome="HM_CHR", position="HM_POS")
-    if "HM_RSID" in extra:
-        frame = _filled(frame, "id", "HM_RSID")
-    if "HM_INFEROTHERALLELE" in extra:  # Several possibilities are separated by slashes.
-        frame = _filled(
-            frame.with_columns(pl.col("HM_INFEROTHERALLELE").str.replace(".*/.*", "")),
-            "other_allele",
-            "HM_INFEROTHERALLELE",
-        )
-    frame = with_numbers(frame, path, "position", "frequency", "quality", "beta")
+    header = read_header(path, {}, "Call it {}.")
+    header.require("beta" in header.columns, "the additive weight", "Call it effect_weight.")
+    headings = list(map(heading, header.table.names))
+    extra = {name: at for name in (*_NOT_ADDITIVE, "HM_INFEROTHERALLELE") if (at := find(name, headings)) is not None}
+    grid = header.completed(header.table.read(header.columns | extra))
+    inferred = pc.replace_substring_regex(grid["HM_INFEROTHERALLELE"], ".*/.*", "")  # Slashes divide several.
+    grid = grid.assign(other_allele=pc.if_else(is_missing(grid["other_allele"]), inferred, grid["other_allele"]))
+    position, frequency, weights = numbers(grid, "position", "frequency", "beta")
 
-    flags = (pl.col(name).str.to_uppercase().is_in(["TRUE", "T", "1"]) for name in _NOT_ADDITIVE if name in extra)
-    additive = frame.filter(~pl.any_horizontal(pl.lit(False), *flags))
-    usable = additive.filter(pl.col("beta").is_finite())
-    if not len(usable):
+    flags = (pc.is_in(pc.utf8_upper(grid[name]), pa.array(["TRUE", "T", "1"])) for name in _NOT_ADDITIVE)
+    additive = ~np.any([flag.to_numpy() for flag in flags], axis=0)
+    if not (usable := additive & np.isfinite(weights)).any():
         raise InputError(
             f"{path} has no additive weights: its rows are dominant, recessive, haplotypes or empty. Use another score."
         )
-    stated = dict(pair for line in header.comments for pair in re.findall(r'^"?#(\w+)=(.*?)["\t,; ]*$', line))
+    stated = dict(pair for line in header.table.comments for pair in re.findall(r'^"?#(\w+)=(.*?)["\t,; ]*$', line))
     aliases = tuple(dict.fromkeys([*(stated[key] for key in _NAMES if stated.get(key)), stem(path)]))
     counts = (
-        (len(frame) - len(additive), "with a weight that is not additive"),
-        (len(additive) - len(usable), "without a weight"),
+        (np.sum(~additive), "with a weight that is not additive"),
+        (np.sum(additive & ~usable), "without a weight"),
     )
     notes = [f"Left out {counted(count, 'row')} of {aliases[0]} {reason}." for count, reason in counts if count]
-    if re.fullmatch("[0-9]{1,12}", promised := stated.get("variants_number", "")) and int(promised) > len(frame):
-        notes.append(f"{aliases[0]} has only {len(frame):,} of the {int(promised):,} variants that its header states.")
-    return Score(aliases[0], aliases, Variants.from_frame(usable), usable["beta"].to_numpy(), tuple(notes))
+    if re.fullmatch("[0-9]{1,12}", promised := stated.get("variants_number", "")) and int(promised) > len(grid):
+        notes.append(f"{aliases[0]} has only {len(grid):,} of the {int(promised):,} variants that its header states.")
+    variants = Variants.from_grid(grid.take(usable), position[usable], frequency=frequency[usable])
+    return Score(aliases[0], aliases, variants, weights[usable], tuple(notes))
 
 
 def score_text(variants: Variants, weights: Vector) -> str:
     """Return a scoring file with the PGS Catalog's columns. It has no comments, so that PLINK reads it too."""
-    table = variants.table.select(
-        rsID="name",
-        chr_name="chromosome",
-        chr_position="position",
-        effect_allele="effect_allele",
-        other_allele="other_allele",
-        effect_weight=pl.Series(weights),
+    columns = (variants.name, variants.chromosome, variants.position, variants.effect_allele, variants.other_allele)
+    rows = (
+        f"{name}\t{chromosome or 'NA'}\t{position}\t{effect or 'NA'}\t{other or 'NA'}\t{weight:.6e}\n"
+        for name, chromosome, position, effect, other, weight in zip(
+            *(own.tolist() for own in (*columns, weights)), strict=True
+        )
     )
-    known = table.with_columns(pl.col(pl.String).replace("", None))
-    return known.write_csv(separator="\t", null_value="NA", float_scientific=True, float_precision=6)
-
-
-def _filled(frame: pl.DataFrame, name: str, spare: str) -> pl.DataFrame:
-    """Use the spare column wherever the named one is empty or absent."""
-    own = pl.col(name) if name in frame else pl.lit("")
-    return frame.with_columns(pl.when(own.is_in(["", ".", "NA", "NR"])).then(spare).otherwise(own).alias(name))
+    return "rsID\tchr_name\tchr_position\teffect_allele\tother_allele\teffect_weight\n" + "".join(rows)

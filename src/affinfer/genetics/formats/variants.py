@@ -1,145 +1,149 @@
 """A table of variants, from whichever file."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from affinfer.arrays import Indices, Mask, Vector
+from affinfer.inputs.tables_values import MISSING, Grid
 
 Words = NDArray[np.object_]
 
-_UNKNOWN = ["", ".", "NA", "#NA", "NR", "N/A", "#N/A"]
 _PLINK_CODES = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "M": "26", "MT": "26"}
-_COLUMNS: dict[str, Any] = {
-    "id": pl.String,
-    "chromosome": pl.String,
-    "position": pl.Float64,
-    "effect_allele": pl.String,
-    "other_allele": pl.String,
-    "frequency": pl.Float64,
-    "quality": pl.Float64,
-}
+_WORDS = ("id", "chromosome", "effect_allele", "other_allele")
 _HUMAN_X = {155_270_560: (2_699_520, 154_931_044), 156_040_895: (2_781_479, 155_701_383)}
 """For its length in GRCh37 and GRCh38: where the first pseudo-autosomal region ends, and where the second starts."""
 _LAST_BAND = 147_000_000
 """The start of Xq28. An X whose last variant lies between here and its end is taken for a human's."""
 
 
-def chromosome_key(chromosome: pl.Expr) -> pl.Expr:
+def chromosome_key(chromosome: str) -> str:
     """Spell chromosomes one way, as PLINK numbers them: `chr1` is `1`, `X` is `23`, and unknown is empty."""
-    bare = chromosome.str.to_uppercase().str.strip_prefix("CHR").str.strip_chars_start("0").str.strip_suffix(".0")
-    return bare.replace(_PLINK_CODES)
+    bare = chromosome.upper().removeprefix("CHR").lstrip("0").removesuffix(".0")
+    return _PLINK_CODES.get(bare, bare)
+
+
+def _column(name: str) -> Any:
+    return cached_property(lambda variants: variants.columns[name].to_numpy())
 
 
 @dataclass(frozen=True, eq=False)
 class Variants:
     """Variants in order. What is unknown is empty text, the position 0, or NaN."""
 
-    table: pl.DataFrame
+    columns: Any
+    """An Arrow table, in which millions of IDs are not millions of Python objects until they are asked for."""
+
+    id = _column("id")
+    name = _column("name")
+    """The ID; for one that is absent or repeated, the chromosome, position and alleles."""
+    chromosome = _column("chromosome")
+    position = _column("position")
+    effect_allele = _column("effect_allele")
+    other_allele = _column("other_allele")
+    frequency = _column("frequency")
+    """Of the effect allele."""
+    quality = _column("quality")
+    """Of the imputation, as the file states it."""
 
     @classmethod
     def of(cls, **columns: ArrayLike | None) -> "Variants":
-        """Build from `id`, `chromosome`, `position`, `effect_allele`, `other_allele` and `frequency`."""
+        """Build from `id`, `chromosome`, `position`, `effect_allele`, `other_allele`, `frequency` and `quality`."""
         return cls.from_columns({key: np.asarray(own).tolist() for key, own in columns.items() if own is not None})
 
     @classmethod
-    def from_columns(cls, columns: Mapping[str, Sequence[Any]]) -> "Variants":
-        return cls.from_frame(pl.DataFrame(columns, strict=False))
+    def from_grid(cls, grid: Grid, position: Vector, **numbers: Vector) -> "Variants":
+        return cls.from_columns({name: grid[name] for name in _WORDS} | {"position": position, **numbers})
 
     @classmethod
     def joined(cls, parts: Sequence["Variants"]) -> "Variants":
-        return cls.from_frame(pl.concat([part.table for part in parts]))
+        table = pa.concat_tables(part.columns.select([*_WORDS, "position", "frequency", "quality"]) for part in parts)
+        return cls.from_columns(dict(zip(table.column_names, table.columns, strict=True)))
 
     @classmethod
-    def from_frame(cls, frame: pl.DataFrame) -> "Variants":
-        """Tidy those of the columns that the frame has, and give each variant a name of its own."""
-        frame = frame.with_columns(
-            (pl.col(name) if name in frame else pl.lit(None)).cast(kind).alias(name) for name, kind in _COLUMNS.items()
+    def from_columns(cls, columns: Mapping[str, Any]) -> "Variants":
+        """Tidy the columns that are given, and give each variant a name of its own."""
+        given, tidy = pa.table(dict(columns)), {}
+        for name in _WORDS:
+            text = given[name].cast(pa.string()) if name in columns else pa.repeat("", len(given))
+            text, unknown = (pc.ascii_upper(text), ["0"]) if name.endswith("allele") else (text, [])
+            unknown = pc.is_in(text, pa.array([*MISSING, "NR", None, *unknown]))
+            tidy[name] = pc.if_else(unknown, "", text) if pc.any(unknown).as_py() else text
+        position, frequency, quality = (
+            given[name].cast(pa.float64()).to_numpy() if name in columns else np.full(len(given), np.nan)
+            for name in ("position", "frequency", "quality")
         )
-        position, frequency = pl.col("position"), pl.col("frequency")
-        alleles = pl.col("effect_allele", "other_allele").str.to_uppercase()
-        table = frame.select(
-            _known(pl.col("id"), _UNKNOWN),
-            _known(pl.col("chromosome"), _UNKNOWN),
-            pl.when(position.is_between(0, 2**40)).then(position).otherwise(0).cast(pl.Int64),
-            _known(alleles, [*_UNKNOWN, "0"]),
-            pl.when(frequency.is_between(0, 1)).then(frequency).otherwise(np.nan),
-            pl.col("quality").fill_null(np.nan),
-        )
-        return cls(table.with_columns(name=_distinct_names(table)))
+        tidy["position"] = np.where((position >= 0) & (position <= 2**40), position, 0).astype(np.int64)
+        tidy["frequency"] = np.where((frequency >= 0) & (frequency <= 1), frequency, np.nan)
+        table = pa.table(tidy | {"quality": quality}).combine_chunks()
+        return cls(table.append_column("name", _distinct_names(table)))
+
+    @property
+    def table(self) -> Any:
+        import polars as pl
+
+        return pl.from_arrow(self.columns)
 
     def __len__(self) -> int:
-        return len(self.table)
+        return len(self.columns)
 
     def take(self, which: Indices | Mask | slice) -> "Variants":
         """Return the variants at these positions, or where a mask is true."""
-        if isinstance(which, slice):
-            return Variants(self.table[which])
-        rows = np.asarray(which)
-        return Variants(self.table[np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp)])
+        rows = np.arange(*which.indices(len(self))) if isinstance(which, slice) else np.asarray(which)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp)
+        return Variants(self.columns.take(np.where(rows < 0, rows + len(self), rows)))
 
     def with_frequency(self, frequency: Vector) -> "Variants":
-        return Variants(self.table.with_columns(frequency=pl.Series(frequency, dtype=pl.Float64)))
+        return self._with("frequency", np.asarray(frequency, dtype=float))
+
+    def _with(self, name: str, values: Any) -> "Variants":
+        others = [own for own in self.columns.column_names if own != name]
+        return Variants(self.columns.select(others).append_column(name, pa.array(values)))
+
+    def among(self, words: Sequence[str], column: str = "name") -> Mask:
+        return np.asarray(pc.is_in(self.columns[column], pa.array(words, pa.string())).to_numpy())
 
     @cached_property
-    def id(self) -> Words:
-        return self.table["id"].to_numpy()
+    def _spellings(self) -> tuple[list[str], Indices]:
+        """The chromosomes as the file spells them, and each variant's place among those."""
+        spelt = pc.unique(self.columns["chromosome"])
+        return spelt.to_pylist(), pc.index_in(self.columns["chromosome"], spelt).to_numpy()
 
     @cached_property
-    def name(self) -> Words:
-        """The ID; for one that is absent or repeated, the chromosome, position and alleles."""
-        return self.table["name"].to_numpy()
-
-    @cached_property
-    def chromosome(self) -> Words:
-        return self.table["chromosome"].to_numpy()
-
-    @cached_property
-    def position(self) -> NDArray[np.int64]:
-        return self.table["position"].to_numpy()
-
-    @cached_property
-    def effect_allele(self) -> Words:
-        return self.table["effect_allele"].to_numpy()
-
-    @cached_property
-    def other_allele(self) -> Words:
-        return self.table["other_allele"].to_numpy()
-
-    @cached_property
-    def frequency(self) -> Vector:
-        """Of the effect allele."""
-        return self.table["frequency"].to_numpy()
-
-    @cached_property
-    def quality(self) -> Vector:
-        """Of the imputation, as the file states it."""
-        return self.table["quality"].to_numpy()
+    def site(self) -> NDArray[np.int64]:
+        """One number for the chromosome and position, the same in every file, or 0 if either is unknown."""
+        spelt, places = self._spellings
+        keys = np.array([zlib.crc32(chromosome_key(name).encode()) << 30 for name in spelt], dtype=np.int64)[places]
+        return np.where((keys > 0) & (self.position > 0), keys + self.position, 0)
 
     def by_chromosome(self) -> dict[str, Indices]:
         """Return each chromosome's variants, under its `chromosome_key`."""
-        keyed = self.table.select(key=chromosome_key(pl.col("chromosome"))).with_row_index()
-        groups = keyed.group_by("key", maintain_order=True).agg("index")
-        return {key: rows.to_numpy().astype(np.intp) for key, rows in zip(*groups, strict=True)}
+        spelt, places = self._spellings
+        keys: dict[str, int] = {}
+        codes = np.array([keys.setdefault(chromosome_key(name), len(keys)) for name in spelt], dtype=np.intp)[places]
+        return dict(zip(keys, np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))), strict=False))
 
     def autosomal(self) -> Mask:
         """Return where the chromosome is not X, Y or mitochondrial."""
-        spelt, key = pl.col("chromosome"), chromosome_key(pl.col("chromosome"))
-        lettered = key.is_in(["23", "24", "26"]) & ~spelt.str.contains(r"\d\d$")
+        spelt, places = self._spellings
+        keys = list(map(chromosome_key, spelt))
         # The numbers 23 to 26 are autosomes in a species, such as cattle, that has a 27.
-        numbered = key.is_in(["23", "24", "25", "26"]) & (key != "27").all()
-        return self.table.select(~(lettered | numbered)).to_series().to_numpy()
+        numbered = np.array([name[-2:].isdigit() and "27" in keys for name in spelt], dtype=bool)
+        return np.asarray((~np.isin(keys, ["23", "24", "25", "26"]) | numbered)[places])
 
     def on_x(self) -> Mask:
         """Return where a male has one copy: on X, outside the pseudo-autosomal regions (PAR1, PAR2, XY or 25)."""
-        if "on_x" in self.table:
-            return self.table["on_x"].to_numpy()
-        named: Mask = self.table["chromosome"].str.contains(r"^(?i:chr)?0*([Xx]|23)$").to_numpy()
+        if "on_x" in self.columns.column_names:
+            return np.asarray(self.columns["on_x"].to_numpy())
+        spelt, places = self._spellings
+        named: Mask = np.isin([name.upper().removeprefix("CHR").lstrip("0") for name in spelt], ["X", "23"])[places]
         if not named.any():
             return named
         named = named & ~self.autosomal()
@@ -153,22 +157,21 @@ class Variants:
 
     def with_x_marked(self) -> "Variants":
         """Settle `on_x` from all of a cohort's variants, so that it is the same for any choice of them."""
-        return Variants(self.table.with_columns(on_x=pl.Series(self.on_x())))
+        return self._with("on_x", self.on_x())
 
 
-def _known(text: pl.Expr, unknown: list[str]) -> pl.Expr:
-    return pl.when(~text.is_in(unknown)).then(text).fill_null("").name.keep()
-
-
-def _distinct_names(table: pl.DataFrame) -> pl.Series:
-    unusable = table["id"].is_duplicated() | (table["id"] == "")
-    if not unusable.any():
-        return table["id"]
+def _distinct_names(table: Any) -> Any:
+    ids = table["id"]
+    if len(pc.unique(ids)) == len(ids) and not pc.any(pc.equal(ids, "")).as_py():
+        return ids
     # The alleles are sorted, so that a name does not depend on which of them is counted.
-    alleles = "effect_allele", "other_allele"
-    parts = "chromosome", "position", pl.min_horizontal(alleles), pl.max_horizontal(alleles)
-    names = table.select(name=pl.when(unusable).then(pl.concat_str(parts, separator=":")).otherwise("id"))
-    name, copy = pl.col("name"), pl.int_range(pl.len()).over("name") + 1
-    while names["name"].is_duplicated().any():
-        names = names.select(name=pl.when(copy > 1).then(pl.format("{}#{}", name, copy)).otherwise(name))
-    return names["name"]
+    one, other = table["effect_allele"], table["other_allele"]
+    alleles = (pc.if_else(pc.less(one, other), *pair) for pair in ((one, other), (other, one)))
+    sites = pc.binary_join_element_wise(table["chromosome"], table["position"].cast(pa.string()), *alleles, ":")
+    first = pc.index_in(ids, ids).to_numpy()
+    names = pc.if_else(pc.or_(np.bincount(first)[first] > 1, pc.equal(ids, "")), sites, ids)
+    while len(pc.unique(names)) < len(names):
+        first = pc.index_in(names, names).to_pandas()
+        copy = first.groupby(first).cumcount().to_numpy() + 1
+        names = pc.if_else(copy > 1, pc.binary_join_element_wise(names, pa.array(copy).cast(pa.string()), "#"), names)
+    return names

@@ -1,25 +1,31 @@
 """A published GWAS, lined up with a cohort's variants, alleles and units."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
 
-from affinfer.arrays import Vector
+from affinfer.arrays import Indices, Vector
 from affinfer.constraints.z_scores import correlations
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.formats.alleles import Match, match_variants
-from affinfer.genetics.formats.gwas import read_gwas
-from affinfer.genetics.portable import possible_matches
+from affinfer.genetics.formats.alleles import OTHER_BUILD, Match, match_variants
+from affinfer.genetics.formats.gwas import Gwas, read_gwas
 
 _FEWER = 0.8
 """A row whose standard error implies under this share of its stated size is taken to have had fewer people, as in a
 meta-analysis that states one total. Figures rounded to two digits stay above it."""
 _BALANCED = 2.0
 """1/√(K(1 − K)) where half are cases, which is what defines a study's effective size."""
+_LEAST_LOG_ODDS = 1.4
+"""Log odds imply a spread of 2 or more, a standardised trait 1, and a linear model of the risk ½ or less."""
+_FAR_TOO_FEW = 5
+"""A stated size is disbelieved where the standard errors are this many times too small for it."""
+_DECISIVE = 3.0
+"""The z-score at which the cohort overrules a doubtful guess at a file's effect allele."""
 
 
 @dataclass(frozen=True)
@@ -30,18 +36,31 @@ class OutsideStudy:
     overlap: int | None = None
     """The number of the analysed people who are also in the study. By default it is estimated."""
     n: float | None = None
-    """Its sample size, for the rows that state none."""
+    """Its sample size, in place of any that the file states."""
     p_threshold: float = 5e-8
     """Where no variants were listed, a signal gets a row if it reaches this, given the stronger ones nearby."""
     r2: float = 0.5
     """No two rows within `kb` have this squared correlation."""
     kb: float = 1000
+    columns: Mapping[str, str] | str | None = None
+    """The file's names for its columns: `{"effect_allele": "ALT", "beta": "b"}`, or `"effect_allele=ALT,beta=b"`."""
+    chain: PathLike | None = None
+    """A UCSC chain file from the study's genome build to the cohort's."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.columns, str) and not all("=" in pair for pair in self.columns.split(",") if pair.strip()):
+            raise InputError(f"--gwas-columns takes pairs such as effect_allele=ALT,beta=b, not {self.columns!r}.")
         if (self.overlap or 0) < 0 or not (self.n is None or 1 < self.n < np.inf):
             raise InputError("--gwas-overlap and --gwas-n are numbers of people, so neither can be negative or tiny.")
         if not (0 < self.p_threshold <= 1 and 0 < self.r2 <= 1 and self.kb >= 0):
             raise InputError("--clump-p and --clump-r2 must be above 0 and at most 1, and --clump-kb at least 0.")
+
+    @property
+    def named_columns(self) -> Mapping[str, str]:
+        if not isinstance(self.columns, str):
+            return self.columns or {}
+        pairs = (pair.partition("=") for pair in self.columns.split(",") if pair.strip())
+        return {column.strip(): name.strip() for column, _, name in pairs}
 
     @property
     def z_threshold(self) -> float:
@@ -60,12 +79,8 @@ class Scale:
     """Whether the cohort's effects are log odds. Those have one scale in every study, so a GWAS keeps its own."""
 
     def of_study(self, trait_sd: float) -> float:
-        """Return the factor that takes a study's standardised effects to the cohort's units.
-
-        `trait_sd` is what its standard errors imply. With a share K of cases, that is 1/√(K(1 − K)) ≥ 2 for log odds,
-        and its inverse for a linear model of the risk. A study with neither is taken to state its effective size.
-        """
-        return float(np.nanmax([trait_sd, 1 / trait_sd, _BALANCED])) if self.log_odds else self.trait_sd
+        """Return the factor that takes a study's standardised effects to the cohort's units."""
+        return trait_sd if self.log_odds else self.trait_sd
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +102,7 @@ class Aligned:
     beta: Vector
     """As published, or NaN."""
     trait_sd: float
-    """In the study's own units, or NaN."""
+    """In the study's own units, or NaN. For a disease it is on the scale of log odds: 1/√(K(1 − K)) for K cases."""
     match: Match
     description: str
     notes: tuple[str, ...]
@@ -111,52 +126,111 @@ class Aligned:
 def align(study: OutsideStudy, name: str, cohort: Cohort, like_theirs: Vector, scale: Scale) -> Aligned:
     """The cohort's genotypes have their frequencies. `like_theirs` holds those to use where the file has none."""
     genome = cohort.genotypes
-    gwas = read_gwas(study.path, genome.variants)
-    rows = np.flatnonzero(possible_matches(gwas.variants, genome.variants))
-    match = match_variants(gwas.variants.take(rows), genome.variants)
+    gwas = read_gwas(study.path, genome.variants, study.named_columns, study.chain)
+    match = match_variants(gwas.variants, genome.variants, gwas.n_rows)
     if not len(match.source):
-        raise InputError(
-            f"No row of {study.path} matches a variant of {genome.path}. {match.note} Check that they share IDs or "
-            "a genome build."
-        )
-    rows, (z, size, std_error, frequency) = rows[match.source], np.full((4, genome.m), np.nan)
-    z[match.target] = gwas.z[rows] * match.sign
-    size[match.target] = np.nan_to_num(gwas.n[rows], nan=study.n or np.nan)
-    std_error[match.target] = np.where(gwas.std_error[rows] > 0, gwas.std_error[rows], np.nan)
-    frequency[match.target] = np.where(match.sign > 0, gwas.variants.frequency[rows], 1 - gwas.variants.frequency[rows])
-    usable = np.where((frequency > 0) & (frequency < 1), frequency, like_theirs)
-    sd = np.sqrt(np.where((usable > 0) & (usable < 1), 2 * scale.inbreeding * usable * (1 - usable), np.nan))
+        cause = OTHER_BUILD if match.other_build else f"{match.note} Check that they share IDs or a genome build."
+        raise InputError(f"No row of {study.path} matches a variant of {genome.path}. {cause}")
 
-    notes = gwas.notes
+    def placed(values: Vector) -> Vector:
+        own = np.full(genome.m, np.nan)
+        own[match.target] = values[match.source]
+        return own
+
+    sign, frequency, notes = _oriented(gwas, match, cohort, name)
+    z, beta, frequency = placed(gwas.z * sign), placed(gwas.effect * sign), placed(frequency)
+    std_error, minor = placed(gwas.std_error), placed(gwas.minor_frequency)
+    usable = np.where(stated := minor > 0, minor, like_theirs)
+    sd = np.sqrt(np.where((usable > 0) & (usable < 1), 2 * scale.inbreeding * usable * (1 - usable), np.nan))
     if gwas.odds_ratios and not cohort.binary:
         notes += (
             "The GWAS holds odds ratios, but the trait here is not case/control. Its effects were put into this "
             "trait's units through their z-scores.",
         )
-    if not (size > 1).any():
-        same_units = _BALANCED if scale.log_odds else np.nan if gwas.odds_ratios else scale.trait_sd
-        implied = (same_units / _median(std_error * sd)) ** 2
-        if not 100 < implied < 1e8:
-            raise InputError(f"{study.path} does not state its sample size. Give it with --gwas-n.")
-        size = np.full(genome.m, implied)
-        how = "half of them are cases" if scale.log_odds else "it measured the trait in the same units"
-        notes += (
-            f"The GWAS states no sample size. Its standard errors imply {implied:,.0f} people if {how}. Give the true "
-            "size with --gwas-n.",
-        )
-    size = np.where(np.isnan(z), np.nan, np.where(size > 1, size, _median(size[size > 1])))
-    description = f"{name} ({gwas.format}): {counted(gwas.n_rows, 'row')}, {np.nanmax(size):,.0f} people"
+    size, size_notes = _sizes(study, placed(gwas.n), _median(std_error * sd), gwas.odds_ratios, scale)
+    size = np.where(np.isnan(z), np.nan, size)
+    description = (
+        f"{name} ({gwas.format}; {gwas.columns}): {counted(gwas.n_rows, 'row')}, {np.nanmax(size):,.0f} people"
+    )
+
     # A slope's error is sd(y)/(sd(x)·√(N + z²)). The most precise rows give sd(y), as the others may have fewer people.
     implied_sd = std_error * np.sqrt(size + z**2) * sd
-    trait_sd = _median(implied_sd[implied_sd <= _median(implied_sd)] if (frequency == usable).any() else implied_sd)
+    trait_sd = _median(implied_sd[implied_sd <= _median(implied_sd)] if stated.any() else implied_sd)
     share = np.nan_to_num((trait_sd / implied_sd) ** 2, nan=1.0)
-    fewer = (frequency == usable) & (share < _FEWER)
+    fewer = stated & (share < _FEWER)
     size, sd = np.where(fewer, size * share, size), np.where(fewer, sd, sd * np.sqrt(share))
-    minor = np.minimum(frequency, 1 - frequency)
-    if np.isnan(frequency).all() and np.isfinite(trait_sd):
+    if not stated.any() and np.isfinite(trait_sd):
         minor = (1 - np.sqrt(np.maximum(1 - 2 * sd**2 / scale.inbreeding, 0))) / 2 + 0 * std_error
+    if scale.log_odds and not (trait_sd > _LEAST_LOG_ODDS or (gwas.odds_ratios and trait_sd > 0)):
+        # The file has no log odds. Its share of cases is stated, or shown by a linear model, or else taken as half.
+        by_cases = _BALANCED * np.sqrt(_median(gwas.n / gwas.effective_n))
+        spread = float(np.fmax(by_cases if by_cases > 0 else 1 / trait_sd, _BALANCED))
+    else:
+        spread = trait_sd
     r = correlations(z, size)
-    return Aligned(study, name, r, size, sd, frequency, minor, z * std_error, trait_sd, match, description, notes)
+    if (floored := placed(gwas.floored.astype(float)) > 0).any():  # The effect shows what the p-value could not.
+        own_sd = trait_sd if trait_sd > 0 else max(1, spread if scale.log_odds else scale.trait_sd)
+        from_effect = np.sign(z) * np.fmax(np.abs(r), np.minimum(np.abs(beta) * sd / own_sd, 0.9))
+        r = np.where(floored, from_effect, r)
+        notes += (f"{name} has {counted(int(floored.sum()), 'p-value')} too small to write. The effects were used.",)
+    return Aligned(study, name, r, size, sd, frequency, minor, beta, spread, match, description, notes + size_notes)
+
+
+def _oriented(gwas: Gwas, match: Match, cohort: Cohort, name: str) -> tuple[Vector, Vector, tuple[str, ...]]:
+    """Return each row's sign for the cohort's allele and that allele's frequency, with the reader's notes and more."""
+    sign, frequency, notes = np.zeros(len(gwas.z)), gwas.variants.frequency, gwas.notes
+    sign[match.source] = match.sign
+    turned = (sign < 0) != (match.frequency_of == "other")
+    frequency = np.where(turned, 1 - frequency, frequency) * (np.nan if match.frequency_of == "minor" else 1)
+    if match.other_build:
+        notes += (f"{name} is on another genome build. With --chain, variants without a shared ID can be used too.",)
+    if match.frequency_of == "effect":
+        return sign, frequency, notes
+    note = f"By this cohort's, the frequencies of {name} are those of the {match.frequency_of} allele."
+    if match.frequency_of == "other" and not gwas.effect_allele_is_sure:
+        # Programs give the effect allele's frequency, unless it is the minor allele's.
+        expected = -1 if np.nanmax(gwas.variants.frequency) > 0.5 else 1
+        agreement = _agreement(cohort, match.target, gwas.z[match.source] * match.sign)
+        reverse = (np.sign(agreement) if abs(agreement) > _DECISIVE else expected) < 0
+        sign = -sign if reverse else sign
+        taken = "to be that allele's too, and their signs were reversed" if reverse else "as they stand"
+        note += f" Its effects were taken {taken}. To settle it, give --gwas-columns effect_allele=NAME."
+    return sign, frequency, (*notes, note)
+
+
+def _agreement(cohort: Cohort, variants: Indices, z: Vector) -> float:
+    """Return the z-score of the cohort's trait on a score of the study's strongest variants."""
+    strongest = np.sort(np.argsort(-np.abs(z))[:200])
+    score = cohort.genotypes.filled(variants[strongest]) @ z[strongest]
+    covariates = np.column_stack([np.ones(cohort.n), cohort.covariates])
+    own = np.column_stack([score, cohort.y])
+    x, y = (own - covariates @ np.linalg.lstsq(covariates, own)[0]).T
+    return float(x @ y / (np.linalg.norm(x * y) or np.inf))
+
+
+def _sizes(
+    study: OutsideStudy, n: Vector, error: float, odds_ratios: bool, scale: Scale
+) -> tuple[Vector, tuple[str, ...]]:
+    """Return each variant's sample size, and a note. `error` is a standardised genotype's, about sd(y)/√N."""
+    if study.n:
+        return np.full(len(n), study.n), ()
+    stated = _median(n[n > 1])
+    trait_sd = error * np.sqrt(stated)
+    if stated < 1000 and not odds_ratios and trait_sd < min(1, scale.trait_sd) / _FAR_TOO_FEW:
+        raise InputError(
+            f"{study.path} states a sample size of {stated:,.0f}, but has the standard errors of a far larger study. "
+            "Perhaps it counts studies. Give the number of people with --gwas-n."
+        )
+    if stated > 1 and not (odds_ratios and trait_sd < _BALANCED / _FAR_TOO_FEW):
+        return np.where(n > 1, n, stated), ()
+    log_odds = scale.log_odds or odds_ratios
+    implied = ((_BALANCED if log_odds else scale.trait_sd) / error) ** 2
+    if not 100 < implied < 1e8:
+        raise InputError(f"{study.path} does not state its sample size. Give it with --gwas-n.")
+    fault = "a sample size too small for its odds ratios" if stated > 1 else "no sample size"
+    how = "half of them are cases" if log_odds else "it measured the trait in the same units"
+    note = f"The GWAS states {fault}. Its standard errors imply {implied:,.0f} people if {how}."
+    return np.full(len(n), implied), (f"{note} Give the true size with --gwas-n.",)
 
 
 def _median(values: Vector) -> float:

@@ -1,0 +1,112 @@
+"""A file, pipe or standard input becomes plain bytes, and then lines of UTF-8 text."""
+
+import codecs
+import io
+import os
+import shutil
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+from charset_normalizer import from_bytes
+from xopen import xopen
+
+from affinfer.errors import InputError, listing
+from affinfer.files import PathLike
+
+ZIP = b"PK\x03\x04"
+_BLOCK, _LONGEST_LINE = 2**22, 2**27
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+"""Those that spreadsheets and shells write. A table has too few words to tell one code page from another."""
+
+
+@contextmanager
+def explained(name: PathLike) -> Iterator[None]:
+    """Turn whatever goes wrong in opening or unpacking a file into a refusal."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Each compression and format has errors of its own.
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(f"{name}: {error.strerror}. Check the file's name and folder.") from error
+        raise InputError(f"{name}: It is damaged, cut short or locked ({error}). Copy or save it again.") from error
+
+
+class Source:
+    """A file that can be opened again and again. A pipe, or `-` for standard input, is copied to the disk for that."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.name = "Standard input" if str(path) == "-" else str(path)
+        self._copy = None
+        with explained(self.name):
+            if str(path) == "-":
+                self._copy = _standard_input(sys.stdin)
+            elif Path(path).is_fifo():
+                with Path(path).open("rb") as pipe:
+                    self._copy = _copied(pipe)
+        self.path = Path(path if self._copy is None else self._copy.name)
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(f"{self.name}: {cause}")
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        """Yield the unpacked bytes, and explain whatever goes wrong in reading them."""
+        with explained(self.name), ExitStack() as stack:
+            # Opened by number, a file has no name by which xopen could judge it.
+            stream: Any = stack.enter_context(open(os.dup(stack.enter_context(self.path.open("rb")).fileno()), "rb"))  # noqa: PTH123
+            if stream.peek(4).startswith(ZIP):
+                archive = zipfile.ZipFile(stream)
+                files = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+                stream.seek(0)
+                if not {"[Content_Types].xml", "mimetype"} & set(files):  # A workbook is a zip archive too.
+                    if len(files) != 1:
+                        raise self.refusal(f"This zip archive holds {listing(files) or 'nothing'}. Unpack one table.")
+                    stream = archive.open(files[0])
+            yield stack.enter_context(xopen(stream, "rb", threads=0))
+
+    def blocks(self) -> Iterator[bytes]:
+        """Yield the text as UTF-8, in blocks of whole lines that each end in a line feed."""
+        encoding, rest, line_ends = "ascii", "", io.IncrementalNewlineDecoder(None, translate=True)
+        with self.opened() as stream:
+            while block := stream.read(_BLOCK):
+                if encoding == "ascii":  # So far.
+                    while block[-1] > 127 and (more := stream.read(4)):  # No character may be cut in two.
+                        block += more
+                    found = from_bytes(block, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best()
+                    encoding = found.encoding if found else "utf_8"
+                    decoder = codecs.getincrementaldecoder(encoding)()
+                try:
+                    text = rest + line_ends.decode(decoder.decode(block)).removeprefix("\ufeff")
+                except UnicodeError as error:
+                    raise self.refusal('It is not text in one known encoding. Save it as "CSV UTF-8".') from error
+                if "\0" in text or len(rest) > _LONGEST_LINE:
+                    raise self.refusal('It is not text, nor a table of a known kind. Save it as "CSV UTF-8".')
+                rest = text[(end := text.rfind("\n") + 1) :]
+                yield text[:end].encode()
+        if rest:
+            yield f"{rest}\n".encode()
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Yield each line that holds more than separators, with its number."""
+        every = (line for block in self.blocks() for line in io.BytesIO(block))
+        return ((number, line[:-1].decode()) for number, line in enumerate(every, 1) if line.strip(b" \t\n,;`"))
+
+
+def _copied(stream: IO[bytes]) -> Any:
+    copy = tempfile.NamedTemporaryFile()  # noqa: SIM115  It lasts as long as its `Source`.
+    shutil.copyfileobj(stream, copy)
+    copy.flush()
+    return copy
+
+
+@cache
+def _standard_input(stdin: Any) -> Any:
+    """It can be read only once, but may serve several flags."""
+    return _copied(stdin.buffer)
