@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from affinfer.model.api import fit
     from affinfer.model.effects import trial_effects
     from affinfer.model.pairs import distance, inner_product, treatment_effect
+    from affinfer.model.paper import table
     from affinfer.model.result import Fit
 
 __version__ = "0.2.0"
@@ -30,6 +31,7 @@ __all__ = [
     "fit",
     "genetics",
     "inner_product",
+    "table",
     "theory",
     "treatment_effect",
     "trial_effects",
@@ -45,6 +47,7 @@ _HOMES = {
     "distance": "model.pairs",
     "fit": "model.api",
     "inner_product": "model.pairs",
+    "table": "model.paper",
     "treatment_effect": "model.pairs",
     "trial_effects": "model.effects",
 }

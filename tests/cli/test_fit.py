@@ -128,7 +128,12 @@ def test_a_stray_word_matters_only_in_a_column_that_is_used(affinfer, data, tmp_
     [
         (["--level", 95], "such as 0.95"),
         (["--method", "sprase"], "Did you mean 'sparse'"),
-        (["--constraint", "a >= 0"], "a >= 0"),
+        (["--constraint", "1 <= a <= 0"], "nothing satisfies"),
+        (["--lags", 3], "without --vcov HAC"),
+        (["--vcov", "hac", "--clusters", "g"], "give --time"),
+        (["--clusters", "a", "--clusters", "b", "--clusters", "g"], "once or twice"),
+        (["--paper-table", "table.pdf"], ".tex"),
+        (["--beside", "y ~ a"], "--paper-table"),
         (["--weights", "ww"], "Did you mean 'w'"),
         (["--sheet", "x"], "not a workbook"),
         (["--predict", "absent.csv"], "absent.csv"),

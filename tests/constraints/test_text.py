@@ -40,7 +40,7 @@ def test_odd_names_with_or_without_backticks(name):
         ("aa = 1", "Did you mean 'a'"),
         ("a*b = 1", "not linear"),
         ("1/a = 1", "not linear"),
-        ("a >= 0", "inequality"),
+        ("a != 0", "is not"),
         ("a + b", "equals sign"),
         ("a = ", "nothing on one side"),
         ("a = 0,5", "decimal point"),

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from affinfer.cli.groups import Invocation
-from affinfer.cli.options import ModelFlags, OutputFlags, choice
+from affinfer.cli.options import OutputFlags, Published, RegressionFlags, choice, read_published
 from affinfer.cli.table import TableFlags, read_new_rows
 from affinfer.errors import InputError
 
@@ -27,7 +27,11 @@ def effect(
         str | None, Option("--id", metavar="COLUMN", help="Name people by this column, not by their line.")
     ] = None,
     benefit: Annotated[str, choice("--benefit", ("higher", "lower"), "Which outcomes are better")] = "higher",
-    model: ModelFlags,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Add each subgroup's effect, and test that they are the same.")
+    ] = None,
+    published: Published = None,
+    model: RegressionFlags,
     output: OutputFlags,
     invocation: Invocation,
 ) -> None:
@@ -35,7 +39,7 @@ def effect(
     from affinfer.model.effects import trial_effects
     from affinfer.reports.trial import trial_report
 
-    data = source.read_data(model.clusters, id_column, treatment if arms else None)
+    data = source.read_data(model.clusters, id_column, by, treatment if arms else None)
     people = read_new_rows(at, data, id_column)
     if id_column is not None and people is not None:
         people = _named_by(people, id_column)
@@ -48,8 +52,9 @@ def effect(
         people,
         benefit,
         output.level,
-        source.read_constraints(),
+        [*(source.read_constraints() or ()), *read_published(published)],
         arms=arms,
+        by=by,
         **model.keywords(),
     )
     if id_column is not None:  # Bare IDs can be joined to other tables.

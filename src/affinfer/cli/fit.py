@@ -1,13 +1,15 @@
 """`affinfer fit`: a regression on a table."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from affinfer.cli.groups import Invocation
-from affinfer.cli.options import OutputFlags, PanelFlags, Scheduler
+from affinfer.cli.options import OutputFlags, PanelFlags, Published, Scheduler, read_published
 from affinfer.cli.table import TableFlags, read_new_rows
+from affinfer.errors import InputError
 
 
 def fit(
@@ -17,8 +19,26 @@ def fit(
         list[str] | None,
         Option(metavar="TEXT", help='A combination to estimate, such as "a - b". Repeatable.'),
     ] = None,
+    nonlinear: Annotated[
+        list[str] | None,
+        Option(metavar="TEXT", help='A smooth function to estimate, such as "-b / (2*c)". Repeatable.'),
+    ] = None,
+    test: Annotated[
+        list[str] | None, Option(metavar="TEXT", help='A joint test, such as "a = b = 0" or "a <= b". Repeatable.')
+    ] = None,
+    marginal_effects: Annotated[
+        bool, Option("--marginal-effects", help="Add each variable's average effect on the outcome's scale.")
+    ] = False,
     predict: Annotated[
         Path | None, Option(metavar="TABLE", help="New rows, each to get an interval for its mean outcome.")
+    ] = None,
+    published: Published = None,
+    paper_table: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a table for a paper, as FILE.tex or FILE.docx.")
+    ] = None,
+    beside: Annotated[
+        list[str] | None,
+        Option(metavar="F", help="A further formula for that table, fitted without the constraints. Repeatable."),
     ] = None,
     model: PanelFlags,
     output: OutputFlags,
@@ -26,20 +46,41 @@ def fit(
     invocation: Invocation,
 ) -> None:
     """Fit a regression to a table, with an interval for every coefficient."""
-    from affinfer.inputs.formula import split_effects
-    from affinfer.model import api
+    from affinfer.model import api, paper
     from affinfer.parallel import cluster
-    from affinfer.reports.content import Report, Table, fit_record
+    from affinfer.reports.content import Report, Table, fit_record, test_record
 
+    if paper_table is not None:
+        paper.check_suffix(paper_table)
+    elif beside:
+        raise InputError("--beside adds a column to the table of --paper-table. Give that too.")
     with cluster(scheduler):
-        absorbed = [name for names in split_effects(source.formula)[1] for name in names]
-        data = source.read_data(*model.clusters or (), *absorbed)
+        data, level = _read(source, model), output.level
         new_rows = read_new_rows(predict, data)
-        result = api.fit(source.formula, data, source.read_constraints(), **model.keywords())
+        constraints = [*(source.read_constraints() or ()), *read_published(published)]
+        result = api.fit(source.formula, data, constraints, **model.keywords())
         # What was asked for by name comes first, so that a mistake in it is refused before the long work.
-        asked = [Table("contrasts", result.linear(contrast, level=output.level))] if contrast else []
+        tests = [result.test(text) for text in test or ()]
+        asked = [Table("contrasts", result.linear(contrast, level=level))] if contrast else []
+        if nonlinear:
+            asked.append(Table("functions", result.nonlinear(nonlinear, level=level)))
+        if marginal_effects:
+            asked.append(Table("marginal_effects", result.marginal_effects(level=level), title="Marginal effects"))
         if new_rows is not None:
-            asked.append(Table("predictions", result.predict(new_rows, level=output.level), tested=False))
-        tables = (Table("coefficients", result.coefficients(level=output.level)), *asked)
-        report = Report(result.summary(), fit_record(result), tables)
+            asked.append(Table("predictions", result.predict(new_rows, level=level), tested=False))
+        tables, summary = (Table("coefficients", result.coefficients(level=level)), *asked), result.summary()
+        summary = replace(summary, facts=(*summary.facts, *(("Test", f"{t.null}: {t.result}") for t in tests)))
+        report = Report(summary, fit_record(result) | {"tests": list(map(test_record, tests))}, tables)
+        if paper_table is not None:
+            others = (replace(source, formula=formula) for formula in beside or ())
+            fits = [api.fit(other.formula, _read(other, model), **model.keywords()) for other in others]
+            paper.table([result, *fits], paper_table)
     output.deliver(report, invocation)
+
+
+def _read(source: TableFlags, model: PanelFlags) -> Any:
+    """Read the table, with its clusters and fixed effects as labels."""
+    from affinfer.inputs.formula import split_effects
+
+    absorbed = [name for names in split_effects(source.formula)[1] for name in names]
+    return source.read_data(*model.clusters or (), *absorbed)

@@ -13,6 +13,7 @@ from affinfer.errors import InputError, check_choice
 from affinfer.reports.folder import earlier_results
 
 if TYPE_CHECKING:
+    from affinfer.constraints.value import Constraints
     from affinfer.reports.content import Report
 
 _METHODS = (
@@ -55,6 +56,28 @@ def split_names(text: str | None) -> list[str]:
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over the Dask cluster at this address.")
 ]
+
+
+Published = Annotated[
+    Path | None,
+    Option(metavar="TABLE", help="Another study's regression on some of the terms: its term, estimate and std_error."),
+]
+
+
+def read_published(path: Path | None) -> "list[Constraints]":
+    if path is None:
+        return []
+    from affinfer.constraints.published import as_published
+    from affinfer.inputs.names import positions
+    from affinfer.inputs.tables import read_table
+
+    table = read_table(path, labels=lambda _: {"term"})
+    positions(["term", "estimate", "std_error"], list(table.columns), f"--published needs three columns in {path}")
+    table = table.set_index(table["term"].astype(str))
+    try:
+        return [as_published(table["estimate"], table["std_error"], name=path.name)]
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 @dataclass(frozen=True)

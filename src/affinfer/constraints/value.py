@@ -15,6 +15,8 @@ from affinfer.inputs.numbers import as_covariance, as_matrix, as_named_vector
 
 FROM_REFERENCE, FROM_SCORES, FROM_MARGINAL = "reference cohort", "published scores", "marginal z-scores"
 """The ways in which affinfer learns constraints from another study, as `source["method"]` names them."""
+AS_PUBLISHED, FROM_PUBLISHED = "published regression", "published regression, projected"
+"""A smaller model's own estimates, which each fit projects on its rows; and the result of that."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,7 @@ class Constraints:
     def learned_by(self) -> str | None:
         """How affinfer learned these from another study, if it did. A fit is then protected from them by default."""
         method = self.source.get("method")
-        return method if method in (FROM_REFERENCE, FROM_SCORES, FROM_MARGINAL) else None
+        return method if method in (FROM_REFERENCE, FROM_SCORES, FROM_MARGINAL, AS_PUBLISHED, FROM_PUBLISHED) else None
 
     def replace(self, **changes: Any) -> "Constraints":
         """Return a copy with other values for some of the constructor's arguments."""
@@ -146,9 +148,14 @@ class Constraints:
         """Return the constraints as `write` shares them.
 
         Those from `from_reference`, `from_scores` and `from_marginal` get noise that hides each individual, a
-        covariance that allows for it, and no more digits than it warrants. Any others are returned as they are.
+        covariance that allows for it, and no more digits than it warrants. Those from `from_published` become the
+        published numbers again, and hold nothing of your rows. Any others are returned as they are.
         """
-        return self if self.mask is None else self.replace(**self.mask()._asdict(), mask=None)
+        if self.mask is None:
+            return self
+        source = {key: value for key, value in self.source.items() if key != "projected_on"}
+        source |= {"method": AS_PUBLISHED} if self.learned_by == FROM_PUBLISHED else {}
+        return self.replace(**self.mask()._asdict(), mask=None, source=source)
 
     def in_units(self, outcome_sd: float) -> "Constraints":
         """Turn standardised constraints into those for an outcome with this standard deviation."""
@@ -227,6 +234,29 @@ class Constraints:
         from affinfer.constraints.marginal import from_marginal
 
         return from_marginal(z, n_reference, X, y, sd_reference=sd_reference, overlap=overlap)
+
+    @classmethod
+    def from_published(
+        cls, estimates: Any, std_errors: Any, X: Any, y: Any, *, covariance: Any = None, family: str | None = None
+    ) -> "Constraints":
+        """Build constraints from another study's regression of the same outcome on only some of X's columns.
+
+        Its slopes are not this model's, as they carry part of the omitted terms' effects. The constraints say how,
+        from the correlations in your own rows. A fit with other rows, terms, weights or clusters works that out again.
+
+        Parameters
+        ----------
+        estimates, std_errors : dict or series
+            Every slope of the published model, by its column's name. Its `Intercept` may be given too.
+        X, y : your data, as in `fit`; or a formula and its frame
+        covariance : array or frame, optional
+            That of the estimates, if it was published. By default they are correlated as they would be in your rows.
+        family : str, optional
+            That of the published model. By default it is logistic for a y of 0 and 1, and otherwise the fit's own.
+        """
+        from affinfer.constraints.published import from_published
+
+        return from_published(estimates, std_errors, X, y, covariance, family)
 
     @classmethod
     def read(cls, path: PathLike) -> "Constraints":

@@ -1,4 +1,4 @@
-"""All that a fit was told: its exact constraints, and one `Evidence` for each outside study."""
+"""All that a fit was told: its exact constraints and inequalities, and one `Evidence` for each outside study."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from affinfer.arrays import Indices
+from affinfer.constraints.region import Region
 from affinfer.constraints.system import System, place, reduced, stack
 from affinfer.constraints.value import Constraints
 from affinfer.errors import InputError
@@ -44,6 +45,8 @@ class Knowledge:
     exact: System | None = None
     evidence: tuple[Evidence, ...] = ()
     notes: tuple[str, ...] = ()
+    inequalities: System | None = None
+    """Aθ ≥ c."""
 
     @cached_property
     def estimated(self) -> System | None:
@@ -56,6 +59,7 @@ def gather(given: Any, terms: Sequence[str], intercept: bool, family: str, on_co
     items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     items = _without_own_files(items)
     exact: list[System] = []
+    at_least: list[System] = []
     evidence: list[Evidence] = []
     notes: tuple[str, ...] = ()
     reader, n_rows = None, 0
@@ -66,6 +70,8 @@ def gather(given: Any, terms: Sequence[str], intercept: bool, family: str, on_co
             reader = reader or Reader(terms)
             A, c, labels = reader.equations(item)
             system = System(A, c, tuple(labels))
+            A, c, labels = reader.inequalities(item)
+            at_least += [System(A, c, tuple(labels))] * bool(labels)
         elif isinstance(item, Constraints):
             system, notes = place(item, terms, intercept, family, n_rows), notes + item.notes
         else:
@@ -87,7 +93,10 @@ def gather(given: Any, terms: Sequence[str], intercept: bool, family: str, on_co
     certain = [study.system.take(study.system.certain) for study in evidence if study.policy != "protect"]
     if any(certain):
         reduced(stack([replace(system, error_root=None) for system in (*exact, *certain)]))
-    return Knowledge(reduced(stack(exact)) if exact else None, tuple(evidence), notes)
+    equalities, inequalities = reduced(stack(exact)) if exact else None, stack(at_least) if at_least else None
+    if inequalities is not None:
+        Region(inequalities, equalities).check()
+    return Knowledge(equalities, tuple(evidence), notes, inequalities)
 
 
 def _without_own_files(items: list[Any]) -> list[Any]:

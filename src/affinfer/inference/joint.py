@@ -11,7 +11,7 @@ from affinfer.kernels.linalg import row_norms, whitener
 from affinfer.kernels.tails import log_f_tail
 from affinfer.variance.base import Variance
 
-_ROWS_FOR_EACH_EQUATION = 10
+ROWS_FOR_EACH_EQUATION = 10
 """With fewer, inverting a robust covariance rejects far too often. A test that decides what is used, or whose
 noise has heavy tails, wants twice as many rows or clusters."""
 
@@ -24,7 +24,7 @@ class Test:
 
     null: str
     name: str
-    """What `statistic` is: F; Q, of which Q/df is referred to F; or max |t|."""
+    """What `statistic` is: F; Q, of which Q/df is referred to F; max |t|; or chi-bar-square."""
     statistic: float
     df: int
     df_denominator: float
@@ -61,13 +61,13 @@ def wald_test(gaps: Gaps, variance: Variance, null: str, *, heavy_tails: bool) -
                 f"{variance.n_units:,} clusters cannot support a test of these {q:,} equations, or some rest on a "
                 "single cluster. Test fewer at once, or use test_group."
             )
-        test = _hotelling(null, statistic, q, df)
+        test = hotelling(null, statistic, q, df)
         # Stata reports Wald's F itself, and clubSandwich the multiple of it that follows the F distribution.
         return test if variance.own_degrees else replace(test, statistic=statistic / q)
     test = _referred_to_f(null, "F", _statistic(gaps, variance, cautious=heavy_tails), q, variance.df)
     if variance.own_degrees and (df := variance.joint_df(gaps.testable.weights)) > q:
         robust = _robust_statistic(gaps, variance)
-        if robust is not None and (other := _hotelling(null, robust, q, df)).log10_p > test.log10_p:
+        if robust is not None and (other := hotelling(null, robust, q, df)).log10_p > test.log10_p:
             return other
     return test
 
@@ -85,7 +85,7 @@ def compatibility_test(gaps: Gaps, variance: Variance, *, estimated: bool) -> Te
 def _statistic(gaps: Gaps, variance: Variance, *, cautious: bool) -> float:
     if variance.n_units is None:
         return gaps.statistic
-    enough = variance.n_units >= (1 + cautious) * _ROWS_FOR_EACH_EQUATION * len(gaps.testable.value)
+    enough = variance.n_units >= (1 + cautious) * ROWS_FOR_EACH_EQUATION * len(gaps.testable.value)
     robust = _robust_statistic(gaps, variance) if enough else None
     if robust is None:  # Rao and Scott's correction: divide by the mean design effect.
         effects = row_norms(variance.root(gaps.testable)) ** 2
@@ -104,9 +104,9 @@ def _robust_statistic(gaps: Gaps, variance: Variance) -> float | None:
     return float(np.sum((basis @ gaps.testable.value) ** 2))
 
 
-def _hotelling(null: str, Q: float, q: int, df: float) -> Test:
+def hotelling(null: str, Q: float, q: int, df: float) -> Test:
     """A robust covariance is like a sample covariance on df degrees of freedom, so its Q follows Hotelling's T²."""
-    return _referred_to_f(null, "F", Q * (df - q + 1) / df, q, df - q + 1)
+    return _referred_to_f(null, "F", Q * (1 - (q - 1) / df), q, df - q + 1)
 
 
 def _referred_to_f(null: str, name: str, Q: float, q: int, df: float) -> Test:

@@ -8,6 +8,7 @@ import numpy as np
 from affinfer.arrays import Loadings, Mask, Vector
 from affinfer.errors import listing
 from affinfer.estimators.base import Estimates, Estimator
+from affinfer.inference.bounded import Bounds, confine
 from affinfer.inference.intervals import Inference
 from affinfer.inference.protected import Prior, protect
 from affinfer.kernels.linalg import nonzero, row_norms
@@ -39,9 +40,12 @@ class Marginals:
     """Two-sided, from tails that are not normal; or −∞. It stands where it is larger than Student's."""
     expected_variance: Vector | None = None
     """Under a clustered variance, what it would be for independent noise of variance 1."""
+    bounds: Bounds | None = None
+    """From inequalities. They move the estimates that are reported, while `value` stays normally distributed."""
 
     def shifted(self, constants: Vector) -> "Marginals":
-        return replace(self, value=self.value + constants, prior=self.prior and self.prior.shifted(constants))
+        prior, bounds = self.prior and self.prior.shifted(constants), self.bounds and self.bounds.shifted(constants)
+        return replace(self, value=self.value + constants, prior=prior, bounds=bounds)
 
     def minus(self, other: "Marginals", covariance: Vector) -> "Marginals":
         """Subtract estimates from other rows, with Welch and Satterthwaite's degrees of freedom."""
@@ -59,7 +63,12 @@ class Marginals:
                 for side in (self, other)
             )
             prior = Prior.implied(value, total, mine - theirs, my_variance + their_variance)
-        return Marginals(value, np.sqrt(variance), df, tuple(dict.fromkeys(self.notes + other.notes)), prior)
+        bounds = None
+        if self.bounds or other.bounds:
+            first, second = (side.bounds.estimate if side.bounds else side.value for side in (self, other))
+            bounds = Bounds.open(first - second)
+        notes = tuple(dict.fromkeys(self.notes + other.notes))
+        return Marginals(value, np.sqrt(variance), df, notes, prior, bounds=bounds)
 
     def inference(self, names: Sequence[str], level: float, alternative: str) -> Inference:
         notes = self.notes + unidentified_note(names, self.value)
@@ -72,7 +81,8 @@ class Marginals:
 
         def with_errors(std_error: Vector) -> Inference:
             plain = Inference.of(names, self.value.copy(), std_error, self.df, level, alternative, notes)
-            return plain if self.prior is None else protect(plain, self.prior, self.df)
+            shaped = plain if self.prior is None else protect(plain, self.prior, self.df)
+            return shaped if self.bounds is None else confine(shaped, self.bounds, self.df)
 
         result = with_errors(self.std_error.copy())
         if self.log_p is None or not np.any(self.log_p > _LEAST_LOG_P):

@@ -29,7 +29,7 @@ def simultaneous_inference(
     each: Marginals, root: Matrix, joint: bool, names: Sequence[str], level: float, alternative: str, seed: int
 ) -> Inference:
     """`root` gives the estimates' covariance, which is used only if it is `joint`ly right."""
-    each = replace(each, prior=None)
+    each = replace(each, prior=None, bounds=each.bounds and replace(each.bounds, exact=False))
     raw, random = each.inference(names, level, alternative), np.flatnonzero(each.std_error > 0)
     if len(random) < 2:
         return raw

@@ -1,16 +1,16 @@
 """The checked, named form that every input takes before it is fitted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from affinfer.arrays import Matrix
+from affinfer.arrays import Indices, Matrix
 from affinfer.errors import counted
 from affinfer.inputs.dropped import Dropped
 from affinfer.inputs.groups import Grouping
 from affinfer.inputs.names import distinct_names
 from affinfer.row_covariance import RowCovariance
-from affinfer.rows import Rows
+from affinfer.rows import ArrayRows, Rows
 
 INTERCEPT = "Intercept"
 
@@ -56,6 +56,16 @@ class Design:
             f" left after dropping {len(self.dropped):,} with missing values ({self.dropped})" if self.dropped else ""
         )
         return counted(self.rows.n, "row") + dropped
+
+    def take(self, rows: Indices) -> "Design":
+        """Return the design of these rows, in memory."""
+        return replace(
+            self,
+            rows=ArrayRows(self.rows.whole().take(rows)),
+            groupings=tuple(grouping.take(rows) for grouping in self.groupings),
+            frame=None if self.frame is None else self.frame.iloc[rows],
+            row_labels=None if self.row_labels is None else self.row_labels[rows],
+        )
 
     @property
     def by_size(self) -> list[Grouping]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from affinfer.arrays import Seed
+from affinfer.constraints.published import on_own_rows
 from affinfer.constraints.system import System
 from affinfer.errors import InputError
 from affinfer.estimators.base import Equations, Problem
@@ -109,8 +110,9 @@ def fit(
 def fit_design(design: Design, constraints: Any, options: Options, *, may_be_constant: bool = False) -> Fit:
     """Fit rows that are already checked and named. The outcome may be constant in one arm of a trial."""
     with threads_for(flops=design.rows.n * (design.rows.p + 1) ** 2):
-        knowledge = gather(constraints, design.terms, design.intercept, options.family, options.on_conflict)
         design, options = prepare(design, options)
+        constraints = on_own_rows(constraints, design, options.family)
+        knowledge = gather(constraints, design.terms, design.intercept, options.family, options.on_conflict)
         layout = Layout.of(design, knowledge, may_be_constant=may_be_constant)
         problem = _problem(layout, knowledge.exact, options)
         # Only a study that is trusted may help to identify the coefficients.

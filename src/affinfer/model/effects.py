@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from affinfer.arrays import Mask, Matrix, Vector
+from affinfer.arrays import Mask, Matrix
+from affinfer.constraints.value import AS_PUBLISHED, FROM_PUBLISHED
 from affinfer.display.summary import Summary
 from affinfer.display.text import format_number, format_p
 from affinfer.errors import InputError, check_choice, counted, listing
 from affinfer.evidence.knowledge import Knowledge
-from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference
-from affinfer.inference.marginal import Marginals
+from affinfer.inference.joint import Test
 from affinfer.inference.multiplicity import largest_statistics
 from affinfer.inference.simultaneous import joint_root
 from affinfer.inputs import frames
@@ -27,14 +27,15 @@ from affinfer.inputs.tabular import design_from_frame
 from affinfer.kernels.linalg import first_copies, row_norms
 from affinfer.kernels.tails import log_t_tail
 from affinfer.model.api import fit_design
+from affinfer.model.averages import average_effect, ratio_links, ratios
 from affinfer.model.companions import with_companions
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
 from affinfer.model.pairs import effect_at
+from affinfer.model.preparation import recoded
 from affinfer.model.result import Fit
-from affinfer.model.sharing import shared_covariance
+from affinfer.model.subgroups import Subgroups, exact_constraints
 from affinfer.model.summary import agreement_facts, method_name, use_of_studies, variance_kind
-from affinfer.rows import ArrayRows
 
 TREAT, CONTROL, UNCLEAR = "treatment", "control", "unclear"
 
@@ -53,6 +54,12 @@ class TrialEffects:
     dropped: Dropped
     threshold: float
     """The one-sided p-value that anyone's would pass with a chance of 1 − level, if nobody had an effect."""
+    ratios: Inference | None = None
+    """For a yes or no, the risk ratio and the odds ratio of the same people's mean outcomes; for counts, the rate's."""
+    subgroups: Inference | None = None
+    """With `by`, the average effect in each of the trial's subgroups."""
+    interaction: Test | None = None
+    """The test that those effects are all the same."""
 
     @property
     def n_dropped(self) -> int:
@@ -77,8 +84,8 @@ class TrialEffects:
             (arm, f"{counted(fit.n_obs, 'row')}; {method_name(fit)}; variance {variance_kind(fit)}")
             for arm, fit in arms.items()
         ]
-        if self.treated.verdicts:
-            facts.append(("Constraints", f"estimated: {use_of_studies(self.treated)}"))
+        if self.control.verdicts:
+            facts.append(("Constraints", f"estimated: {use_of_studies(self.control)}"))
         facts += [(f"{arm} arm", text) for arm, fit in arms.items() for _, text in agreement_facts(fit)]
         facts += [("Dropped", f"{counted(self.n_dropped, 'row')}, for missing values ({self.dropped})")] * bool(
             self.dropped
@@ -91,12 +98,15 @@ class TrialEffects:
             ),
             ("Average effect", _in_words(average)),
             *([("Pooled average", _in_words(average.pooled))] if average.pooled else []),
+            *(() if self.ratios is None else _each_in_words(self.ratios)),
             (
                 "Clearly benefit",
                 f"{advice.count(TREAT):,} of {len(advice):,} ({self.share_benefiting:.1%}); {self.benefit} is better",
             ),
             ("Clearly harmed", f"{advice.count(CONTROL):,} of {len(advice):,}"),
         ]
+        if self.interaction is not None:
+            facts.append(("Interaction", f"{self.interaction.result}, for {self.interaction.null}"))
         notes = [
             f"A person clearly benefits at a one-sided p under {self.threshold:.2g}. The chance of saying so of anyone "
             f"who does not is at most {1 - average.level:.3g}, and likewise for harm."
@@ -106,20 +116,27 @@ class TrialEffects:
             notes += [f"{arm} arm: set aside as constant: {listing(aside)}."] * bool(aside)
             notes += [*fit.layout.design.notes, *(f"{arm} arm: {note}" for note in fit.estimator.notes)]
         notes += self.individual.notes
+        notes += ["The effects are at an offset of zero: for counts, on rates."] * self.control.layout.design.has_offset
+        if self.subgroups is not None and (self.control.verdicts or self.control.restricted):
+            notes.append("The subgroups' effects use the trial's rows and the exact constraints alone.")
         if unknown := int(np.isnan(self.individual.estimate).sum()):
             notes.append(f"The average leaves out those {unknown:,} of {len(advice):,}, whom an arm cannot speak for.")
         return Summary(f"Effect of treatment on {self.treated.outcome}", tuple(facts), tuple(dict.fromkeys(notes)))
 
     def __repr__(self) -> str:
-        return str(self.summary())
+        return str(replace(self.summary(), tables=() if self.subgroups is None else self.subgroups.tables()))
 
 
-def _in_words(effect: Inference) -> str:
+def _each_in_words(effects: Inference) -> list[tuple[str, str]]:
+    return [(name.capitalize(), _in_words(effects, at)) for at, name in enumerate(effects.terms)]
+
+
+def _in_words(effect: Inference, at: int = 0) -> str:
     estimate, low, high, error = (
-        format_number(values[0]) for values in (effect.estimate, effect.conf_low, effect.conf_high, effect.std_error)
+        format_number(values[at]) for values in (effect.estimate, effect.conf_low, effect.conf_high, effect.std_error)
     )
     interval = f"{effect.level:.0%} interval {low} to {high}"
-    return f"{estimate} ({interval}; standard error {error}; p = {format_p(effect.log10_p[0])})"
+    return f"{estimate} ({interval}; standard error {error}; p = {format_p(effect.log10_p[at])})"
 
 
 def trial_effects(
@@ -134,13 +151,17 @@ def trial_effects(
     arms: tuple[object, object] | None = None,
     weights: str | None = None,
     clusters: str | None = None,
+    offset: str | None = None,
+    trials: str | None = None,
+    by: str | None = None,
     **options: Any,
 ) -> TrialEffects:
     """Fit the formula in each arm, and estimate the effect for the rows `at`, or else for the trial's own.
 
     `treatment` names a column, and `arms` its treated and control values, unless it holds just 1 and 0, or
     two words of which one is control, placebo, untreated or no.
-    The other keywords are `af.fit`'s.
+    `by` names a column of subgroups. Constraints hold in both arms, except that those from `from_published` describe
+    people like the controls, and inform that arm alone. The other keywords are `af.fit`'s.
     """
     check_choice("benefit", benefit, ("higher", "lower"))
     frame = frames.as_pandas(data)
@@ -148,12 +169,24 @@ def trial_effects(
     frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
     treated, control = _arm_rows(frame[treatment], arms)
     assigned = frame[treated | control]
-    design = design_from_frame(formula, assigned, Request(True, weights, clusters, reserved=(treatment,)))
+    design = design_from_frame(formula, assigned, Request(True, weights, clusters, (treatment,), offset, trials))
+    settings = Options.of(**options)
+    refused = {
+        "Absorbed fixed effects": design.groupings,
+        "Two-way clusters": design.two_way,
+        "Rows in time": settings.serial,
+    }
+    for name in (name for name, present in refused.items() if present):
+        raise InputError(
+            f"{name} tie the arms together, and each arm is fitted by itself. Write strata as C(name), or fit one "
+            "model with the treatment as a term."
+        )
+    design = recoded(design, settings)  # One arm may show only one of the two codes.
     if treatment in getattr(design.encode, "variables", ()):
         raise InputError(f"Leave {treatment!r} out of the formula: the formula is fitted in each arm.")
     Layout.of(design, Knowledge())  # One arm may have a constant outcome, but not the whole trial.
     in_treated = treated.loc[design.row_labels].to_numpy(dtype=bool)
-    fits = _fit_alike(_arms(design, in_treated), constraints, Options.of(**options))
+    fits = _fit_alike(_arms(design, in_treated), constraints, settings)
     X, names = (design.rows.whole().X, row_names(design.row_labels)) if at is None else fits[0].layout.new_rows(at)
     side = "greater" if benefit == "higher" else "less"
     individual = with_companions(partial(_individual, X, names, level, side), *fits)
@@ -161,23 +194,39 @@ def trial_effects(
     known, shares = X[identified], np.ones(identified.sum()) if shares is None else shares[identified]
     if not len(known):
         raise InputError("Nobody's effect is identified. Give complete rows, like those that both arms hold.")
+    shares, links, subgroups, interaction = shares / shares.sum(), ratio_links(*fits), None, None
+    if by is not None:
+        positions([by], [name for name in frame.columns if name != treatment], "Subgroups must come from a column")
+        groups = Subgroups.of(frames.typed(assigned[[by]], [by])[by].loc[design.row_labels])
+        wider = groups.added_to(design)
+        named = [fits[0].terms[at] for at in fits[0].layout.group(settings.unpenalised)] if settings.unpenalised else []
+        settings = replace(settings, unpenalised=[*named, *wider.columns[len(design.columns) :]])
+        refits = _fit_alike(_arms(wider, in_treated), exact_constraints(fits[0]), settings)
+        subgroups, interaction = groups.effects(wider, in_treated, refits, level)
     return TrialEffects(
         fits[0],
         fits[1],
         individual,
-        with_companions(partial(_average, known, shares / shares.sum(), level), *fits),
+        with_companions(partial(average_effect, known, shares, level), *fits),
         benefit,
         frames.complete_rows(frame[[treatment]])[1] + design.dropped,
         _threshold(known, level, *fits),
+        with_companions(partial(ratios, known, shares, links, level), *fits) if links else None,
+        subgroups,
+        interaction,
     )
 
 
 def _fit_alike(arms: Sequence[Design], constraints: Any, options: Options) -> list[Fit]:
     """Fit both arms by one method, since two would differ by their biases. It is the one that either arm needs."""
-    fits = []
-    for name, arm in zip(("treated", "control"), arms, strict=True):
+    fits, listed = (
+        [],
+        list(constraints) if isinstance(constraints, list | tuple) else [constraints] * (constraints is not None),
+    )
+    in_both = [each for each in listed if getattr(each, "learned_by", None) not in (AS_PUBLISHED, FROM_PUBLISHED)]
+    for name, arm, known in zip(("treated", "control"), arms, (in_both, listed), strict=True):
         try:
-            fits.append(fit_design(arm, constraints, options, may_be_constant=True))
+            fits.append(fit_design(arm, known, options, may_be_constant=True))
         except InputError as error:
             raise InputError(f"In the {name} arm: {error}") from error
     if fits[0].method == fits[1].method:
@@ -232,10 +281,7 @@ def _arms(design: Design, in_treated: Mask) -> list[Design]:
             "Some clusters hold both arms, so the arms are not independent. Fit one model with the treatment "
             "and its interactions, with clusters, and ask it for contrasts."
         )
-    return [
-        replace(design, rows=ArrayRows(block.take(np.flatnonzero(arm))), dropped=Dropped())
-        for arm in (in_treated, ~in_treated)
-    ]
+    return [replace(design.take(np.flatnonzero(arm)), dropped=Dropped()) for arm in (in_treated, ~in_treated)]
 
 
 def _individual(X: Matrix, names: Sequence[str], level: float, side: str, treated: Fit, control: Fit) -> Inference:
@@ -247,25 +293,3 @@ def _individual(X: Matrix, names: Sequence[str], level: float, side: str, treate
         halved, as_claimed = effects.log10_p - np.log10(2), (effects.statistic > 0) == (side == "greater")
         log10_p = np.where(as_claimed, halved, np.log1p(-(10**halved)) / np.log(10))
     return replace(effects, log10_p=log10_p, alternative=side)
-
-
-def _average(X: Matrix, shares: Vector, level: float, treated: Fit, control: Fit) -> Inference:
-    (at_treated, first), (at_control, second) = (_mean_outcome(fit, X, shares) for fit in (treated, control))
-    difference = first.minus(second, shared_covariance(treated, control, at_treated, at_control))
-    return difference.inference(["average effect"], level, "two-sided")
-
-
-def _mean_outcome(fit: Fit, X: Matrix, shares: Vector) -> tuple[Matrix, Marginals]:
-    """Return the loading of the mean fitted outcome over these rows, and its estimate.
-
-    For probabilities it is the linear approximation around the fit's own estimate. Firth's penalty draws them towards
-    a half, which the arm's mean residual takes back.
-    """
-    loadings, family, theta = fit.layout.at_rows(X), FAMILIES[fit.family], fit.layout.expand(fit.estimator.coef)
-    eta = loadings @ theta
-    slopes = family.variance(eta) * shares
-    mean, offset = (slopes @ loadings)[None], 0.0 if family.linear else family.mean(eta) @ shares - slopes @ eta
-    if fit.method == "firth" and fit.layout.design.intercept and fit.problem.exact is None:
-        own = fit.layout.design.rows.whole()
-        offset += np.average(family.residual(fit.layout.at_rows(own.X) @ theta, own.y), weights=own.weights)
-    return mean, fit.marginals(mean).shifted(np.array([offset]))

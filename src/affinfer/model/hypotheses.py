@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from affinfer.constraints.redundancy import independent_rows
-from affinfer.constraints.system import System, stack
+from affinfer.constraints.system import System, reduced, stack
 from affinfer.errors import InputError, counted, listing
 from affinfer.estimators.update import compare, has_covariance
-from affinfer.evidence.knowledge import gather
+from affinfer.evidence.knowledge import Knowledge, gather
 from affinfer.inference.joint import Test, wald_test
+from affinfer.model.inequalities import cone
 
 if TYPE_CHECKING:
     from affinfer.model.result import Fit
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
 def hypothesis_test(fit: "Fit", hypothesis: Any) -> Test:
     stated = gather(hypothesis, fit.terms, fit.layout.design.intercept, fit.family)
     exact = _beyond(fit.knowledge.exact, stated.exact)
+    if stated.inequalities is not None:
+        return _inequality_test(fit, stated, exact)
+    if stated.estimated is None and _is_apex(fit.knowledge, exact) and (test := (fit.alone or fit).order_test):
+        assert exact is not None
+        return replace(test, null=listing(exact.labels, 3))
     if exact is not None and stated.estimated is not None:
         exact = replace(exact, error_root=np.empty((len(exact), 0)))
     systems = [system for system in (exact, stated.estimated) if system]
@@ -39,6 +45,30 @@ def hypothesis_test(fit: "Fit", hypothesis: Any) -> Test:
     if system.error_root is None and len(gaps.data_share) < len(system):
         raise InputError(f"{counted(len(system), 'equation')} are too many for these rows. Use test_group.")
     return wald_test(gaps, fit.variance, listing(system.labels, 3), heavy_tails=fit.estimator.noise.working)
+
+
+def _inequality_test(fit: "Fit", stated: Knowledge, exact: System | None) -> Test:
+    assert stated.inequalities is not None
+    labels = [*(exact.labels if exact else ()), *stated.inequalities.labels]
+    if stated.estimated is not None:
+        raise InputError("Inequalities cannot be tested together with estimated constraints. Test each by itself.")
+    lost = any(fit.layout.restrict(system.A)[1].any() for system in (exact, stated.inequalities) if system)
+    found = None if lost else cone(fit, stated.inequalities, exact)
+    if found is None:
+        raise InputError(f"This fit cannot test {listing(labels, 3)}: it is fixed, or has no standard error.")
+    return found.type_b(listing(labels, 3))
+
+
+def _is_apex(known: Knowledge, stated: System | None) -> bool:
+    """Whether the equations say just that all of a fit's inequalities hold with equality."""
+    if known.inequalities is None or stated is None:
+        return False
+    given = [known.exact] if known.exact else []
+    try:
+        apex = reduced(stack([*given, known.inequalities]))
+        return not _beyond(apex, stated) and not _beyond(stack([*given, stated]), known.inequalities)
+    except InputError:
+        return False
 
 
 def _beyond(imposed: System | None, stated: System | None) -> System | None:

@@ -35,7 +35,7 @@ class Layout:
         constants = np.append([np.nan] * design.intercept, values[:-1])
         if not design.intercept:
             constants[constants != 0] = np.nan
-        for system in (knowledge.exact, knowledge.estimated):
+        for system in (knowledge.exact, knowledge.estimated, knowledge.inequalities):
             if system is not None:
                 constants[system.A.any(axis=0)] = np.nan
         return cls(design, constants)

@@ -12,6 +12,7 @@ from affinfer.errors import InputError, counted
 from affinfer.estimators import METHODS
 from affinfer.estimators.base import Problem
 from affinfer.family import FAMILIES, Family
+from affinfer.inference.bounded import Bounds
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.links import as_means
 from affinfer.inference.marginal import Marginals
@@ -21,6 +22,7 @@ from affinfer.model.companions import with_companions
 from affinfer.rows import ArrayRows, Block
 
 if TYPE_CHECKING:
+    from affinfer.model.inequalities import Restricted
     from affinfer.model.result import Fit
 
 
@@ -72,7 +74,12 @@ def _with_effects(fit: "Fit", X: Matrix, codes: tuple[Indices, ...], known: Mask
     size = np.abs(fitted[:, :-1]).max(axis=0)
     loadings[:, fit.layout.kept] = np.where(np.abs(left) <= 1e-9 * size, 0.0, left)
     loadings[~known] = np.nan
-    slopes = replace(fit.marginals(loadings), prior=None, log_p=None).shifted(fitted[:, -1])
+    slopes = fit.marginals(loadings).shifted(fitted[:, -1])
+    # A prior and bounds are for the slopes' part alone.
+    slopes = replace(slopes, prior=None, bounds=None)
+    if fit.restricted is not None:
+        theta = fit.restricted.theta
+        slopes = replace(slopes, bounds=Bounds.open(X @ theta + _effects_at(fit, fit.restricted, theta, codes)))
     notes = (f"The fit has no effect for the levels of {counted(int((~known).sum()), 'row')}.",) * (not known.all())
     if sum(effects.sizes[1:]) > MOST_INVERTED:
         note = f"There are no intervals, as the fixed effects have over {MOST_INVERTED:,} levels beyond one set."
@@ -95,10 +102,16 @@ def fitted_rows(fit: "Fit") -> Block:
     joined: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
     rows = Block(*joined)
     if fit.effects is not None:
-        assert fit.effects.coefficients is not None
-        own = fit.effects.coefficients @ np.append(-fit.theta[fit.layout.kept], 1.0)
-        rows.X[:] += replace(fit.effects, coefficients=own[:, None]).at(fit.effects.codes)
+        rows.X[:, 0] += _effects_at(fit, (fit.pooled or fit).restricted, fit.theta, fit.effects.codes)
     return rows
+
+
+def _effects_at(fit: "Fit", restricted: "Restricted | None", theta: Vector, codes: tuple[Indices, ...]) -> Vector:
+    """Return the sum of the fixed effects that go with θ, for rows with these levels."""
+    effects = (restricted.effects if restricted else None) or fit.effects
+    assert effects is not None and effects.coefficients is not None
+    own = effects.coefficients @ np.append(-theta[fit.layout.kept], 1.0)
+    return replace(effects, coefficients=own).at(codes)
 
 
 def _with_eta(theta: Vector, intercept: bool, block: Block) -> list[Block]:

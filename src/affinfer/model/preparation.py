@@ -23,14 +23,21 @@ def prepare(design: Design, options: Options) -> tuple[Design, Options]:
             f"trials has no meaning for family={family.name!r}. Use family='binomial'; or for a rate, give the "
             "exposure's logarithm as an offset."
         )
-    if family is BINOMIAL and not design.trials:
-        ones, twos = design.rows.reduce(_ones_and_twos, add)
-        if ones and twos and ones + twos == design.rows.n:
-            note = f"{design.outcome} is taken as 1 where it is 2, and 0 where it is 1."
-            design = replace(design, rows=Mapped(design.rows, _less_one), notes=(*design.notes, note))
+    design = recoded(design, options)
     if not design.trials:
         family.check(design.rows, design.outcome)
     return settle_weights(_informative_rows(design, options) if design.groupings else design, options)
+
+
+def recoded(design: Design, options: Options) -> Design:
+    """Take a yes or no that is coded 2 and 1, as surveys and PLINK have it, for 1 and 0."""
+    if options.family != BINOMIAL.name or design.trials:
+        return design
+    ones, twos = design.rows.reduce(_ones_and_twos, add)
+    if not (ones and twos and ones + twos == design.rows.n):
+        return design
+    note = f"{design.outcome} is 1 for 2 and 0 for 1."
+    return replace(design, rows=Mapped(design.rows, _less_one), notes=(*design.notes, note))
 
 
 def _ones_and_twos(block: Block) -> Indices:
@@ -55,14 +62,8 @@ def _informative_rows(design: Design, options: Options) -> Design:
     cause = "alone in a level of the fixed effects" + ", or in one with no events" * (not family.linear)
     if not len(kept):
         raise InputError(f"Every row is {cause}, so nothing is left to fit. Absorb fewer effects.")
-    return replace(
-        design,
-        rows=ArrayRows(data.take(kept)),
-        groupings=tuple(grouping.take(kept) for grouping in design.groupings),
-        frame=design.frame.iloc[kept],
-        row_labels=design.row_labels[kept],
-        notes=(*design.notes, f"Left out as {cause}: {counted(len(data.y) - len(kept), 'row')}."),
-    )
+    note = f"Left out as {cause}: {counted(len(data.y) - len(kept), 'row')}."
+    return replace(design.take(kept), notes=(*design.notes, note))
 
 
 def least_dispersion(design: Design, options: Options) -> float | None:

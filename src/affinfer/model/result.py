@@ -18,6 +18,7 @@ from affinfer.evidence.knowledge import Knowledge
 from affinfer.evidence.pooling import StudyErrors
 from affinfer.evidence.verdict import Verdict
 from affinfer.family import FAMILIES
+from affinfer.inference.chi_bar import Cone
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.joint import Test, compatibility_test
 from affinfer.inference.marginal import Marginals, Priors, marginals
@@ -27,8 +28,10 @@ from affinfer.limits import require_memory
 from affinfer.model import prediction
 from affinfer.model.companions import with_companions
 from affinfer.model.hypotheses import group_test, hypothesis_test
+from affinfer.model.inequalities import Restricted, cone
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
+from affinfer.model.paper import Tabulated
 from affinfer.model.summary import summarise
 from affinfer.variance import estimate_variance
 from affinfer.variance.base import Dependence, Variance
@@ -50,15 +53,15 @@ class Borrowing:
     priors: Priors | None = None
 
 
-class Fit:
+class Fit(Tabulated):
     """The result of `af.fit`. Print it for a summary.
 
     Attributes
     ----------
     coef : array, (p,)
-        The point estimate used for prediction, without the intercept. It satisfies the exact constraints,
-        and is finite even where `coefficients()` says that a term is not identified. With other studies, it is
-        the pooled point.
+        The point estimate used for prediction, without the intercept. It satisfies the exact constraints and the
+        inequalities, and is finite even where `coefficients()` says that a term is not identified. With other
+        studies, it is the pooled point.
     intercept : float
     terms : tuple of str
         The names of the terms, with `Intercept` first if there is one. `params` pairs them with their values.
@@ -96,7 +99,9 @@ class Fit:
         self.terms, self.outcome = layout.terms, design.outcome
         self.sigma, self.df_resid, self.n_obs = estimator.sigma, estimator.df_resid, design.rows.n
         self.constraints_used = not self.verdicts or any(verdict.used for verdict in self.verdicts)
-        self.theta: Vector = layout.expand((self.pooled or self).estimator.coef)
+        self.restricted = None if knowledge.inequalities is None else Restricted.of(self, knowledge.inequalities)
+        point = self.pooled or self.restricted
+        self.theta: Vector = layout.expand(estimator.coef) if point is None else point.theta
         self.coef: Vector = self.theta[design.intercept :]
         self.intercept = float(self.theta[0]) if design.intercept else 0.0
         self.effects = estimator.noise.effects or problem.effects
@@ -191,7 +196,7 @@ class Fit:
 
         def answer(fit: Fit) -> Inference:
             if constants.any():
-                return fit._marginals(matrix, -constants).shifted(constants).inference(names, level, alternative)
+                return fit.affine(matrix, constants).inference(names, level, alternative)
             if sparsity is None or not fit.assumes_sparsity:
                 return fit.intervals(matrix, names, level, alternative, simultaneous)
             from affinfer.model.sparsity import bounded
@@ -211,6 +216,26 @@ class Fit:
         """
         return prediction.predict(self, X_new, offset, level, alternative)
 
+    def nonlinear(self, text: Any, *, level: float = 0.95, alternative: str = "two-sided") -> Inference:
+        """Return an interval for a smooth function of the coefficients, such as `"-b / (2*c)"`, by the delta method.
+
+        The text, or each of a list, may use `+ - * / **` and functions such as `exp`, `log` and `sqrt`.
+        """
+        from affinfer.model.smooth import nonlinear
+
+        return nonlinear(self, text, level, alternative)
+
+    def marginal_effects(
+        self, variables: Any = None, *, level: float = 0.95, alternative: str = "two-sided"
+    ) -> Inference:
+        """Return each variable's effect on the mean outcome, averaged over the fitted rows, through all of its terms.
+
+        It is a slope for a number, the change from 0 to 1 for an indicator, and from the first level for a category.
+        """
+        from affinfer.model.marginal_effects import marginal_effects
+
+        return marginal_effects(self, variables, level, alternative)
+
     def quadratic(
         self, group: Any = None, matrix: Any = "design", *, level: float = 0.95, alternative: str = "two-sided"
     ) -> Inference:
@@ -224,7 +249,11 @@ class Fit:
         return quadratic_form([self], [[1.0]], "quadratic form", group, matrix, level, alternative)
 
     def test(self, hypothesis: Any) -> Test:
-        """Test text such as `"a = b = 0"`, or a `Constraints`, jointly."""
+        """Test text such as `"a = b = 0"`, or a `Constraints`, jointly.
+
+        Inequalities are tested by χ̄². So are equations that make all of this fit's own inequalities equalities:
+        after `"a <= b <= c"`, `"a = b = c"` is tested against that order.
+        """
         return hypothesis_test(self, hypothesis)
 
     def test_group(self, group: Any = None) -> Test:
@@ -236,6 +265,8 @@ class Fit:
         """The test of the constraints against these data: of the estimated ones, if there are any."""
         if self.borrowing:
             return self.borrowing.compatibility
+        if self._cone is not None:
+            return self._cone.type_b("the constraints")
         free, exact = self.unconstrained, self.problem.exact
         if free is None or exact is None:
             return None
@@ -245,6 +276,20 @@ class Fit:
         if not (free.estimator.noise.joint and has_covariance(free.estimator.noise, seen)):
             return None
         return compatibility_test(compare(seen, exact.c, free.estimator.noise.scale), free.variance, estimated=False)
+
+    @cached_property
+    def order_test(self) -> Test | None:
+        """The test that all the inequalities are equalities, against the alternative that they hold."""
+        if self.alone is not None:
+            return self.alone.order_test
+        return None if self._cone is None else self._cone.type_a("equality in every inequality")
+
+    @cached_property
+    def _cone(self) -> Cone | None:
+        known, free = self.knowledge, self.unconstrained
+        if known.inequalities is None:
+            return None
+        return cone(free or self, known.inequalities, None if free is None else known.exact)
 
     @cached_property
     def discrepancies(self) -> Inference | None:
@@ -264,9 +309,9 @@ class Fit:
         """The fit without any constraints, or `None` where it does not exist."""
         if self.alone is not None:
             return self.alone.unconstrained if self.alone.stands_alone else None
-        if self.problem.exact is None:
+        if self.problem.exact is None and self.restricted is None:
             return self
-        estimator = self.estimator.unconstrained()
+        estimator = self.estimator if self.problem.exact is None else self.estimator.unconstrained()
         if estimator is None:
             return None
         return Fit(self.layout, replace(self.problem, exact=None), self.options, self.method, estimator, Knowledge())
@@ -276,7 +321,8 @@ class Fit:
         estimator = self.estimator.focused(loadings)
         if estimator is self.estimator:
             return self
-        return Fit(self.layout, self.problem, self.options, self.method, estimator, self.knowledge)
+        knowledge = replace(self.knowledge, inequalities=None)
+        return Fit(self.layout, self.problem, self.options, self.method, estimator, knowledge)
 
     def marginals(self, loadings: Loadings, *, tails: bool = False) -> Marginals:
         """Return an estimate and a standard error for each loading over all the terms.
@@ -286,9 +332,14 @@ class Fit:
         every_term = loadings.ndim == 1 and np.array_equal(loadings, np.arange(len(self.terms)))
         return self._every_term if every_term else self._marginals(loadings, np.zeros(len(loadings)) if tails else None)
 
+    def affine(self, loadings: Loadings, constants: Vector) -> Marginals:
+        """Return the same for each loading plus a constant, with tails for the tests that those sums are zero."""
+        return self._marginals(loadings, -constants).shifted(constants)
+
     def _marginals(self, loadings: Loadings, tested: Vector | None) -> Marginals:
         priors = self.borrowing.priors if self.borrowing else None
-        return marginals(self.estimator, self.variance, *self.restrict(loadings), priors, tested)
+        found = marginals(self.estimator, self.variance, *self.restrict(loadings), priors, tested)
+        return replace(found, bounds=self.restricted.bounds(loadings, found.value)) if self.restricted else found
 
     def restrict(self, loadings: Loadings) -> tuple[Loadings, Mask]:
         """Return the loadings over the estimator's θ, and which of them it cannot answer."""

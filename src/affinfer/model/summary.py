@@ -66,11 +66,18 @@ def _constraint_facts(fit: "Fit", shown: Inference) -> Iterator[tuple[str, str]]
     if exact is not None:
         numbered = exact.labels[0].startswith("constraint ")
         yield "Constraints", f"{len(exact):,} exact" + ("" if numbered else f": {listing(exact.labels, 4)}")
+    if fit.restricted is not None:
+        labels, binding = fit.restricted.region.inequalities.labels, fit.restricted.binding
+        yield "Constraints", f"{len(labels):,} as inequalities: {listing(labels, 4)}"
+        yield "Binding", listing(binding, 4) or "none, so the estimates are the unrestricted ones"
+    if exact is not None or fit.restricted is not None:
         yield "Agreement", _exact_agreement((fit.alone or fit).compatibility)
+    if fit.order_test is not None:
+        yield "Order", f"{fit.order_test.result}, for equality throughout against the inequalities"
     if estimated is not None:
         yield "Constraints", f"{len(estimated):,} estimated: {use_of_studies(fit)}"
         yield from agreement_facts(fit)
-    if exact is not None or (estimated is not None and (fit.constraints_used or fit.pooled)):
+    if exact is not None or fit.restricted or (estimated is not None and (fit.constraints_used or fit.pooled)):
         yield "Gain", _gain(fit, shown)
 
 
@@ -118,6 +125,8 @@ def _gain(fit: "Fit", shown: Inference) -> str:
 
 
 def _cautions(fit: "Fit") -> Iterator[str]:
+    if fit.restricted is not None:
+        yield "The standard errors are those without the inequalities. The intervals and p-values allow for them."
     if fit.method == "least-squares" and fit.family == "gaussian" and fit.df_resid < min(_FEW_DEGREES, fit.n_obs / 2):
         yield (
             "Few degrees of freedom are left, so the intervals are long. The sparse method shortens them if few "

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from affinfer.arrays import Mask
     from affinfer.display.summary import Summary
     from affinfer.inference.intervals import Inference
+    from affinfer.inference.joint import Test
     from affinfer.model.result import Fit
 
 Columns = Mapping[str, Any]
@@ -100,12 +101,15 @@ class Report:
         return replace(self, record={**self.record, "version": __version__, "command": command, "options": options})
 
 
+def test_record(test: "Test | None") -> dict[str, Any] | None:
+    names = ("null", "statistic", "df", "df_denominator", "p_value")
+    return None if test is None else {name: getattr(test, name) for name in names}
+
+
 def fit_record(fit: "Fit") -> dict[str, Any]:
     """Return the facts about a fit that programs read from fit.json."""
-    test = fit.compatibility
     names = ("outcome", "method", "family", "vcov", "n_obs", "sigma", "df_resid", "constraints_used")
     return {name: getattr(fit, name) for name in names} | {
-        "compatibility": test
-        and {name: getattr(test, name) for name in ("statistic", "df", "df_denominator", "p_value")},
+        "compatibility": test_record(fit.compatibility),
         "verdicts": [vars(verdict) | {"test": verdict.test and verdict.test.result} for verdict in fit.verdicts],
     }

@@ -37,8 +37,9 @@ def for_clusters(noise: Noise, rows: Rows, kind: str) -> Noise:
     if effects is None:
         return noise
     influence, power = noise.whole(rows), LEVERAGE_POWER[kind]
-    assert influence.clusters is not None
-    nested = [is_nested(codes, influence.clusters) for codes in effects.codes]
+    clusters = influence.clusters
+    assert clusters is not None
+    nested = [is_nested(codes, clusters) for codes in effects.codes]
     n_nested = sum(size - 1 for size, inside in zip(effects.sizes, nested, strict=True) if inside)
     n_across = effects.n_parameters - n_nested - any(nested)
     work = rows.n * n_across**2
@@ -49,7 +50,7 @@ def for_clusters(noise: Noise, rows: Rows, kind: str) -> Noise:
     if power:
         mean_leverage = n_across / (rows.n - n_nested - any(nested))
         influence = replace(influence, residuals=influence.residuals / (1 - mean_leverage) ** power)
-    df = min(noise.df, rows.n - noise.n_fitted)
+    df = max(min(noise.df, rows.n - noise.n_fitted), len(compact(clusters)[0]) - 1 if n_nested else 0)
     return replace(noise, influence=influence, n_fitted=noise.n_fitted - n_nested, df=df)
 
 

@@ -65,7 +65,10 @@ class Clustered(Variance):
     def _from_rows(self, noise: Noise, rows: Rows, kind: str) -> Indices:
         """Adjust each cluster's residuals by A, and sum its scores. Return the clusters' labels."""
         power = LEVERAGE_POWER[kind]
-        require_memory(32 * rows.n * noise.n_fitted, f"{kind} over clusters of {rows.n:,} rows", "Use vcov='HC1'.")
+        whole = isinstance(noise.influence, Influence) and noise.influence.fitted_basis.shape[1]
+        require_memory(
+            32 * rows.n * (whole or noise.n_fitted), f"{kind} over clusters of {rows.n:,} rows", "Use vcov='HC1'."
+        )
         influence = Influence.joined(noise.reduce(rows, partial(_shortened, None), add))
         assert influence.clusters is not None
         if not self.on_rows and np.isfinite(noise.df) and len(influence.residuals) == rows.n and _even(influence):

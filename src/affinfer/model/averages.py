@@ -1,0 +1,77 @@
+"""A trial's effect on a group of people: each arm's fit predicts all their outcomes, and the two means are compared."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from affinfer.arrays import Matrix, Vector
+from affinfer.family import BINOMIAL, FAMILIES, Family
+from affinfer.inference.intervals import Inference
+from affinfer.inference.marginal import Marginals
+from affinfer.model.prediction import linear_predictor
+from affinfer.model.result import Fit
+from affinfer.model.sharing import shared_covariance
+
+_LOG = FAMILIES["poisson"]
+
+
+@dataclass(frozen=True)
+class Means:
+    """An arm's mean fitted outcome in each group. For a likelihood it is linearised around the fit's own estimate."""
+
+    loadings: Matrix
+    estimates: Marginals
+    penalty: Vector
+    """Firth's penalty draws probabilities towards a half. This much was taken back, by the arm's mean residual."""
+
+    @classmethod
+    def of(cls, fit: Fit, X: Matrix, shares: Matrix, members: Matrix | None = None) -> "Means":
+        """`shares` is groups × rows of X. `members` marks each group's rows of the arm, if not all of them."""
+        loadings, family, theta = fit.layout.at_rows(X), FAMILIES[fit.family], fit.layout.expand(fit.estimator.coef)
+        eta, penalty = loadings @ theta, np.zeros(len(shares))
+        slopes = family.variance(eta) * shares
+        constants = penalty if family.linear else shares @ family.mean(eta) - slopes @ eta
+        if fit.method == "firth" and fit.layout.design.intercept and fit.problem.exact is None:
+            own = fit.layout.design.rows.whole()
+            weights = np.ones((len(shares), len(own.y))) if members is None else members
+            weights = weights * (1.0 if own.weights is None else own.weights)
+            residuals = family.residual(linear_predictor(theta, True, own), own.y)
+            penalty = -weights @ residuals / np.maximum(weights.sum(axis=1), 1e-300)
+        return cls(slopes @ loadings, fit.marginals(slopes @ loadings).shifted(constants - penalty), penalty)
+
+
+def average_effect(X: Matrix, shares: Vector, level: float, treated: Fit, control: Fit) -> Inference:
+    first, second = (Means.of(fit, X, shares[None]) for fit in (treated, control))
+    covariance = shared_covariance(treated, control, first.loadings, second.loadings)
+    return first.estimates.minus(second.estimates, covariance).inference(["average effect"], level, "two-sided")
+
+
+def ratio_links(treated: Fit, control: Fit) -> dict[str, Family]:
+    """Return the ratios that this outcome has, each with the family on whose link it is a difference."""
+    if treated.family == _LOG.name:
+        return {"rate ratio": _LOG}
+    binary = all(BINOMIAL.possible(fit.layout.design.rows.whole().y).all() for fit in (treated, control))
+    return {"risk ratio": _LOG, "odds ratio": BINOMIAL} if binary or treated.family == BINOMIAL.name else {}
+
+
+def ratios(X: Matrix, shares: Vector, links: dict[str, Family], level: float, treated: Fit, control: Fit) -> Inference:
+    """Return marginal ratios, with intervals and tests on the log scale. The standard errors are the ratios' own."""
+    means = [Means.of(fit, X, shares[None]) for fit in (treated, control)]
+    (first, slope), (second, other_slope) = map(_linked, (treated, control), means, [list(links.values())] * 2)
+    covariance = shared_covariance(treated, control, means[0].loadings, means[1].loadings) * slope * other_slope
+    logs = first.minus(second, covariance).inference(list(links), level, "two-sided")
+    with np.errstate(over="ignore"):
+        estimate, low, high = np.exp([logs.estimate, logs.conf_low, logs.conf_high])
+    return replace(logs, estimate=estimate, std_error=estimate * logs.std_error, conf_low=low, conf_high=high)
+
+
+def _linked(fit: Fit, means: Means, links: list[Family]) -> tuple[Marginals, Vector]:
+    """Return one mean on each link's scale, and the link's slope there."""
+    found, y = means.estimates, fit.layout.design.rows.whole().y
+    # An arm with no events, or nothing else, keeps Firth's half of an event, as in Haldane's correction.
+    mean = found.value + means.penalty * (y.min() == y.max())
+    mean = np.where((mean > 1e-12) & ((mean < 1 - 1e-12) | (BINOMIAL not in links)), mean, np.nan)
+    values = np.concatenate([link.link(mean) for link in links])
+    slopes = np.concatenate([1 / link.variance(link.link(mean)) for link in links])
+    expected = None if found.expected_variance is None else found.expected_variance * slopes**2
+    return Marginals(values, found.std_error * slopes, found.df, found.notes, expected_variance=expected), slopes

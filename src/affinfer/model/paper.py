@@ -1,0 +1,98 @@
+"""Several fits side by side, as a paper prints them. maketables lays the table out, through its plug-in interface."""
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from affinfer.errors import InputError, import_extra
+from affinfer.family import FAMILIES
+from affinfer.files import PathLike, write_file
+
+if TYPE_CHECKING:
+    from affinfer.model.result import Fit
+
+SUFFIXES = (".tex", ".docx")
+_LATEX = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"}
+
+
+class Tabulated:
+    """What `maketables.ETable` asks of a fit, so that it can stand beside other packages' models."""
+
+    __maketables_default_stat_keys__ = property(
+        lambda fit: ["N", "r2" if FAMILIES[fit.family].linear else "pseudo_r2", "se_type"]
+    )
+    __maketables_depvar__ = property(lambda fit: fit.outcome)
+    __maketables_fixef_string__ = property(
+        lambda fit: "+".join(each.name for each in fit.layout.design.groupings) or None
+    )
+
+    @property
+    def __maketables_coef_table__(self) -> Any:
+        names = {"estimate": "b", "std_error": "se", "statistic": "t", "p_value": "p"}
+        names |= {"conf_low": "ci95l", "conf_high": "ci95u"}
+        table = cast("Fit", self).coefficients().to_pandas().set_index("term").rename_axis("Coefficient")
+        return table[list(names)].rename(columns=names)
+
+    def __maketables_stat__(self, key: str) -> Any:
+        fit = cast("Fit", self)
+        if key == ("r2" if FAMILIES[fit.family].linear else "pseudo_r2"):
+            return fit.r_squared
+        clusters = fit.variance.n_units if fit.variance.clustered and not fit.options.serial else None
+        kind = re.split(r",| \(", fit.variance.name)[0] + ", clustered" * (clusters is not None)
+        return {"N": fit.n_obs, "n_clusters": clusters, "se_type": kind.replace("auto", "robust")}.get(key)
+
+
+def table(fits: "Fit | Sequence[Fit] | Mapping[str, Fit]", path: PathLike | None = None, **options: Any) -> Any:
+    """Set fits side by side, and return the `maketables.ETable`. It needs the `papers` extra.
+
+    Parameters
+    ----------
+    fits : list of Fit, or a dict whose keys head the columns
+    path : optional
+        A file to write: LaTeX if it ends in .tex, and Word if in .docx. All names and labels are plain text in it.
+    **options
+        Those of `maketables.ETable`, such as `labels`, `keep`, `caption` and `coef_fmt`.
+    """
+    suffix = None if path is None else check_suffix(path)
+    maketables = import_extra("maketables", "papers", "A table for a paper")
+    listed = list(fits.values() if isinstance(fits, Mapping) else fits if isinstance(fits, Sequence) else [fits])
+    if not listed or not all(isinstance(fit, Tabulated) for fit in listed):
+        raise InputError("Give results of af.fit, as a list or as a dict whose keys head the columns.")
+    errors = np.concatenate([fit.coefficients().std_error for fit in listed])
+    # The smallest standard error keeps two digits.
+    digits = int(np.clip(1 - np.floor(np.log10(errors.min(initial=1, where=errors > 0))), 3, 8))
+    digits = options.pop("digits", digits)
+    defaults: dict[str, Any] = {"coef_fmt": f"b:.{digits}f* \n (se:.{digits}f)"}
+    defaults |= {"model_heads": list(map(str, fits))} if isinstance(fits, Mapping) else {}
+    made = maketables.ETable(listed, **defaults | options)
+    if path is not None and suffix == ".tex":
+        write_file(path, _latex(maketables.ETable(listed, **defaults | options)))
+    elif path is not None:
+        made.make("docx").save(content := io.BytesIO())
+        write_file(path, content.getvalue())
+    return made
+
+
+def check_suffix(path: PathLike) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in SUFFIXES:
+        raise InputError(f"A table's file must end in .tex for LaTeX or .docx for Word, not {Path(path).name!r}.")
+    return suffix
+
+
+def _latex(made: Any) -> str:
+    """maketables passes names through as LaTeX, in which a name such as gdp_pc or 5% would break the table."""
+    made.df = made.df.rename(index=_escaped, columns=_escaped)
+    made.notes, made.caption = _escaped(made.notes), made.caption and _escaped(made.caption)
+    return str(made.make("tex"))
+
+
+def _escaped(text: object) -> str:
+    def command(match: re.Match[str]) -> str:
+        return f"\\{_LATEX[match[0]]}{{}}" if match[0] in _LATEX else "\\" + match[0]
+
+    return re.sub(r"^(?=[\[*])", "{}", re.sub(r"[\\~^<>&%$#_{}]", command, str(text)))
