@@ -2,7 +2,8 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -64,6 +65,10 @@ class Rows(ABC):
         """Refuse to go on if an estimator may hold rows from `whole` that their owner has changed since."""
         return
 
+    def fitting(self) -> AbstractContextManager[None]:
+        """Return a context within which the rows are being fitted, and so need no watching for changes."""
+        return nullcontext()
+
     def constants(self) -> Vector:
         """Return the value of each column of [X, y] that never varies, and NaN for the others."""
         return constant_values(*self.reduce(extremes, merge_extremes))
@@ -91,15 +96,25 @@ class ArrayRows(Rows):
         self.n, self.p = data.X.shape
         self.clustered = data.clusters is not None
         self._checksums: dict[int, int] = {}
-        self._lent = False
+        self._lent = self._fitting = False
 
     def _parts(self) -> list[slice]:
         # Narrow blocks stay in cache; wide ones are tall enough to dwarf the merging of p × p summaries.
         height = max(2**18 // (self.p + 1), TALL * self.p)
         return [slice(start, start + height) for start in range(0, max(self.n, 1), height)]
 
+    @contextmanager
+    def fitting(self) -> Iterator[None]:
+        self._fitting = True
+        try:
+            yield
+        finally:
+            self._fitting = False
+
     def _read(self, part: slice) -> Block:
         block = self.data.take(part)
+        if self._fitting and part.start in self._checksums:
+            return block
         if self.borrowed and self._checksums.setdefault(part.start, now := _checksum(block.X)) != now:
             raise InputError("X was overwritten after the fit, and this answer must read it again. Fit a copy of X.")
         return block

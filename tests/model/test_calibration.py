@@ -21,6 +21,7 @@ def test_intervals_are_neither_short_nor_long(method, family):
     for _ in range(max(5000 // p, 40)):
         X = rng.normal(size=(n, p))
         y = X @ beta + rng.normal(size=n) if family == "gaussian" else 1.0 * (rng.random(n) < expit(X @ beta))
+        y = rng.poisson(np.exp(X @ beta)) if family == "poisson" else y
         found = af.fit(X, y, "x2 = x3", method=method, family=family, **options).coefficients(range(p))
         reach.append(np.abs(found.conf_high + found.conf_low - 2 * beta) / (found.conf_high - found.conf_low))
     slack = 1 / np.quantile(reach, 0.95)

@@ -1,5 +1,6 @@
 """The flags that `fit`, `effect` and `associate` share."""
 
+import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -64,16 +65,27 @@ Published = Annotated[
 ]
 
 
+_HEADINGS = {
+    **dict.fromkeys(("term", "variable"), "term"),
+    **dict.fromkeys(("estimate", "coef", "coefficient", "beta", "b"), "estimate"),
+    **dict.fromkeys(("stderror", "stderr", "standarderror", "se"), "std_error"),
+}
+"""As R, Stata and statsmodels print them, without capitals or punctuation."""
+
+
 def read_published(path: Path | None) -> "list[Constraints]":
     if path is None:
         return []
     from affinfer.constraints.published import as_published
-    from affinfer.inputs.names import positions
+    from affinfer.inputs.names import distinct_names, positions
     from affinfer.inputs.tables import read_table
 
-    table = read_table(path, labels=lambda _: {"term"})
+    table = read_table(path, labels=lambda columns: set(columns[:1]))
+    table = table.rename(columns=lambda name: _HEADINGS.get(re.sub(r"[\W_]", "", name.lower()), name))
+    table = table if "term" in table else table.rename(columns={table.columns[0]: "term"})
+    distinct_names(table.columns, f"The columns of {path}")
     positions(["term", "estimate", "std_error"], list(table.columns), f"--published needs three columns in {path}")
-    table = table.set_index(table["term"].astype(str))
+    table = table.set_index(table["term"].astype(str).str.strip())
     try:
         return [as_published(table["estimate"], table["std_error"], name=path.name)]
     except InputError as error:

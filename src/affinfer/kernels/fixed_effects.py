@@ -113,7 +113,14 @@ class FixedEffects:
 
     @cached_property
     def _table(self) -> Any:
-        return self._summing[0].tocsr() @ self._dummies(self.codes)
+        """C. Where it is nearly full, as in a panel, counting its cells is faster than sorting the rows."""
+        if len(self.codes) > 2 or self.sizes[0] * self.sizes[1] > 2 * len(self.codes[0]):
+            return self._summing[0].tocsr() @ self._dummies(self.codes)
+        cells = np.bincount(self.codes[0] * self.sizes[1] + self.codes[1], self.weights, self.sizes[0] * self.sizes[1])
+        from scipy.sparse import csr_array
+
+        places, ends = np.tile(np.arange(self.sizes[1]), self.sizes[0]), np.arange(0, len(cells) + 1, self.sizes[1])
+        return csr_array((cells.astype(float), places, ends), shape=self.sizes)
 
     @cached_property
     def _shares(self) -> Any:

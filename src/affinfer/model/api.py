@@ -109,7 +109,7 @@ def fit(
 
 def fit_design(design: Design, constraints: Any, options: Options, *, may_be_constant: bool = False) -> Fit:
     """Fit rows that are already checked and named. The outcome may be constant in one arm of a trial."""
-    with threads_for(flops=design.rows.n * (design.rows.p + 1) ** 2):
+    with threads_for(flops=design.rows.n * (design.rows.p + 1) ** 2), design.rows.fitting():
         design, options = prepare(design, options)
         constraints = on_own_rows(constraints, design, options.family)
         knowledge = gather(constraints, design.terms, design.intercept, options.family, options.on_conflict)

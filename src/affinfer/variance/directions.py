@@ -69,14 +69,17 @@ def by_size(clusters: Indices) -> list[tuple[Indices, Indices]]:
 
 def stretch_light(basis: Matrix, residuals: Vector, power: float, members: Indices) -> Vector:
     """Apply A in place, by its binomial series, to the light clusters. Return a bound on each one's leverage."""
-    own, term = basis[members], residuals[members][..., None]
+    own, before = basis.take(members, axis=0), residuals[members][..., None]
     few_rows = members.shape[1] <= basis.shape[1]
     gram = own @ own.mT if few_rows else own.mT @ own
-    bound, total = np.sqrt(np.einsum("gij,gij->g", gram, gram)), term
-    for k in range(4):
-        term = (gram @ term if few_rows else own @ (own.mT @ term)) * ((power + k) / (k + 1))
+    # The powers of H = BBᵀ are those of the smaller of BBᵀ and BᵀB, as Hᵏr = B(BᵀB)ᵏ⁻¹Bᵀr.
+    bound, term = np.sqrt(np.einsum("gij,gij->g", gram, gram)), power * ((gram if few_rows else own.mT) @ before)
+    total = term
+    for k in range(1, 4):
+        term = np.einsum("gij,gjk->gik", gram, term) * ((power + k) / (k + 1))
         total = total + term
-    residuals[members[bound < LIGHT]] = total[bound < LIGHT, :, 0]
+    after = before + (total if few_rows else own @ total)
+    residuals[members[bound < LIGHT]] = after[bound < LIGHT, :, 0]
     return np.asarray(bound)
 
 

@@ -122,7 +122,7 @@ class Cautious(Variance):
         if self.light_meat is not None:
             robust += np.vecdot(weights @ self.light_meat, weights)
             scatter += np.maximum(1 - heavy, 0) * self.light_leverage / (1 - self.light_leverage)
-        return np.maximum(robust, self.scale**2 * total), np.clip(1 / np.maximum(scatter, 1e-300), 1, self.df)
+        return np.maximum(robust, self.scale**2 * total), np.clip(1 / np.maximum(scatter, 1e-100), 1, self.df)
 
     def joint_df(self, weights: Matrix) -> float:
         q, unit = len(weights), np.linalg.qr(weights.T)[0].T

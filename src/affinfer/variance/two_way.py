@@ -14,7 +14,7 @@ from affinfer.arrays import Matrix, Vector
 from affinfer.errors import counted
 from affinfer.estimators.base import Estimates, Influence, Noise
 from affinfer.kernels.groups import is_nested, side
-from affinfer.kernels.linalg import covariance_root, row_norms
+from affinfer.kernels.linalg import covariance_root, nonzero, row_norms
 from affinfer.rows import Block, Mapped, Rows
 from affinfer.variance.absorbed import for_clusters
 from affinfer.variance.base import Variance
@@ -48,7 +48,11 @@ class TwoWay(Variance):
         variance = first + second - both
         at_least_each = np.maximum(first, both) + np.maximum(second, both) - both
         variance = at_least_each if self.cautious else np.where(variance > 0, variance, np.maximum(first, second))
-        return self.factor * variance, np.minimum(df, other_df) if self.own_degrees else self.df
+        if not self.own_degrees:
+            return self.factor * variance, self.df
+        # Satterthwaite's rule, so that a way that adds little to the variance costs few degrees.
+        scatter = (first / nonzero(variance)) ** 2 / df + (second / nonzero(variance)) ** 2 / other_df
+        return variance, np.clip(1 / nonzero(scatter), np.minimum(np.minimum(df, other_df), self.df), self.df)
 
     def own_root(self, weights: Matrix) -> Matrix:
         if self.both.on_rows:  # A difference of n × n matrices has no cheap root. The sum errs on the safe side.
