@@ -45,13 +45,12 @@ def independent(X: Matrix, locus: Indices, rng: Rng) -> Matrix:
     return np.asarray((chances[1] + 2 * chances[2]) / sum(chances))
 
 
-def from_tags(X: Matrix, locus: Indices, rng: Rng) -> Matrix:
-    """Imputation proper: every variant of a locus is predicted from the same six."""
+def from_tags(X: Matrix, locus: Indices, rng: Rng, count: int = 6) -> Matrix:
+    """Imputation proper: each variant's mean among the people who have the same genotypes at a few tags."""
     dosages = X.copy()
     for own in (np.flatnonzero(locus == b) for b in np.unique(locus)):
-        tags = rng.choice(own, 6, replace=False)
-        basis = np.linalg.qr(np.column_stack([np.ones(len(X)), X[:, tags]]))[0]
-        dosages[:, own] = basis @ (basis.T @ X[:, own])
+        pattern = X[:, rng.choice(own, count, replace=False)] @ 3 ** np.arange(count)
+        dosages[:, own] = pd.DataFrame(X[:, own]).groupby(pattern).transform("mean")
     return dosages
 
 
@@ -72,6 +71,7 @@ def batches(X: Matrix, locus: Indices, rng: Rng) -> Matrix:
 DAMAGE: dict[str, Callable[[Matrix, Indices, Rng], Matrix]] = {
     "clean": lambda X, locus, rng: X,
     "tags": from_tags,
+    "more-tags": lambda X, locus, rng: from_tags(X, locus, rng, 14),
     "independent": independent,
     "shared": lambda X, locus, rng: blurred(X, rng.uniform(0.3, 0.9, locus[-1] + 1)[locus], strangers(X, locus, rng)),
     "uneven": lambda X, locus, rng: blurred(X, rng.uniform(0.3, 0.9, X.shape[1]), strangers(X, locus, rng)),
@@ -85,7 +85,7 @@ ANALYSES = ("panel", "no-panel", "listed", "few")
 def measure(seed: int, damages: list[str], analyses: list[str]) -> pd.DataFrame:
     from two_ancestries import Study
 
-    study, found = Study(seed=seed, loci=132), []
+    study, found = Study(seed=seed, loci=132, heritability=0.15, gwas_n=500_000), []
     with TemporaryDirectory() as name:
         study.write(folder := Path(name))
         files = {"bfile": folder / "cohort", "pheno": folder / "pheno.tsv", "covar": folder / "covar.tsv"}
@@ -94,7 +94,8 @@ def measure(seed: int, damages: list[str], analyses: list[str]) -> pd.DataFrame:
         places = strength.groupby(study.locus[strength.index]).cumcount()
         lists = {"listed": places.index[places.isin([0, 4, 8])], "few": places.index[places == 0][:60:3]}
         for damage in damages:
-            D = DAMAGE[damage](X, study.locus, np.random.default_rng(seed))
+            # Half of the loci stay clean. Otherwise one learned slope would hide any bias that all rows share.
+            D = np.where(study.locus % 2, DAMAGE[damage](X, study.locus, np.random.default_rng(seed)), X)
             quality = np.nanvar(D, axis=0) * np.mean(~np.isnan(D), axis=0) / X.var(0).clip(1e-9)
             genotypes = replace(clean.genotypes, calls=InMemory(np.ascontiguousarray(D.T)))
             for analysis in analyses:
@@ -107,7 +108,8 @@ def measure(seed: int, damages: list[str], analyses: list[str]) -> pd.DataFrame:
                     relatedness="none",
                 ).to_pandas()
                 rows = rows.dropna(subset="estimate")
-                own = quality[[int(term[2:]) - 1 for term in rows.term]]
+                at = [int(term[2:]) - 1 for term in rows.term]
+                own = np.where(study.locus[at] % 2, np.where(quality[at] < 0.65, "under 0.65", "over 0.65"), "clean")
                 found.append(rows.assign(damage=damage, analysis=analysis, quality=own, truth=study.truth(rows.term)))
     return pd.concat(found)
 
@@ -128,8 +130,7 @@ def summary(rows: pd.DataFrame) -> dict[str, Any]:
 def main(first: str = "0", count: str = "4", damages: str = "", analyses: str = "") -> None:
     chosen = damages.split(",") if damages else [*DAMAGE], analyses.split(",") if analyses else [*ANALYSES]
     found = pd.concat([measure(int(first) + k, *chosen) for k in range(int(count))], ignore_index=True)
-    found["quality"] = np.where(found.quality < 0.65, "under 0.65", "higher")
-    groups = found.sort_values("quality", kind="stable").groupby(["damage", "analysis", "quality"])
+    groups = found.groupby(["damage", "analysis", "quality"])
     print(pd.DataFrame({key: summary(rows) for key, rows in groups}).T.round(2).to_string())
 
 

@@ -1,6 +1,6 @@
 """Linkage disequilibrium: the correlations of variants among some people, and the blocks that it cuts a genome into."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.genome.measurement import Errors, Standardised
 from affinfer.genetics.genome.residuals import covariate_basis
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.partition import add_crossings, run_starts
@@ -25,7 +26,7 @@ _SIZE_COST = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class LD:
-    """The LD of a cohort's variants, in the cohort or in a panel. A missing call is filled with the variant's mean."""
+    """The LD of a cohort's variants, in the cohort or in a panel."""
 
     genotypes: Genotypes
     covariates: Matrix
@@ -33,6 +34,7 @@ class LD:
     """For each of the cohort's variants, its place in `genotypes`, or −1."""
     sign: Vector
     """−1 where the two count opposite alleles, and 0 where the variant is lacking."""
+    errors: Errors = field(default_factory=Errors)
 
     @classmethod
     def of(cls, genotypes: Genotypes, covariates: Matrix | None = None) -> "LD":
@@ -51,7 +53,10 @@ class LD:
         return replace(self, genotypes=self.genotypes.select(people), covariates=self.covariates[people])
 
     def unit_rows(self, variants: Indices) -> NDArray[np.float32]:
-        """Return variants × people, so that products of rows are correlations. What does not vary has zeros."""
+        """Return variants × people, so that products of rows are the correlations of the calls as they stand.
+
+        A missing call is filled with the variant's mean, and what does not vary has zeros.
+        """
         G, basis = self.genotypes.filled(self.source[variants]).T, covariate_basis(self.covariates)
         G -= np.dot(G @ basis, basis.T)
         length = row_norms(G)
@@ -65,6 +70,17 @@ class LD:
     def matrix(self, variants: Indices) -> Matrix:
         rows = self.unit_rows(variants)
         return np.asarray(rows @ rows.T, dtype=float)
+
+    def standardised(self, variants: Indices) -> Standardised:
+        """Return the calls in the form that gives the true genotypes' correlations."""
+        counts = self.genotypes.read(source := self.source[variants]).T
+        quality = self.errors.quality(self.genotypes, source, counts)
+        return Standardised.of(counts, covariate_basis(self.covariates), quality, self.sign[variants])
+
+    def standardised_blocks(self, blocks: list[Indices]) -> list[Standardised]:
+        """Return each block's, from one reading."""
+        whole, ends = self.standardised(np.concatenate(blocks)), np.cumsum([len(block) for block in blocks])
+        return [whole.take(slice(end - len(block), end)) for block, end in zip(blocks, ends, strict=True)]
 
     def blocks(self, chromosomes: list[Indices], position: Indices) -> list[Indices]:
         """Cut each chromosome's variants, which are in order, where the least LD crosses."""

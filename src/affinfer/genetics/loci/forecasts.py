@@ -6,12 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from affinfer.arrays import Indices, Matrix
+from affinfer.arrays import Indices, Mask, Matrix
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.genome.ld import ranks
-from affinfer.genetics.genome.residuals import covariate_basis, residualised
+from affinfer.genetics.genome.measurement import Errors, fill_with_means, often, slopes_among_called
+from affinfer.genetics.genome.residuals import covariate_basis, residualised, span
+from affinfer.genetics.loci.calibration import expected_genotypes, members, score_weights
 from affinfer.genetics.outside.predictors import Predictor
 from affinfer.parallel import spread
+
+__all__ = ["Predictions", "members", "predict"]
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,14 @@ class Predictions:
         return sum(self.scores.values(), np.zeros(self.through_rows.shape))
 
 
-def predict(cohort: Cohort, predictors: Sequence[Predictor], rows: Indices, loci: Indices) -> Predictions:
-    """`rows` are the reported variants' places in the cohort's genotypes, and `loci` their labels."""
-    chromosomes = cohort.genotypes.variants.by_chromosome()
-    task = partial(_on_chromosome, cohort, predictors, ranks(cohort.genotypes), rows, loci)
+def predict(
+    cohort: Cohort, predictors: Sequence[Predictor], rows: Indices, loci: Indices, estimable: Mask | None = None
+) -> Predictions:
+    """`rows` are the reported variants' places in the genotypes, `loci` their labels, and `estimable` those fitted."""
+    chromosomes, errors = cohort.genotypes.variants.by_chromosome(), Errors.of(cohort.genotypes)
+    scoring = score_weights(cohort, np.column_stack([each.weights for each in predictors]))
+    fitted = np.ones(len(rows), dtype=bool) if estimable is None else estimable
+    task = partial(_on_chromosome, cohort, errors, predictors, scoring, ranks(cohort.genotypes), rows, loci, fitted)
     found = spread(task, list(chromosomes.values()), "Scoring")
     scores, through_rows, here, means, variances = zip(*found, strict=True)
     order = np.argsort(np.concatenate(here))
@@ -43,12 +51,21 @@ def predict(cohort: Cohort, predictors: Sequence[Predictor], rows: Indices, loci
 
 
 def _on_chromosome(
-    cohort: Cohort, predictors: Sequence[Predictor], rank: Indices, rows: Indices, loci: Indices, own: Indices
+    cohort: Cohort,
+    errors: Errors,
+    predictors: Sequence[Predictor],
+    scoring: Matrix,
+    rank: Indices,
+    rows: Indices,
+    loci: Indices,
+    fitted: Mask,
+    own: Indices,
 ) -> tuple[Matrix, Matrix, Indices, Matrix, Matrix]:
     genome, here = cohort.genotypes, np.flatnonzero(np.isin(rows, own))
-    weights = np.column_stack([each.weights[own] for each in predictors])
-    own, weights = own[weights.any(axis=1)], weights[weights.any(axis=1)]
-    leads = residualised(genome.filled(rows[here]), covariate_basis(cohort.covariates))
+    own = own[scoring[own].any(axis=1)]
+    weights, basis = np.column_stack([each.weights[own] for each in predictors]), covariate_basis(cohort.covariates)
+    leads = expected_genotypes(cohort, genome.select(variants=rows[here]), loci[here], fitted[here], errors)
+    leads = residualised(leads, basis)
     # Each row of `projection` turns a genetic value into one variant's effect, given the others at its locus.
     projection = np.empty(leads.T.shape)
     first, last = np.stack([each.reach[:, rows[here]] for each in predictors], axis=-1)
@@ -61,14 +78,27 @@ def _on_chromosome(
     drawn = {k: np.zeros((sparse.shape[0], len(here))) for k, sparse in draws.items()}
     for start in range(0, len(own), step := max(2**19 // cohort.n, 16)):
         part = slice(start, start + step)
-        G, place = genome.filled(own[part]), rank[own[part]]
-        scores += G @ weights[part]
+        G, place = genome.read(own[part]).T, rank[own[part]]
+        quality, missing = errors.quality(genome, own[part], G), fill_with_means(G)
+        scores += G.T @ scoring[own[part]]
         # Distant weights are left out. Their correlations with a locus are chance, and part of its estimate's noise.
         within = (first[..., None] <= place) & (place <= last[..., None])
         reached = within.any(axis=(1, 2))
         near = np.flatnonzero(np.isin(loci[here], loci[here][reached]))
         of_locus = np.tensordot(1.0 * (loci[here][near, None] == loci[here][reached]), within[reached], 1) > 0
-        tagging = (projection[near] @ G)[:, None] * of_locus
+        slopes, incomplete = projection[near] @ G.T, often(missing)
+        for locus in members(loci[here][near]) if incomplete.any() else ():
+            # A variant's slopes on a locus are those among the people who have its call.
+            gaps = np.flatnonzero(incomplete & of_locus[locus[0]].any(axis=0))
+            columns = np.hstack([basis, span(leads[:, near[locus]])])
+            among = slopes_among_called(G[gaps], ~missing[gaps], columns)
+            slopes[np.ix_(locus, gaps)] = projection[near[locus]] @ columns @ among.T
+        if errors.independent:
+            # A variant that is itself fitted has a slope of 1 on itself, and none on the rest of its locus.
+            itself = (rows[here][near, None] == own[part]) & fitted[here][near, None]
+            in_locus = (loci[here][near, None] == loci[here][near]) @ itself
+            slopes = np.where(in_locus, itself, slopes / quality)
+        tagging = slopes[:, None] * of_locus
         mean[near] += np.vecdot(tagging, weights[part].T)
         for k, sparse in draws.items():
             drawn[k][:, near] += sparse[:, part] @ tagging[:, k].T
@@ -77,9 +107,3 @@ def _on_chromosome(
         variance[:, k] = values.var(axis=0)
     covered = np.column_stack([each.covers[rows[here]] for each in predictors])
     return scores, leads @ mean, here, np.where(covered, mean, np.nan), variance
-
-
-def members(labels: Indices) -> list[Indices]:
-    """Return the positions that have each label."""
-    order = np.argsort(labels, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []

@@ -12,6 +12,7 @@ from affinfer.genetics.formats.alleles import match_variants
 from affinfer.genetics.formats.filters import with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes, open_any
 from affinfer.genetics.genome.ld import LD
+from affinfer.genetics.genome.measurement import Errors
 from affinfer.genetics.portable import possible_matches
 from affinfer.kernels.linalg import nonzero, row_norms
 
@@ -36,7 +37,8 @@ class Panel:
 
     @classmethod
     def of_cohort(cls, genome: Genotypes, covariates: Matrix) -> "Panel":
-        return cls(LD.of(genome, covariates).among(_MOST_OF_COHORT), genome.variants.frequency)
+        ld = replace(LD.of(genome, covariates), errors=Errors.of(genome))
+        return cls(ld.among(_MOST_OF_COHORT), genome.variants.frequency)
 
     @classmethod
     def open(cls, panel: Genotypes | PathLike, genome: Genotypes) -> "Panel":
@@ -57,7 +59,7 @@ class Panel:
         source[match.target], sign[match.target] = match.source, match.sign
         theirs = people.variants.frequency[match.source]
         frequency[match.target] = np.where(match.sign > 0, theirs, 1 - theirs)
-        ld = LD(people, np.empty((people.n, 0)), source, sign)
+        ld = LD(people, np.empty((people.n, 0)), source, sign, Errors.of(people))
         return cls(ld.among(_MOST_OF_PANEL), frequency, Path(people.path).name)
 
     def unconditioned(self, signals: Indices) -> "Panel":
@@ -80,4 +82,4 @@ class Panel:
 
     def noise(self, frequency: Vector) -> float:
         """Return the variance of a correlation here about the study's own, for unlinked variants."""
-        return 1 / self.ld.n + _DRIFT * self.divergence(frequency)
+        return self.ld.errors.ld_noise(self.ld.n) + _DRIFT * self.divergence(frequency)

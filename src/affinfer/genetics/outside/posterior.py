@@ -127,8 +127,8 @@ def _stable_fit(study: Statistics, slabs: Slabs, variants: Indices, R: Matrix) -
 def _read(study: Statistics, piece: list[Indices]) -> tuple[list[tuple[Indices, Matrix]], Indices]:
     """Return each block's usable variants with the correlations of their z-scores, and those that are contradicted."""
     blocks, wrong = [], []
-    for variants, own in zip(piece, study.ld.by_block(piece), strict=True):
-        R, size = np.asarray(own @ own.T, dtype=float), study.size[variants]
+    for variants, own in zip(piece, study.ld.standardised_blocks(piece), strict=True):
+        R, size = own.matrix(), study.size[variants]
         if size.min() < size.max():  # A smaller sample is taken to lie within a larger one.
             R *= np.sqrt(np.minimum.outer(size, size) / np.maximum.outer(size, size))
         odd = contradicted(R, study.z[variants], study.ld_noise)

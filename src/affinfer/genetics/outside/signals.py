@@ -62,13 +62,13 @@ def _first_best(values: Vector) -> int:
 def clump(candidates: Indices, strength: Vector, position: Indices, lds: Sequence[LD], r2: float, kb: float) -> Indices:
     """Keep those of one chromosome that have no stronger one within `kb`, at `r2` in any of the LDs."""
     place, free, kept = position[candidates], np.ones(len(candidates), dtype=bool), []
-    rows = [ld.unit_rows(candidates) for ld in lds]
+    rows = [ld.standardised(candidates) for ld in lds]
     for at in np.argsort(-strength.astype(np.float32), kind="stable"):
         if free[at]:
             kept.append(at)
             near = np.flatnonzero(free & (np.abs(place - place[at]) <= 1000 * kb))
             for own in rows:
-                free[near] &= (own[near] @ own[at]) ** 2 < r2 - 1e-5
+                free[near] &= own.take(near).correlations(own.take(slice(at, at + 1)))[:, 0] ** 2 < r2 - 1e-5
     return candidates[np.sort(np.array(kept, dtype=np.intp))]
 
 

@@ -1,0 +1,208 @@
+"""What missing calls and errors of imputation take from genotypes' correlations, and how it is put back.
+
+A dosage D is the expected genotype G, so Cov(D, G) = Var(D) = q·Var(G) for the quality q, and a trait's slope on one
+variant is unbiased. What goes wrong lies between variants.
+
+- Imputation predicts all of a locus from the same evidence. Then Cov(D_k, G_j) = Cov(D_k, D_j), so nothing is lost.
+- If each variant has errors of its own, as in light sequencing, Cov(D_k, D_j) = q_j·Cov(D_k, G_j) = q_j·q_k·Cov(G_k, G_j).
+- A missing call that is filled with the mean is such an error, whose place is known.
+"""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.formats.samples import MALE
+from affinfer.genetics.genome.residuals import covariate_basis
+from affinfer.kernels.linalg import nonzero, row_norms
+
+_LEAST_KEPT = 0.1
+"""No covariance is raised more than tenfold. Beyond that it is mostly chance."""
+_DOUBT = 0.25
+"""What each unit of unseen variance adds to the variance of a correlation. Variants that are imputed from the same
+few tags look more alike than they are. Without it, a GWAS fitted on such LD shows twice as many signals as it has
+and its score loses a fifth or more of its r²; with a quarter of it, still a tenth."""
+_RUNS, _RUN, _PEOPLE = 20, 50, 2000
+"""A file's errors are judged on so many runs of so many neighbouring variants, among so many people."""
+
+
+@dataclass(frozen=True)
+class Errors:
+    """How a cohort's genotypes fall short. The default is not at all."""
+
+    independent: bool = False
+    """Whether each variant's dosages have errors of their own."""
+    lost: float = 0.0
+    """The share that a typical variant's correlations lose to those errors and to missing calls."""
+    unseen: float = 0.0
+    """Where errors are shared, the share of the variance that a typical dosage lacks."""
+
+    def ld_noise(self, n: int) -> float:
+        """Return the variance of a correlation among n of these people, about that of their true genotypes."""
+        return 1 / (n * max(1 - self.lost, _LEAST_KEPT) ** 2) + _DOUBT * self.unseen
+
+    @classmethod
+    def of(cls, genotypes: Genotypes) -> "Errors":
+        if genotypes not in _JUDGED:
+            _JUDGED[genotypes] = _judged(genotypes)
+        return _JUDGED[genotypes]
+
+    def quality(self, genotypes: Genotypes, variants: Indices, counts: Matrix) -> Vector:
+        """Return the factor by which errors of dosage lower each variant's covariances with others."""
+        return _quality(genotypes, variants, counts) if self.independent else np.ones(len(counts))
+
+
+_JUDGED: WeakKeyDictionary[Genotypes, Errors] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """Some variants' calls, given covariates."""
+
+    rows: NDArray[np.float32]
+    """Variants × people, of length 1, or 0 where there is no variation. A missing call is 0."""
+    length: Vector
+    """What each was divided by."""
+    called: Mask | None
+    """None where no variant's are `often` missing."""
+    quality: Vector
+
+    @classmethod
+    def of(cls, counts: Matrix, basis: Matrix, quality: Vector, sign: Vector | float = 1.0) -> "Standardised":
+        """`counts` is variants × people, and is overwritten. `basis` is orthonormal."""
+        missing = fill_with_means(counts)
+        gaps = often(missing)
+        along = counts @ basis
+        along[gaps] = slopes_among_called(counts[gaps], ~missing[gaps], basis)
+        counts -= np.dot(along, basis.T)
+        np.copyto(counts, 0.0, where=missing)
+        length = row_norms(counts)
+        scale = sign * (length > 1e-6) / nonzero(length)
+        rows = np.multiply(counts, scale[:, None], out=np.empty(counts.shape, np.float32), casting="same_kind")
+        return cls(rows, length, ~missing if gaps.any() else None, quality)
+
+    def take(self, which: Indices | slice) -> "Standardised":
+        called = None if self.called is None else self.called[which]
+        return Standardised(self.rows[which], self.length[which], called, self.quality[which])
+
+    @property
+    def kept(self) -> Vector:
+        """Each variant's squared correlation with its true genotype, as far as the loss is its own."""
+        called = 1.0 if self.called is None else self.called.mean(axis=1)
+        return np.maximum(self.quality * called, _LEAST_KEPT)
+
+    def correlations(self, others: "Standardised | None" = None) -> Matrix:
+        """Return the true genotypes', each pair's from the people who have both. They may not be consistent."""
+        other = others or self
+        R = np.asarray(self.rows @ other.rows.T, dtype=float)
+        if self.called is not None or self.quality.min(initial=1) < 1 or other.quality.min(initial=1) < 1:
+            ours = self._kept_beside(other)
+            R /= np.sqrt(ours * (ours if others is None else other._kept_beside(self)).T)
+            if others is None:
+                np.fill_diagonal(R, self.rows.any(axis=1))
+        return R
+
+    def _kept_beside(self, other: "Standardised") -> Matrix:
+        shared = 1.0 if other.called is None else self.rows**2 @ other.called.T.astype(np.float32)
+        return np.maximum(shared * self.quality[:, None], _LEAST_KEPT)
+
+    def matrix(self) -> Matrix:
+        """Return the true genotypes' correlations as a matrix that is positive semidefinite.
+
+        A negative eigenvalue is noise, and so are positive ones as small. Dropping only the negative ones would add
+        to the diagonal, and so attenuate the rest again.
+        """
+        if self.kept.min(initial=1) >= 1 - len(self.rows.T) ** -0.5:
+            return np.asarray(self.rows @ self.rows.T, dtype=float)
+        values, vectors = np.linalg.eigh(R := self.correlations())
+        clear = values > max(-values[0], 0)
+        root = vectors[:, clear] * np.sqrt(values[clear])
+        root /= np.maximum(row_norms(root), 1)[:, None]
+        consistent: Matrix = root @ root.T
+        np.fill_diagonal(consistent, R.diagonal())
+        return consistent
+
+
+def fill_with_means(counts: Matrix) -> Mask:
+    """Fill variants × people in place, and return where."""
+    missing = np.isnan(counts)
+    if missing.any():
+        places = np.flatnonzero(missing)
+        variant = places // counts.shape[1]
+        counts.put(places, 0.0)
+        called = counts.shape[1] - np.bincount(variant, minlength=len(counts))
+        counts.put(places, (counts.sum(axis=1) / np.maximum(called, 1))[variant])
+    return missing
+
+
+def often(missing: Mask) -> Mask:
+    """Return the variants whose correlations lose more to missing calls than their own sampling error."""
+    if not missing.any():
+        return np.zeros(len(missing), dtype=bool)
+    return np.asarray(np.count_nonzero(missing, axis=1) > np.sqrt(missing.shape[1]))
+
+
+def slopes_among_called(filled: Matrix, called: Mask, basis: Matrix) -> Matrix:
+    """Regress each variant on orthonormal columns among its own people, by conjugate gradients: variants × columns.
+
+    The others count, at their filled values, for as much as one person in all. That settles any slope that the calls
+    say nothing of.
+    """
+    weights = np.where(called, 1.0, 1 / len(basis))
+    slopes = filled @ basis
+    residual = ((filled - np.dot(slopes, basis.T)) * weights) @ basis
+    direction, size, enough = residual.copy(), row_norms(residual) ** 2, (1e-5 * row_norms(filled)) ** 2
+    for _ in range(basis.shape[1]):
+        if (size <= enough).all():
+            break
+        moved = (np.dot(direction, basis.T) * weights) @ basis
+        step = (size / nonzero(np.vecdot(direction, moved)))[:, None]
+        slopes += step * direction
+        residual -= step * moved
+        size, before = row_norms(residual) ** 2, size
+        direction = residual + (size / nonzero(before))[:, None] * direction
+    return np.asarray(slopes)
+
+
+def _quality(genotypes: Genotypes, variants: Indices, counts: Matrix) -> Vector:
+    """Return the dosages' variance over that of true genotypes, or 1 for whole numbers."""
+    filled = counts.copy()
+    missing = fill_with_means(filled)
+    mean, males = filled.mean(axis=1), np.mean(genotypes.samples.sex == MALE)
+    expected = mean * (1 - mean / 2) * (1 + males * genotypes.variants.take(variants).on_x())
+    ratio = filled.var(axis=1) / nonzero(expected * (1 - missing.mean(axis=1)))
+    return np.where(((filled != np.rint(filled)) & ~missing).any(axis=1), ratio.clip(_LEAST_KEPT, 1), 1.0)
+
+
+def _judged(genotypes: Genotypes) -> Errors:
+    """Errors of their own cap two variants' correlation at √(q_j·q_k), which perfect proxies reach.
+
+    So errors are taken as independent only where many variants' best neighbours are at that cap, and few are above it.
+    With imputation proper, perfect proxies have the same dosages, far above it.
+    """
+    people = genotypes.samples.order()[:: -(-genotypes.n // _PEOPLE)]
+    view, at_cap, above, called, quality, sizes = genotypes.select(people), 0, 0, [], [], []
+    basis, chance = covariate_basis(np.empty((view.n, 0))), 4 / np.sqrt(view.n)  # Four standard errors.
+    order = np.concatenate([*view.variants.by_chromosome().values()])
+    runs = np.array_split(order, -(-view.m // _RUN))
+    for run in runs[:: -(-len(runs) // _RUNS)]:
+        counts = view.read(run).T
+        called.append(np.mean(~np.isnan(counts), axis=1))
+        quality.append(_quality(view, run, counts))
+        mean = np.nansum(counts, axis=1) / np.maximum(called[-1] * view.n, 1)
+        sizes.append(mean * (2 - mean))
+        if quality[-1].min() < 1:
+            r = np.abs(Standardised.of(counts, basis, np.ones(len(run))).correlations())
+            cap = np.sqrt(np.outer(quality[-1], quality[-1]))
+            telling = (r > chance) & (cap < 1 - chance) & (cap > chance) & ~np.eye(len(run), dtype=bool)
+            excess = np.arctanh(np.minimum(r, 0.999)) - np.arctanh(np.minimum(cap, 0.999))
+            best = np.max(excess, axis=1, where=telling, initial=-np.inf)
+            at_cap, above = at_cap + np.sum(np.abs(best) <= chance), above + np.sum(best > chance)
+    independent = bool(at_cap > 10 * (above + 1))
+    weights = np.concatenate(sizes) + 1e-12  # Rare variants are imputed worst, and matter least.
+    typical = [float(np.average(np.concatenate(each), weights=weights)) for each in (called, quality)]
+    return Errors(True, 1 - typical[0] * typical[1]) if independent else Errors(False, 1 - typical[0], 1 - typical[1])

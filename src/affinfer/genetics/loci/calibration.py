@@ -1,0 +1,105 @@
+"""Replace what was measured by its best prediction of the true genotypes, so that a trait's slopes on it are unbiased.
+
+This is regression calibration (Carroll, Ruppert, Stefanski and Crainiceanu, 2006). A locus's variants are predicted
+from each other and the covariates, and from nothing else: a neighbour that is not fitted would bring its own effect in.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.genome.ld import LD, batched, in_order
+from affinfer.genetics.genome.measurement import Errors, fill_with_means, slopes_among_called
+from affinfer.genetics.genome.residuals import covariate_basis, residualised
+from affinfer.kernels.gaussian_fill import fill_conditional_means
+from affinfer.kernels.linalg import nonzero
+from affinfer.parallel import spread
+
+_MOST_STEPS = 50
+_PEOPLE = 2000
+"""A score's calibration is learned on at most so many."""
+
+
+def members(labels: Indices) -> list[Indices]:
+    """Return the positions that have each label."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []
+
+
+def expected_genotypes(
+    cohort: Cohort, variants: Genotypes, loci: Indices, fitted: Mask, errors: Errors | None = None
+) -> Matrix:
+    """Return people × variants, with zeros for those that are not `fitted`. Complete calls stay as they are."""
+    counts = variants.read().T
+    quality = (errors or Errors.of(cohort.genotypes)).quality(variants, np.arange(variants.m), counts)
+    missing = fill_with_means(counts)
+    counts[~fitted] = 0
+    usable, basis = np.ptp(counts, axis=1) > 0, covariate_basis(cohort.covariates)
+    for locus in members(loci):
+        own = locus[usable[locus]]
+        if missing[own].any():
+            counts[own] = _completed(counts[own], missing[own], basis)
+        if quality[own].min(initial=1) < 1:
+            counts[own] = _without_errors(counts[own], quality[own], basis)
+    return counts.T
+
+
+def _completed(counts: Matrix, missing: Mask, basis: Matrix) -> Matrix:
+    """Fill each person's missing calls from their others, with a covariance learned by expectation-maximisation."""
+    typical = np.dot(slopes_among_called(counts, ~missing, basis), basis.T)
+    left, n = np.where(missing, 0.0, counts - typical), len(basis)
+    if len(left) > 1:
+        sd = nonzero(np.sqrt(np.vecdot(left, left) / np.sum(~missing, axis=1)))
+        partial_rows = missing.any(axis=0)
+        whole, values = left[:, ~partial_rows].T / sd, np.ascontiguousarray(left[:, partial_rows].T / sd)
+        # One imagined person with unrelated genotypes keeps the covariance of perfect proxies invertible.
+        settled, lost = whole.T @ whole + np.eye(len(sd)), np.ascontiguousarray(missing[:, partial_rows].T)
+        covariance = (settled + values.T @ values + np.diag(lost.sum(axis=0))) / (n + 1)
+        for _ in range(_MOST_STEPS):
+            precision = np.linalg.inv(covariance)
+            unknown = fill_conditional_means(values, lost, precision)
+            change = (settled + values.T @ values + unknown) / (n + 1) - covariance
+            covariance += change
+            if np.abs(precision @ change).max() < 0.1 / np.sqrt(n):  # A tenth of its sampling error.
+                break
+        left[:, partial_rows] = (values * sd).T
+    return np.where(missing, typical + left, counts)
+
+
+def _without_errors(dosages: Matrix, quality: Vector, basis: Matrix) -> Matrix:
+    """Return D·Var(D)⁻¹·Cov(D, G), given the covariates. The share 1 − q of a dosage's variance is its own error."""
+    left = residualised(dosages.T, basis)
+    gram = left.T @ left
+    with_truth = (gram - np.diag((1 - quality) * dosages.var(axis=1) * len(basis))) / quality
+    return np.asarray(dosages + (left @ np.linalg.lstsq(gram, with_truth, rcond=1e-10)[0] - left).T)
+
+
+def score_weights(cohort: Cohort, weights: Matrix) -> Matrix:
+    """Return the weights (variants × studies) with which the calls best predict the scores of the true genotypes.
+
+    Summing over proxies averages their errors away, so a trait's slope on the plain score would be above 1.
+    """
+    genome, errors = cohort.genotypes, Errors.of(cohort.genotypes)
+    ld = replace(LD.of(genome, cohort.covariates), errors=errors).among(_PEOPLE)
+    if errors.lost < ld.n**-0.5:  # Less than could be learned.
+        return weights
+    blocks = ld.blocks(in_order(genome, weights.any(axis=1)), genome.variants.position)
+    found, calibrated = spread(partial(_calibrated, ld, weights), batched(blocks, ld.n), "Calibrating"), weights.copy()
+    for block, own in zip(blocks, (own for piece in found for own in piece), strict=True):
+        calibrated[block] = own
+    return calibrated
+
+
+def _calibrated(ld: LD, weights: Matrix, blocks: list[Indices]) -> list[Matrix]:
+    """In standard units, solve Var(D)·w* = Cov(D, G)·w for the change in w, with a ridge of the LD's own error."""
+    found = []
+    for block, calls in zip(blocks, ld.standardised_blocks(blocks), strict=True):
+        root, length = np.sqrt(calls.kept)[:, None], nonzero(calls.length)[:, None]
+        plain, observed = weights[block] * length, calls.rows @ calls.rows.T
+        gap = root * calls.correlations() @ (plain / root) - observed @ plain
+        found.append(weights[block] + np.linalg.solve(observed + np.eye(len(block)) / np.sqrt(ld.n), gap) / length)
+    return found
