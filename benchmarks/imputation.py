@@ -1,11 +1,14 @@
 """Measure `associate --gwas` against the truth when the cohort's genotypes are poorly imputed or often missing.
 
 uv run python benchmarks/imputation.py [FIRST_SEED [SEEDS [DAMAGE,... [ANALYSIS,...]]]]
+
+Slopes are on the effects of the true genotypes. The cohorts are European and 80% African in turn.
 """
 
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -69,7 +72,7 @@ def batches(X: Matrix, locus: Indices, rng: Rng) -> Matrix:
 
 
 DAMAGE: dict[str, Callable[[Matrix, Indices, Rng], Matrix]] = {
-    "clean": lambda X, locus, rng: X,
+    "none": lambda X, locus, rng: X,
     "tags": from_tags,
     "more-tags": lambda X, locus, rng: from_tags(X, locus, rng, 14),
     "independent": independent,
@@ -85,7 +88,7 @@ ANALYSES = ("panel", "no-panel", "listed", "few")
 def measure(seed: int, damages: list[str], analyses: list[str]) -> pd.DataFrame:
     from two_ancestries import Study
 
-    study, found = Study(seed=seed, loci=132, heritability=0.15, gwas_n=500_000), []
+    study, found = Study(seed=seed, loci=110, heritability=0.2, african=0.8 * (seed % 2)), []
     with TemporaryDirectory() as name:
         study.write(folder := Path(name))
         files = {"bfile": folder / "cohort", "pheno": folder / "pheno.tsv", "covar": folder / "covar.tsv"}
@@ -98,10 +101,11 @@ def measure(seed: int, damages: list[str], analyses: list[str]) -> pd.DataFrame:
             D = np.where(study.locus % 2, DAMAGE[damage](X, study.locus, np.random.default_rng(seed)), X)
             quality = np.nanvar(D, axis=0) * np.mean(~np.isnan(D), axis=0) / X.var(0).clip(1e-9)
             genotypes = replace(clean.genotypes, calls=InMemory(np.ascontiguousarray(D.T)))
-            for analysis in analyses:
+            # Each trait is drawn twice, with opposite noise, which takes most of the chance out of the slopes.
+            for analysis, y in product(analyses, [study.y, 2 * study.genetic - study.y]):
                 listed = genotypes.select(variants=np.sort(lists[analysis])) if analysis in lists else None
                 rows = af.genetics.associate(
-                    replace(clean, genotypes=genotypes, extracted=listed),
+                    replace(clean, genotypes=genotypes, extracted=listed, y=y),
                     gwas=folder / "gwas.tsv",
                     ld_panel=[folder / "panel"] * (analysis != "no-panel"),
                     filters=Filters(missing=0.5),
@@ -117,9 +121,8 @@ def measure(seed: int, damages: list[str], analyses: list[str]) -> pd.DataFrame:
 def summary(rows: pd.DataFrame) -> dict[str, Any]:
     weight = rows.truth / rows.std_error**2
     return {
-        "rows": len(rows),
+        "rows": len(rows) / 2,
         "slope": weight @ rows.estimate / (weight @ rows.truth),
-        "its error": (weight @ rows.truth) ** -0.5,
         "coverage": np.mean((rows.conf_low <= rows.truth) & (rows.truth <= rows.conf_high)),
         "pooled slope": weight @ rows.estimate_pooled / (weight @ rows.truth),
         "pooled coverage": np.mean((rows.estimate_pooled - rows.truth).abs() <= 1.96 * rows.std_error_pooled),

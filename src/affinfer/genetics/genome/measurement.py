@@ -4,7 +4,8 @@ A dosage D is the expected genotype G, so Cov(D, G) = Var(D) = q·Var(G) for the
 variant is unbiased. What goes wrong lies between variants.
 
 - Imputation predicts all of a locus from the same evidence. Then Cov(D_k, G_j) = Cov(D_k, D_j), so nothing is lost.
-- If each variant has errors of its own, as in light sequencing, Cov(D_k, D_j) = q_j·Cov(D_k, G_j) = q_j·q_k·Cov(G_k, G_j).
+- If each variant has errors of its own, as in light sequencing, then
+  Cov(D_k, D_j) = q_j·Cov(D_k, G_j) = q_j·q_k·Cov(G_k, G_j).
 - A missing call that is filled with the mean is such an error, whose place is known.
 """
 
@@ -64,7 +65,7 @@ class Standardised:
     """Some variants' calls, given covariates."""
 
     rows: NDArray[np.float32]
-    """Variants × people, of length 1, or 0 where there is no variation. A missing call is 0."""
+    """Variants × people, of length 1, or 0 where there is no variation. So are calls that are `often` missing."""
     length: Vector
     """What each was divided by."""
     called: Mask | None
@@ -79,11 +80,11 @@ class Standardised:
         along = counts @ basis
         along[gaps] = slopes_among_called(counts[gaps], ~missing[gaps], basis)
         counts -= np.dot(along, basis.T)
-        np.copyto(counts, 0.0, where=missing)
+        counts[gaps] *= ~missing[gaps]
         length = row_norms(counts)
         scale = sign * (length > 1e-6) / nonzero(length)
         rows = np.multiply(counts, scale[:, None], out=np.empty(counts.shape, np.float32), casting="same_kind")
-        return cls(rows, length, ~missing if gaps.any() else None, quality)
+        return cls(rows, length, ~(missing & gaps[:, None]) if gaps.any() else None, quality)
 
     def take(self, which: Indices | slice) -> "Standardised":
         called = None if self.called is None else self.called[which]
@@ -99,7 +100,7 @@ class Standardised:
         """Return the true genotypes', each pair's from the people who have both. They may not be consistent."""
         other = others or self
         R = np.asarray(self.rows @ other.rows.T, dtype=float)
-        if self.called is not None or self.quality.min(initial=1) < 1 or other.quality.min(initial=1) < 1:
+        if self.called is not None or min(self.quality.min(initial=1), other.quality.min(initial=1)) < 1:
             ours = self._kept_beside(other)
             R /= np.sqrt(ours * (ours if others is None else other._kept_beside(self)).T)
             if others is None:
@@ -116,7 +117,7 @@ class Standardised:
         A negative eigenvalue is noise, and so are positive ones as small. Dropping only the negative ones would add
         to the diagonal, and so attenuate the rest again.
         """
-        if self.kept.min(initial=1) >= 1 - len(self.rows.T) ** -0.5:
+        if self.kept.min(initial=1) >= 1 - noticeable(len(self.rows.T)):
             return np.asarray(self.rows @ self.rows.T, dtype=float)
         values, vectors = np.linalg.eigh(R := self.correlations())
         clear = values > max(-values[0], 0)
@@ -139,11 +140,16 @@ def fill_with_means(counts: Matrix) -> Mask:
     return missing
 
 
+def noticeable(n: int) -> float:
+    """Return the least loss that is worth putting back: two standard errors of a correlation among n people."""
+    return float(2 / np.sqrt(n))
+
+
 def often(missing: Mask) -> Mask:
-    """Return the variants whose correlations lose more to missing calls than their own sampling error."""
+    """Return the variants that lack a `noticeable` share of their calls."""
     if not missing.any():
         return np.zeros(len(missing), dtype=bool)
-    return np.asarray(np.count_nonzero(missing, axis=1) > np.sqrt(missing.shape[1]))
+    return np.asarray(np.count_nonzero(missing, axis=1) > len(missing.T) * noticeable(len(missing.T)))
 
 
 def slopes_among_called(filled: Matrix, called: Mask, basis: Matrix) -> Matrix:

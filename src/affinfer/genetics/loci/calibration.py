@@ -13,7 +13,7 @@ from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.ld import LD, batched, in_order
-from affinfer.genetics.genome.measurement import Errors, fill_with_means, slopes_among_called
+from affinfer.genetics.genome.measurement import Errors, fill_with_means, noticeable, slopes_among_called
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.kernels.gaussian_fill import fill_conditional_means
 from affinfer.kernels.linalg import nonzero
@@ -84,10 +84,10 @@ def score_weights(cohort: Cohort, weights: Matrix) -> Matrix:
     Summing over proxies averages their errors away, so a trait's slope on the plain score would be above 1.
     """
     genome, errors = cohort.genotypes, Errors.of(cohort.genotypes)
-    ld = replace(LD.of(genome, cohort.covariates), errors=errors).among(_PEOPLE)
-    if errors.lost < ld.n**-0.5:  # Less than could be learned.
+    if errors.lost < noticeable(min(cohort.n, _PEOPLE)):
         return weights
-    blocks = ld.blocks(in_order(genome, weights.any(axis=1)), genome.variants.position)
+    ld = replace(LD.of(genome, cohort.covariates), errors=errors).among(_PEOPLE)
+    blocks = ld.blocks(in_order(genome, np.asarray(weights.any(axis=1))), genome.variants.position)
     found, calibrated = spread(partial(_calibrated, ld, weights), batched(blocks, ld.n), "Calibrating"), weights.copy()
     for block, own in zip(blocks, (own for piece in found for own in piece), strict=True):
         calibrated[block] = own
