@@ -94,6 +94,14 @@ def counts(rng, runs):
             return covers(own, truth), covers(classical, truth)[1]
 
         show(f"{kind}, n = {n}, gamma shape {shape}", draw, runs)
+    for n in (100, 1000):
+
+        def steep(n=n):
+            x = rng.normal(size=n)
+            y = rng.poisson(np.exp(2 + x) * rng.exponential(size=n))
+            return [covers(af.fit(x, y, family="poisson", vcov=v).coefficients([0]), 1) for v in ("auto", "HC3")]
+
+        show(f"slope of 1, n = {n}: default, HC3", steep, runs)
     for shape in (np.inf, 2):
 
         def wide(shape=shape):

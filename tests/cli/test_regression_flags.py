@@ -55,7 +55,7 @@ def test_fit(affinfer, panel, formula, flags, options):
 
 def test_a_published_table_and_a_table_for_a_paper(affinfer, panel, tmp_path):
     path, data = panel
-    (tmp_path / "paper.csv").write_text('"",Estimate,Std. Error\na,0.9,0.05\n')
+    (tmp_path / "paper.csv").write_text("Variable,Estimate,Std. Error\na,0.9,0.05\n")
     flags = ("--published", tmp_path / "paper.csv", "--paper-table", tmp_path / "fits.tex", "--beside", "y ~ a | firm")
     record = json.loads(affinfer("fit", path, "--formula", "y ~ a + b", *flags, "--format", "json").out)
     fit = af.fit("y ~ a + b", data, af.Constraints.from_published({"a": 0.9}, {"a": 0.05}, data[["a", "b"]], data.y))

@@ -124,3 +124,12 @@ def test_usual_codings_of_a_yes_or_no(data, codes):
 def test_refusals(data, formula, options, message):
     with pytest.raises(af.InputError, match=message):
         af.fit(formula, data, **options)
+
+
+def test_a_steep_slope_covers_where_the_excess_grows_with_the_mean(assert_covers):
+    rng, covered = np.random.default_rng(3), []
+    for _ in range(600):
+        x = rng.normal(size=100)
+        found = af.fit(x, rng.poisson(np.exp(2 + x) * rng.exponential(size=100)), family="poisson").coefficients("x0")
+        covered.append(found.conf_low[0] <= 1 <= found.conf_high[0])
+    assert_covers(covered)

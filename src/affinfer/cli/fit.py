@@ -46,6 +46,7 @@ def fit(
     invocation: Invocation,
 ) -> None:
     """Fit a regression to a table, with an interval for every coefficient."""
+    from affinfer.display.text import format_number
     from affinfer.model import api, paper
     from affinfer.parallel import cluster
     from affinfer.reports.content import Report, Table, fit_record, test_record
@@ -69,8 +70,9 @@ def fit(
         if new_rows is not None:
             asked.append(Table("predictions", result.predict(new_rows, level=level), tested=False))
         tables, summary = (Table("coefficients", result.coefficients(level=level)), *asked), result.summary()
-        summary = replace(summary, facts=(*summary.facts, *(("Test", f"{t.null}: {t.result}") for t in tests)))
-        report = Report(summary, fit_record(result) | {"tests": list(map(test_record, tests))}, tables)
+        facts = [("R squared", format_number(result.r_squared)), *(("Test", f"{t.null}: {t.result}") for t in tests)]
+        record = fit_record(result) | {"r_squared": result.r_squared, "tests": list(map(test_record, tests))}
+        report = Report(replace(summary, facts=(*summary.facts, *facts)), record, tables)
         if paper_table is not None:
             others = (replace(source, formula=formula) for formula in beside or ())
             fits = [api.fit(other.formula, _read(other, model), **model.keywords()) for other in others]

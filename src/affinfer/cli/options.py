@@ -80,9 +80,8 @@ def read_published(path: Path | None) -> "list[Constraints]":
     from affinfer.inputs.names import distinct_names, positions
     from affinfer.inputs.tables import read_table
 
-    table = read_table(path, labels=lambda columns: set(columns[:1]))
+    table = read_table(path)
     table = table.rename(columns=lambda name: _HEADINGS.get(re.sub(r"[\W_]", "", name.lower()), name))
-    table = table if "term" in table else table.rename(columns={table.columns[0]: "term"})
     distinct_names(table.columns, f"The columns of {path}")
     positions(["term", "estimate", "std_error"], list(table.columns), f"--published needs three columns in {path}")
     table = table.set_index(table["term"].astype(str).str.strip())

@@ -11,7 +11,7 @@ import numpy as np
 
 from affinfer.errors import SolverError
 from affinfer.estimators import least_squares
-from affinfer.estimators.base import Influence, Noise, Problem
+from affinfer.estimators.base import Noise, Problem
 from affinfer.estimators.likelihood import (
     MOST_STEPS,
     SETTLED,
@@ -39,10 +39,17 @@ def fit(problem: Problem) -> Likelihood:
         outlook = Outlook.of(family, replace(data, weights=given), eta, change)
         if outlook.largest < SETTLED:
             assert callable(linear.noise.influence)
-            influence: Influence = linear.noise.influence(within, None)
+            influence = replace(linear.noise.influence(within, None), sizes=within.weights)
             df = int(kept.sum()) - linear.noise.n_fitted
             scale = problem.noise_scale(df, partial(np.dot, influence.residuals, influence.residuals))
-            noise = Noise(scale, np.inf, linear.noise.n_fitted, influence, effects=effects)
+            noise = Noise(
+                scale,
+                np.inf,
+                linear.noise.n_fitted,
+                influence,
+                effects=effects,
+                dispersed=problem.least_dispersion is not None,
+            )
             free = None if problem.exact is None else partial(without_constraints, problem)
             return Likelihood(linear.coefficients, noise, free, separation_note(int((~kept).sum())), df, not kept.all())
         if np.isfinite(loss) and outlook.harm <= SETTLED * outlook.largest and problem.inequalities is None:

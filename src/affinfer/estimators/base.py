@@ -167,6 +167,8 @@ class Influence:
     """(rows, columns): an orthonormal basis of columns that were fitted in full, and are not in `basis`."""
     trials: Matrix | None = None
     """(rows, 3): for a binary outcome, each row's fitted log odds, outcome and count."""
+    sizes: Vector | None = None
+    """(rows,): for a likelihood, each row's information, with which any excess in its variance may grow."""
 
     @property
     def fitted_basis(self) -> Matrix:
@@ -213,6 +215,8 @@ class Noise:
     """`False` where each estimate's variance can be trusted, but not the covariances between them."""
     effects: FixedEffects | None = None
     """Fixed effects that were fitted too. `n_fitted` counts them, but `influence` leaves their leverage out."""
+    dispersed: bool = False
+    """Whether `scale` is the root of a likelihood's estimated dispersion. `influence` then has `sizes`."""
 
     def reduce(
         self, rows: Rows, summarise: Callable[[Influence], T], merge: Callable[[T, T], T], along: Matrix | None = None

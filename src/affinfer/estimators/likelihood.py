@@ -199,7 +199,13 @@ def finish(
     scale = problem.noise_scale(df, lambda: problem.rows.reduce(partial(_pearson, state), add))
     return Likelihood(
         replace(newton.coefficients, value=state.theta + newton.coef),
-        Noise(scale, np.inf, newton.noise.n_fitted, partial(_influence, regression, state)),
+        Noise(
+            scale,
+            np.inf,
+            newton.noise.n_fitted,
+            partial(_influence, regression, state),
+            dispersed=problem.least_dispersion is not None,
+        ),
         None if problem.exact is None else unconstrained,
         (),
         df,
@@ -214,8 +220,13 @@ def _pearson(state: State, block: Block) -> float:
 
 
 def _influence(regression: Influencer, state: State, block: Block, along: Matrix | None) -> Influence:
-    found = regression(state.working(block), along)
-    return found if along is None else replace(found, trials=trials(state.family, state.eta(block), block))
+    working = state.working(block)
+    found = regression(working, along)
+    return (
+        replace(found, sizes=working.weights)
+        if along is None
+        else replace(found, trials=trials(state.family, state.eta(block), block))
+    )
 
 
 def trials(family: Family, eta: Vector, block: Block) -> Matrix | None:

@@ -152,7 +152,9 @@ def _noise(columns: Columns, residuals: Vector, clusters: Indices | None, near: 
     if least is None:
         return replace(refitted_noise(columns, residuals, clusters), scale=1.0, df=np.inf)
     noise = refitted_noise(columns, residuals, clusters, search_df(columns, near))
-    return replace(noise, scale=max(noise.scale, float(np.sqrt(least))), df=np.inf)
+    assert isinstance(noise.influence, Influence)
+    scale, influence = max(noise.scale, float(np.sqrt(least))), replace(noise.influence, sizes=columns.root**2)
+    return replace(noise, scale=scale, df=np.inf, influence=influence, dispersed=True)
 
 
 def _unconstrained(rows: Distinct, problem: Problem) -> SparseLikelihood:

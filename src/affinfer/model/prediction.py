@@ -127,7 +127,7 @@ def r_squared(fit: "Fit") -> float:
     elif _spans_constant(fit):
         level = Problem(ArrayRows(replace(rows, X=rows.X[:, :0])), family=family.name)
         null = null + METHODS["least-squares", family.name].fit(level).coef[0]
-    return 1 - deviance(family, rows, rows.X[:, 0]) / deviance(family, rows, null)
+    return 1 - deviance(family, rows, rows.X[:, 0]) / (deviance(family, rows, null) or np.nan)
 
 
 def _spans_constant(fit: "Fit") -> bool:

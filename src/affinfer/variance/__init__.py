@@ -6,6 +6,7 @@ from affinfer.estimators.base import Noise
 from affinfer.rows import Rows
 from affinfer.variance.absorbed import for_clusters, for_rows
 from affinfer.variance.base import Classical, Dependence, Variance
+from affinfer.variance.overdispersed import Overdispersed
 from affinfer.variance.robust import LEVERAGE_POWER, Cautious, Sandwich
 from affinfer.variance.tails import Saddlepoint
 
@@ -23,7 +24,7 @@ def estimate_variance(noise: Noise, rows: Rows, kind: str, dependence: Dependenc
             return Classical(noise.scale, noise.df)
         if kind == "saddlepoint":
             return Classical(noise.scale, noise.df, Saddlepoint(noise, rows))
-        variance = Cautious(for_rows(noise, rows), rows)
+        variance = (Overdispersed if noise.dispersed else Cautious)(for_rows(noise, rows), rows)
         variance.tails = Saddlepoint(noise, rows) if variance.stretch.size else None
         return variance
     if not has_residuals:

@@ -214,8 +214,8 @@ def _shortened(only: Indices | None, influence: Influence) -> list[Influence]:
     if only is not None and influence.clusters is not None:
         influence = influence.take(np.isin(influence.clusters, only))
     assert influence.basis is not None and influence.clusters is not None
-    if influence.held is not None:
-        influence = replace(influence, basis=np.hstack([influence.basis, influence.held]), held=None)
+    basis = influence.basis if influence.held is None else np.hstack([influence.basis, influence.held])
+    influence = Influence(influence.residuals, influence.leverage, influence.clusters, basis)
     assert influence.basis is not None and influence.clusters is not None
     labels, codes = compact(influence.clusters)
     large = np.bincount(codes) > max(4 * influence.basis.shape[1], 100)

@@ -34,7 +34,7 @@ class Sandwich(Variance):
         self.name, self.df, self.n_units = "empirical" if noise.working else kind, noise.df, rows.n
         power, factor = LEVERAGE_POWER[kind], np.sqrt(small_sample_factor(kind, rows.n, rows.n, noise))
         if isinstance(noise.influence, Influence) and noise.influence.basis is None:
-            self.noise_root = factor * _scaled_residuals(noise.influence, noise.scale, power)
+            self.noise_root = factor * scaled_residuals(noise.influence, noise.scale, power)
         else:
             self.noise_root = factor * covariance_root(noise.reduce(rows, partial(_meat, noise.scale, power), np.add))
 
@@ -42,7 +42,7 @@ class Sandwich(Variance):
         return np.asarray(weights * self.noise_root if self.noise_root.ndim == 1 else weights @ self.noise_root)
 
 
-def _scaled_residuals(influence: Influence, scale: float, power: float) -> Vector:
+def scaled_residuals(influence: Influence, scale: float, power: float) -> Vector:
     """A row that is fitted exactly takes the common level."""
     left = 1 - influence.leverage
     return np.where(left > FITTED_EXACTLY, influence.residuals / np.maximum(left, FITTED_EXACTLY) ** power, scale)
@@ -50,7 +50,7 @@ def _scaled_residuals(influence: Influence, scale: float, power: float) -> Vecto
 
 def _meat(scale: float, power: float, influence: Influence) -> Matrix:
     assert influence.basis is not None
-    scores = influence.basis * _scaled_residuals(influence, scale, power)[:, None]
+    scores = influence.basis * scaled_residuals(influence, scale, power)[:, None]
     return scores.T @ scores
 
 
@@ -92,7 +92,7 @@ class Cautious(Variance):
         summary = noise.reduce(rows, partial(_Summary.of, noise.scale), _Summary.merge)
         self.heavy, self.light_leverage = Influence.joined(summary.heavy), summary.leverage
         self.light_meat = summary.meat if isinstance(summary.meat, np.ndarray) else None
-        self.residuals, left = _scaled_residuals(self.heavy, noise.scale, 0.5), 1 - self.heavy.leverage
+        self.residuals, left = scaled_residuals(self.heavy, noise.scale, 0.5), 1 - self.heavy.leverage
         # A row that is fitted exactly has the common variance, which is well known.
         self.stretch = (left > FITTED_EXACTLY) / np.maximum(left, FITTED_EXACTLY)
 

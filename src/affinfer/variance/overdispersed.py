@@ -1,0 +1,52 @@
+"""The default variance for counts that vary more than their family says.
+
+The excess often grows with a row's mean or its number of trials, as in the negative binomial and the beta-binomial. A
+slope's error then comes from the few largest rows, and HC2 is too small whenever their residuals happen to be: a steep
+slope covers 0.91, even in a thousand rows. So the squared residuals are also regressed on the rows' sizes, and the
+variance that this trend gives, which draws on all the rows, is one more floor.
+"""
+
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from affinfer.arrays import Matrix, Vector
+from affinfer.estimators.base import Influence, Noise
+from affinfer.rows import Rows
+from affinfer.variance.robust import Cautious, scaled_residuals
+
+
+class Overdispersed(Cautious):
+    name = "auto (the largest of quasi-likelihood, its trend with size, and HC2)"
+
+    def __init__(self, noise: Noise, rows: Rows) -> None:
+        super().__init__(noise, rows)
+        self.trend: Matrix | None = None
+        if not self.stretch.size:  # No row has much leverage, so HC2 is precise.
+            return
+        squares, sizes = np.concatenate(noise.reduce(rows, partial(_squares_and_sizes, noise.scale), add), axis=1)
+        centred = sizes - sizes.mean()
+        if centred @ squares <= 0 or centred.std() < 1e-8 * sizes.mean():
+            return
+        slope = centred @ squares / (centred @ centred)
+        self.level = squares.mean() - slope * sizes.mean()
+        self.trend = slope * (sizes if self.heavy.basis is None else noise.reduce(rows, _by_size, add))
+
+    def own_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
+        variances, df = super().own_errors(weights)
+        if self.trend is None:
+            return variances, df
+        weighted = weights * self.trend if self.trend.ndim == 1 else weights @ self.trend
+        return np.maximum(variances, np.vecdot(self.level * weights + weighted, weights)), df
+
+
+def _squares_and_sizes(scale: float, influence: Influence) -> list[Matrix]:
+    """Rows that were set aside have no size."""
+    assert influence.sizes is not None
+    return [np.array([scaled_residuals(influence, scale, 0.5) ** 2, influence.sizes])[:, influence.sizes > 0]]
+
+
+def _by_size(influence: Influence) -> Matrix:
+    assert influence.basis is not None and influence.sizes is not None
+    return influence.basis.T * influence.sizes @ influence.basis
