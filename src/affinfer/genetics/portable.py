@@ -42,7 +42,7 @@ def transfer(constraints: Constraints, cohort: Cohort, filters: Filters | None) 
     source = Variants.of(**{key: [getattr(v, key) for v in constraints.variants] for key in keys}, frequency=frequency)
     near, notes = cohort.chosen.select(variants=possible_matches(cohort.chosen.variants, source)), tuple[str, ...]()
     near, notes = (with_frequencies(near), notes) if filters is None or not near.m else filter_variants(near, filters)
-    match = match_variants(source, near.variants)
+    match = match_variants(source, near.variants, min(len(source), cohort.chosen.m))
     if not len(match.source):
         raise InputError(
             f"None of the constraints' variants, such as {listing(source.name, 3)}, can be used in "

@@ -63,7 +63,7 @@ def constrain_from_scores(
         steps.append(f"Left out, for want of a genetic covariance: {listing(score.name for score in failed)}.")
     weights = np.zeros((len(read), genotypes.m))
     for row, score in zip(weights, read, strict=True):
-        match = match_variants(score.variants, genotypes.variants)
+        match = match_variants(score.variants, genotypes.variants, min(len(score.variants), len(near)))
         row[match.target] = score.weights[match.source] * match.sign
         if not row.any():
             raise InputError(

@@ -74,10 +74,11 @@ def possible_matches(target: Variants, source: Variants) -> Mask:
     return found
 
 
-def match_variants(source: Variants, target: Variants, offered: int | None = None) -> Match:
+def match_variants(source: Variants, target: Variants, smaller: int | None = None) -> Match:
     """Pair variants by ID, or else by position, where their alleles agree. No variant is used twice.
 
-    The alleles may be swapped, on the other strand, or both. `offered` is the source's size, if it has been sifted.
+    The alleles may be swapped, on the other strand, or both. If either side has been cut down to its
+    `possible_matches`, `smaller` is the size that the smaller side had before.
     """
     by_id, by_site = (_Pairs(source, target, *_join(*keys)) for keys in zip(_keys(source), _keys(target), strict=True))
     together = source.site[by_id.left] == target.site[by_id.right]
@@ -85,8 +86,7 @@ def match_variants(source: Variants, target: Variants, offered: int | None = Non
     # A repeated ID is resolved by the alleles, and then by the position.
     named = by_id.single(by_id.single(by_id.kind >= 0) | (by_id.kind >= 0) & together & placed)
     free = ~np.isin(by_site.left, by_id.left[named]) & ~np.isin(by_site.right, by_id.right[named])
-    least = min(offered or len(source), len(target))
-    other_build = _builds_differ(together[placed & named], by_site, free, least)
+    other_build = _builds_differ(together[placed & named], by_site, free, smaller or min(len(source), len(target)))
     free &= not other_build
 
     pairs = _Pairs(
@@ -192,7 +192,7 @@ def _kind(effect: Indices, other: Indices, counted_allele: Indices, uncounted: I
     return np.select([holds for _, holds in rules], [kind for kind, _ in rules], -1)
 
 
-def _builds_differ(together: Mask, by_site: _Pairs, free: Mask, least: int) -> bool:
+def _builds_differ(together: Mask, by_site: _Pairs, free: Mask, smaller: int) -> bool:
     """`together` says which pairs by ID have one position. Failing those, the alleles of pairs by position tell."""
     weight = np.log((1 - _ODD_ONES) / _ODD_ONES)
     evidence = weight * (2 * together.sum() - len(together))
@@ -204,7 +204,7 @@ def _builds_differ(together: Mask, by_site: _Pairs, free: Mask, least: int) -> b
     theirs, own = by_site.alleles[:2, free], np.roll(by_site.alleles[2:, free], 1, axis=1)
     chance = min((np.sum(_kind(*theirs, *own) >= 0) + 1) / (free.sum() + 2), 1 - _ODD_ONES)
     evidence += n_fitting * np.log((1 - _ODD_ONES) / chance) + (n_sites - n_fitting) * np.log(_ODD_ONES / (1 - chance))
-    thin = n_sites < _THIN_OVERLAP * least and not together.any()
+    thin = n_sites < _THIN_OVERLAP * smaller and not together.any()
     return bool(evidence < (1 if thin else -1) * np.log(_ODDS))
 
 

@@ -127,7 +127,7 @@ def align(study: OutsideStudy, name: str, cohort: Cohort, like_theirs: Vector, s
     """The cohort's genotypes have their frequencies. `like_theirs` holds those to use where the file has none."""
     genome = cohort.genotypes
     gwas = read_gwas(study.path, genome.variants, study.named_columns, study.chain)
-    match = match_variants(gwas.variants, genome.variants, gwas.n_rows)
+    match = match_variants(gwas.variants, genome.variants, min(gwas.n_rows, genome.m))
     if not len(match.source):
         cause = OTHER_BUILD if match.other_build else f"{match.note} Check that they share IDs or a genome build."
         raise InputError(f"No row of {study.path} matches a variant of {genome.path}. {cause}")
