@@ -31,7 +31,7 @@ class TableFlags:
         from affinfer.inputs.frames import non_numbers, with_columns
         from affinfer.inputs.labels import as_labels
         from affinfer.inputs.parquet_folder import read_parquet_folder
-        from affinfer.inputs.tables import Table, frame_of
+        from affinfer.inputs.tables import Table
 
         as_text: set[str] = set()
 
@@ -43,15 +43,19 @@ class TableFlags:
         if self.table.is_dir():
             return read_parquet_folder(self.table, choose)
         table = Table(self.table, self.sheet)
-        data = frame_of(table, choose)
-        if table.value_labels:  # Codes serve where the model needs numbers: in the outcome, and in arithmetic.
-            formula = parse_formula(self.formula, list(data))
-            numbers = formula.outcome.variables + tuple(name for term in formula.terms for name in term.computed)
-            quoted = set(re.findall(r"""(?<=["'])[^"']+(?=["'])""", self.formula))
-            return table.labelled(
-                data, [name for name in numbers if quoted.isdisjoint(table.value_labels.get(name, {}).values())]
-            )
-        return with_columns(data, {name: as_labels(data[name]) for name in non_numbers(data) if name in as_text})
+        data = table.frame(choose)
+        if table.value_labels:
+            data = table.labelled(data, self._needing_codes(table.value_labels, list(data)))
+        words = (name for name in non_numbers(data) if name in as_text and name not in table.value_labels)
+        return with_columns(data, {name: as_labels(data[name]) for name in words})
+
+    def _needing_codes(self, labels: dict[str, dict[Any, str]], columns: list[str]) -> list[str]:
+        """A labelled column keeps its codes as the outcome and in arithmetic, unless the formula quotes a label."""
+        from affinfer.inputs.formula import parse_formula
+
+        formula, quoted = parse_formula(self.formula, columns), set(re.split("[\"']", self.formula))
+        numbers = {*formula.outcome.variables}.union(*(term.computed for term in formula.terms))
+        return [name for name, own in labels.items() if name in numbers and quoted.isdisjoint(own.values())]
 
     def read_constraints(self) -> "list[Constraints | str] | None":
         from affinfer.constraints.value import Constraints

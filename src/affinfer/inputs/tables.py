@@ -1,23 +1,23 @@
 """The one reader of tables: delimited text in any compression, workbooks, Parquet, Stata, SAS and SPSS."""
 
+import csv
 import io
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyarrow.csv import WriteOptions, write_csv
 
-from affinfer.arrays import Indices
 from affinfer.errors import InputError, suggestion
 from affinfer.files import PathLike
-from affinfer.inputs.frames import from_arrow, with_columns
+from affinfer.inputs.frames import from_arrow, non_numbers, with_columns
 from affinfer.inputs.names import spelled
-from affinfer.inputs.tables_bytes import ZIP, Source
-from affinfer.inputs.tables_layout import HEAD, Record, Sieve, cut, find_header, numbered, read_head
+from affinfer.inputs.tables_bytes import ZIP, Source, explained, numbered_lines
+from affinfer.inputs.tables_layout import Piece, Sieve, cut, find_header, numbered, read_head
 from affinfer.inputs.tables_values import Grid
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
@@ -42,36 +42,34 @@ class Table:
     """A file whose kind and header are known, and whose rows are not yet read. Its content decides, not its name."""
 
     def __init__(self, path: PathLike, sheet: str | None = None, separator: str | None = None) -> None:
-        self.source = Source(path)
-        self.comments: list[str] = []
-        self.separator: str | None = None
+        self.source, self.unit = Source(path), "line"
         self.typed: Any = None
         """The frame, if the file itself says which columns are numbers."""
         self.value_labels: dict[str, dict[Any, str]] = {}
         """What the codes of a Stata or SPSS file stand for, in each column that has a label for every value."""
-        self._rows: list[Record] = []
+        self._blocks = self.source.blocks
         with self.source.opened() as stream:
             start = stream.read(32)
             program = next((read for mark, read in _PROGRAMS.items() if re.match(mark, start)), None)
-            if sheet is not None and not start.startswith(_WORKBOOKS):
-                raise self.source.refusal("It is not a workbook, so it has no sheets. Leave the sheet's name out.")
-            if start.startswith((b"RDX", b"X\n\0")):
-                raise self.source.refusal("It is in R's own format. Export it as CSV, Excel or Parquet.")
             if start.startswith(_WORKBOOKS):
-                with naming(self.source.name):
-                    self._rows = _sheet(start + stream.read(), sheet)
-                self.head = self._rows[:HEAD]
+                text = _sheet(io.BytesIO(start + stream.read()), sheet)
+                self._blocks, self.unit, separator = lambda: iter([text]), "row", ","
+            elif sheet is not None:
+                raise InputError("It is not a workbook, so it has no sheets. Leave the sheet's name out.")
+            elif start.startswith((b"RDX", b"X\n\0")):
+                raise InputError("It is in R's own format. Export it as CSV, Excel or Parquet.")
             elif program or start.startswith(b"PAR1"):
                 content = io.BytesIO(start + stream.read())
                 self.typed, self.value_labels = _statistical(content, program) if program else (_parquet(content), {})
                 self.typed.index = pd.RangeIndex(1, len(self.typed) + 1, name="row")
-                self.head = [(0, list(map(str, self.typed)))]
-            else:
-                self.comments, self.head, self.separator = read_head(self.source.lines(), separator)
+                self._blocks, self.unit = lambda: _as_text(self.typed), "row"
+        if self.typed is None:
+            self.comments, self.head, self.separator = read_head(numbered_lines(self._blocks()), separator)
+        else:
+            self.comments, self.head, self.separator = [], [(0, list(map(str, self.typed)))], ","
         if not self.head:
             raise self.source.refusal("It is empty. Copy or export it again.")
-        self.unit = "line" if self.separator else "row"
-        header = self.head[0] if self.typed is not None else find_header(self.head, self.separator)
+        header = find_header(self.head, self.separator) if self.typed is None else self.head[0]
         self.header_at, self.names = header or (self.head[0][0], [])
         self._first = next((place for place, _ in self.head if place > self.header_at), self.header_at + 1)
 
@@ -84,7 +82,7 @@ class Table:
     def read(
         self,
         columns: Mapping[str, int] | None = None,
-        sift: Callable[[Grid], Grid] | None = None,
+        sift: Callable[[Grid], Grid] = lambda grid: grid,
         sieve: Sieve | None = None,
     ) -> Grid:
         """Return the columns at these positions under these names, or else all, as text.
@@ -97,33 +95,26 @@ class Table:
         names = list(columns or self.names)
         positions = list(columns.values() if columns else range(len(names)))
 
-        def grid(piece: Any) -> Grid:
-            with naming(self.source.name):
-                cells, places = self._cells(piece, positions, sieve)
-            quoted = self.separator is not None and b'"' in piece[2]
-            whole = Grid(names, cells, places, self.source.name, self.unit, self.separator, piece[2] if quoted else b"")
-            return sift(whole.filled()) if sift else whole.filled()
+        def grid(piece: Piece) -> Grid:
+            with explained(self.source.name):
+                cells, places = cut(piece, self.separator, len(self.names), positions, sieve)
+            return sift(Grid(names, cells, places, self.source.name, self.unit, self.separator, piece[2]).filled())
 
-        pieces = numbered(self.source.blocks(), self._first, len(self.names)) if self.separator else [None]
-        parts, size = list[Grid](), 0
+        pieces, parts, size = numbered(self._blocks(), self._first, len(self.names)), list[Grid](), 0
         for part in local_map(grid, pieces):
-            parts.append(replace(part, quoted=b"" if parts else part.quoted))
+            parts.append(replace(part, text=b"" if parts else part.text))
             require_memory((_COPIES - 1) * (size := size + part.cells.nbytes), f"Reading {self.source.name}", _WAY_OUT)
         if not any(map(len, parts)):
             raise self.source.refusal("It has a header but no rows of data. Copy or export it again.")
         cells, places = pa.concat_tables(part.cells for part in parts), np.concatenate([part.places for part in parts])
         return replace(parts[0], cells=cells, places=places)
 
-    def _cells(self, piece: Any, positions: list[int], sieve: Sieve | None) -> tuple[Any, Indices]:
-        if self.separator:
-            return cut(piece, self.separator, len(self.names), positions, sieve)
-        texts: Iterable[Any]
+    def frame(self, labels: Labels = lambda _: ()) -> Any:
+        """Return the observations, with codes and not their labels, and with each row's number as the index."""
         if self.typed is not None:
-            places, texts = self.typed.index, (_as_text(self.typed.iloc[:, j]) for j in positions)
-        else:
-            rows = [row for row in self._rows if row[0] >= self._first]
-            places, texts = [place for place, _ in rows], ([row[j] for _, row in rows] for j in positions)
-        return pa.table([pa.array(text, pa.string()) for text in texts], list(map(str, positions))), np.array(places)
+            return self.typed
+        require_memory(_COPIES * self.source.path.stat().st_size, f"Reading {self.source.name}", _WAY_OUT)
+        return self.read().frame(labels(list(filter(None, self.names))), refuse_totals=True)
 
     def labelled(self, frame: Any, but: Collection[str] = ()) -> Any:
         """Put labels in place of codes, as categories in the codes' order."""
@@ -136,47 +127,17 @@ class Table:
 
 
 def read_table(path: PathLike, sheet: str | None = None, labels: Labels = lambda _: ()) -> pd.DataFrame:
-    """Read a table as people save it, or refuse it with the cause.
-
-    Parameters
-    ----------
-    path
-        A file, or `-` for standard input.
-    sheet
-        A workbook's sheet. The default is the first visible one with rows of numbers.
-    labels
-        Those columns stay text, so that 250.1 is not 250.10.
-
-    Returns
-    -------
-    pandas.DataFrame
-        Its index, named "line" or "row", holds each row's number in the file. A column of numbers
-        with a stray word stays text, so that only a model that uses it is refused.
-    """
+    """Read a table as people save it, or refuse it with the cause. Its `labels` stay text, so 250.1 is not 250.10."""
     table = Table(path, sheet)
-    return table.labelled(frame_of(table, labels))
+    return table.labelled(table.frame(labels))
 
 
-def frame_of(table: Table, labels: Labels) -> Any:
-    """Return the whole table, with its codes and not their labels."""
-    if table.typed is not None:
-        return table.typed
-    require_memory(_COPIES * table.source.path.stat().st_size, f"Reading {table.source.name}", _WAY_OUT)
-    grid = table.read()
-    return grid.observations(labels([name or f"column_{j + 1}" for j, name in enumerate(grid.names)]))
-
-
-@contextmanager
-def naming(path: PathLike) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-
-
-def _as_text(column: Any) -> Any:
-    values = pa.array(column if column.dtype.kind in "iuf" else column.astype("string"), from_pandas=True)
-    return values.cast(pa.string()).fill_null("")
+def _as_text(frame: Any) -> Iterator[bytes]:
+    """Yield a typed frame's rows as CSV, for the readers that compare IDs as text."""
+    words = frame.astype(dict.fromkeys(non_numbers(frame), "string"))
+    for batch in pa.Table.from_pandas(words, preserve_index=False).to_batches(2**16):
+        write_csv(batch, text := io.BytesIO(), WriteOptions(include_header=False))
+        yield text.getvalue()
 
 
 def _parquet(content: io.BytesIO) -> Any:
@@ -203,10 +164,11 @@ def _statistical(content: io.BytesIO, program: str) -> tuple[Any, dict[str, dict
     return frame, labels
 
 
-def _sheet(content: bytes, name: str | None) -> list[Record]:
+def _sheet(content: io.BytesIO, name: str | None) -> bytes:
+    """Return a sheet as CSV, a line for each row. The default is the first visible one with rows of numbers."""
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    book = CalamineWorkbook.from_filelike(content)
     if name is not None and name not in book.sheet_names:
         raise InputError(f"There is no sheet {name!r}. {suggestion(name, book.sheet_names)}")
     visible = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
@@ -221,7 +183,8 @@ def _sheet(content: bytes, name: str | None) -> list[Record]:
 
     def written(cell: object) -> str:
         """Beside text such as 1.234,5, a fourth decimal keeps a cell's own number 1.234 from being read as 1234."""
-        text = spelled(cell).strip()  # A float's `str` reads back as the same float.
+        text = " ".join(spelled(cell).splitlines())  # A float's `str` reads back as the same float.
         return text + "0" if commas and type(cell) is float and re.fullmatch(r"-?[1-9]\d?\d?\.\d{3}", text) else text
 
-    return [record for record in enumerate((list(map(written, row)) for row in rows), 1) if any(record[1])]
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(written, row) for row in rows)
+    return text.getvalue().encode()

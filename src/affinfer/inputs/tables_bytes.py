@@ -2,12 +2,13 @@
 
 import codecs
 import io
+import math
 import os
 import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -17,20 +18,22 @@ from charset_normalizer import from_bytes
 from xopen import xopen
 
 from affinfer.errors import InputError, listing
-from affinfer.files import PathLike
+from affinfer.files import PathLike, refuse_pipe
 
 ZIP = b"PK\x03\x04"
 _BLOCK, _LONGEST_LINE = 2**22, 2**27
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-"""Those that spreadsheets and shells write. A table has too few words to tell one code page from another."""
+_ENCODINGS = {"ascii": 0, "utf_8": 1, "cp1252": 2, "utf_16": 3, "utf_16_le": 3, "utf_16_be": 3, "utf_32": 3}
+"""Those that spreadsheets and shells write, by rank: a table has too few words to be judged by its language."""
 
 
 @contextmanager
 def explained(name: PathLike) -> Iterator[None]:
-    """Turn whatever goes wrong in opening or unpacking a file into a refusal."""
+    """Turn whatever goes wrong in opening, unpacking or cutting a file into a refusal that names it."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+    except MemoryError:
         raise
     except Exception as error:  # Each compression and format has errors of its own.
         if isinstance(error, OSError) and error.filename:
@@ -67,7 +70,7 @@ class Source:
                 stream.seek(0)
                 if not {"[Content_Types].xml", "mimetype"} & set(files):  # A workbook is a zip archive too.
                     if len(files) != 1:
-                        raise self.refusal(f"This zip archive holds {listing(files) or 'nothing'}. Unpack one table.")
+                        raise InputError(f"This zip archive holds {listing(files) or 'nothing'}. Unpack one table.")
                     stream = archive.open(files[0])
             yield stack.enter_context(xopen(stream, "rb", threads=0))
 
@@ -79,24 +82,32 @@ class Source:
                 if encoding == "ascii":  # So far.
                     while block[-1] > 127 and (more := stream.read(4)):  # No character may be cut in two.
                         block += more
-                    found = from_bytes(block, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best()
+                    fitting = from_bytes(block, cp_isolation=list(_ENCODINGS), threshold=math.inf)
+                    found = min(fitting, key=lambda own: ("\0" in str(own), _ENCODINGS[own.encoding]), default=None)
                     encoding = found.encoding if found else "utf_8"
                     decoder = codecs.getincrementaldecoder(encoding)()
                 try:
                     text = rest + line_ends.decode(decoder.decode(block)).removeprefix("\ufeff")
                 except UnicodeError as error:
-                    raise self.refusal('It is not text in one known encoding. Save it as "CSV UTF-8".') from error
+                    raise InputError('It is not text in one known encoding. Save it as "CSV UTF-8".') from error
                 if "\0" in text or len(rest) > _LONGEST_LINE:
-                    raise self.refusal('It is not text, nor a table of a known kind. Save it as "CSV UTF-8".')
+                    raise InputError('It is not text, nor a table of a known kind. Save it as "CSV UTF-8".')
                 rest = text[(end := text.rfind("\n") + 1) :]
                 yield text[:end].encode()
         if rest:
             yield f"{rest}\n".encode()
 
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """Yield each line that holds more than separators, with its number."""
-        every = (line for block in self.blocks() for line in io.BytesIO(block))
-        return ((number, line[:-1].decode()) for number, line in enumerate(every, 1) if line.strip(b" \t\n,;`"))
+
+def numbered_lines(blocks: Iterable[bytes]) -> Iterator[tuple[int, str]]:
+    """Yield each line that holds more than separators, with its number."""
+    every = (line for block in blocks for line in io.BytesIO(block))
+    return ((number, line[:-1].decode()) for number, line in enumerate(every, 1) if line.strip(b" \t\n,;`"))
+
+
+def lines(path: PathLike) -> Iterator[tuple[int, str]]:
+    """The same, for a list or a log, which may be read more than once."""
+    refuse_pipe(path)
+    return numbered_lines(Source(path).blocks())
 
 
 def _copied(stream: IO[bytes]) -> Any:

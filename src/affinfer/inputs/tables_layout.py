@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import dropwhile
 from typing import Any
 
@@ -17,10 +18,12 @@ from affinfer.inputs.tables_values import MISSING
 
 Record = tuple[int, list[str]]
 """A row's number in the file, and its cells."""
+Piece = tuple[int, int, bytes]
+"""Some whole rows: the number of their first line, their count of lines, and their text."""
 Sieve = Callable[[bytes, Indices], tuple[bytes, Indices]]
 """Takes lines and their numbers, and returns those that are worth cutting: at least one."""
 
-HEAD = 50
+_HEAD = 50
 """The rows among which the header is sought."""
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _COMMENT = re.compile(r'"?#([#\s]|\w+=|$)|"?sep=|```')
@@ -35,14 +38,15 @@ def read_head(lines: Iterable[tuple[int, str]], separator: str | None) -> tuple[
             comments.append(line)
         else:
             head.append((number, line))
-        if len(head) >= min(HEAD, 3 + 2**22 // len(line)):
+        if len(head) >= min(_HEAD, 3 + 2**19 // len(line)):
             break
     separator = separator or _separator([line for _, line in head])
     texts = (" ".join(line.split()) if separator == " " else line for _, line in head)
     reader, rows, done = csv.reader((f"{text}\n" for text in texts), delimiter=separator, skipinitialspace=True), [], 0
-    for row in reader:
-        rows.append((head[done][0], [cell.strip() for cell in row]))
-        done = reader.line_num
+    with suppress(csv.Error):  # An open quote, which `cut` will name.
+        for row in reader:
+            rows.append((head[done][0], [cell.strip() for cell in row]))
+            done = reader.line_num
     return comments, [row for row in rows if any(row[1])], separator
 
 
@@ -61,7 +65,7 @@ def _separator(lines: list[str]) -> str:
     return " " if best == "\t" and agreement(" ") > agreement(best) else best
 
 
-def find_header(head: Sequence[Record], separator: str | None) -> Record | None:
+def find_header(head: Sequence[Record], separator: str) -> Record | None:
     """Return the first row that names the columns which are filled below it, unless that row holds data."""
     width = Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
     filled = sum(map(any, zip(*(row for _, row in head[1:] if len(row) == width), strict=True)))
@@ -94,25 +98,28 @@ def find_header(head: Sequence[Record], separator: str | None) -> Record | None:
     return place, names[:width] + list(dropwhile(lambda name: not name, names[: width - 1 : -1]))[::-1]
 
 
-def numbered(blocks: Iterable[bytes], first: int, width: int) -> Iterator[tuple[int, int, bytes]]:
-    """Yield the text from line `first` on, with each piece's first line and count of lines, cut only between rows."""
+def numbered(blocks: Iterable[bytes], first: int, width: int) -> Iterator[Piece]:
+    """Yield the text from line `first` on."""
     start, text = 1, b""
     for block in blocks:
-        waited, text = bool(text), text + block
+        text += block
         if start < first:
             *above, text = text.split(b"\n", first - start)
             start += len(above)
-        # Arrow pays for each column of each piece. An odd quote may go on in the next block, or be an inch mark.
-        if len(text) > 2**12 * width and (waited or b'"' not in text or not text.count(b'"') % 2):
-            yield start, (count := int(np.count_nonzero(np.frombuffer(text, np.uint8) == 10))), text
-            start, text = start + count, b""
+        if len(text) > 2**12 * width:  # Arrow pays for each column of each piece.
+            codes, end = np.frombuffer(text, np.uint8), len(text)
+            if (
+                b'"' in text and text.count(b'"') % 2
+            ):  # A quoted value goes on in the next block, or it is an inch mark.
+                ends = np.flatnonzero(codes == 10)[-1000:]
+                end = max(ends[np.searchsorted(np.flatnonzero(codes == 34), ends) % 2 == 0], default=end - 1) + 1
+            yield start, (count := int(np.count_nonzero(codes[:end] == 10))), text[:end]
+            start, text = start + count, text[end:]
     if text:
         yield start, text.count(b"\n"), text
 
 
-def cut(
-    piece: tuple[int, int, bytes], separator: str, width: int, columns: Sequence[int], sieve: Sieve | None
-) -> tuple[Any, Indices]:
+def cut(piece: Piece, separator: str, width: int, columns: Sequence[int], sieve: Sieve | None) -> tuple[Any, Indices]:
     """Return these columns of a piece of text, and each row's line. Every row must have `width` fields."""
     start, n_lines, text = piece
     places = start + np.arange(n_lines)

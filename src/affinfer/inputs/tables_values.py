@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,9 +35,9 @@ class Grid:
     file: str
     unit: str
     """What those numbers count: "line" or "row"."""
-    separator: str | None = None
-    quoted: bytes = b""
-    """Some of the text that was cut, if it had quotes."""
+    separator: str
+    text: bytes
+    """Some of the text that was cut, which still shows what was quoted."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -48,10 +47,9 @@ class Grid:
 
     def __getitem__(self, name: str) -> Any:
         """Return a column's text, which is empty if there is no such column."""
-        return pc.utf8_trim_whitespace(self.cells.column(self.names.index(name))) if name in self else self.blank()
-
-    def blank(self) -> Any:
-        return pa.chunked_array([pa.repeat("", len(self))])
+        if name not in self:
+            return pa.chunked_array([pa.repeat("", len(self))])
+        return pc.utf8_trim_whitespace(self.cells.column(self.names.index(name)))
 
     def take(self, rows: Mask) -> "Grid":
         return self if rows.all() else replace(self, cells=self.cells.filter(rows), places=self.places[rows])
@@ -86,29 +84,15 @@ class Grid:
             values[list(map(names.index, given))] = found
         return values
 
-    def frame(self, labels: Collection[str] = ()) -> Any:
-        """Return each column as numbers if it all is, but for `labels`.
+    def frame(self, labels: Collection[str] = (), *, refuse_totals: bool = False) -> Any:
+        """Return each named column as numbers if it all is, but for `labels`.
 
-        Its `attrs["written_na"]` lists the columns of text in which NA was taken for a missing value.
+        A column with a stray word stays text, so that only a model that uses it is refused. `attrs["written_na"]`
+        lists the columns of text in which NA was taken for a missing value.
         """
-        return self._frame(*_values(self, np.isin(self.names, list(labels))), labels)
-
-    def observations(self, labels: Collection[str]) -> Any:
-        """Return the `frame` without its unnamed margins, and refuse rows that are not observations."""
-        grid = replace(self, names=[name or f"column_{j + 1}" for j, name in enumerate(self.names)])
-        numbers, text = _values(grid, np.isin(grid.names, list(labels)))
-        _refuse_headings(grid, text, numbers)
-        _refuse_totals(grid, text, numbers)
-        frame, kept = grid._frame(numbers, text, labels), list[int]()
-        for j, name in enumerate(self.names):
-            # Left out: the row labels that R and pandas write, a trailing separator, and a note in the margin.
-            if not re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) and (
-                name or (kept and 2 * frame.iloc[:, j].count() >= len(frame))
-            ):
-                kept.append(j)
-        return frame if len(kept) == len(self.names) else frame.iloc[:, kept]
-
-    def _frame(self, numbers: Matrix, text: dict[int, Any], labels: Collection[str]) -> Any:
+        numbers, text = _values(self, np.isin(self.names, list(labels)))
+        if refuse_totals:
+            _refuse_totals(self, text, numbers)
         written_na = [j for j in text if _has_na(self.cells.column(j))]
         for j in [j for j in written_na if _na_is_a_code(self, j, text)]:
             text[j] = pc.if_else(_is_na(self.cells.column(j)), "NA", text[j])
@@ -116,9 +100,10 @@ class Grid:
         columns = {
             j: _words(text[j], name in labels) if j in text else _whole_if_possible(numbers[j], self.cells.column(j))
             for j, name in enumerate(self.names)
+            if not re.fullmatch(r"(Unnamed: [\d.]+)?", name)  # Row labels, a trailing separator, or a note.
         }
         frame = pd.DataFrame(columns, index=pd.Index(self.places, name=self.unit), copy=len(columns) > 50)
-        frame.columns = distinct_names(self.names, f"{self.file}: The columns")
+        frame.columns = distinct_names([self.names[j] for j in columns], f"{self.file}: The columns")
         frame.attrs = {"written_na": [self.names[j] for j in written_na]} if written_na else {}
         return frame
 
@@ -146,8 +131,8 @@ def _na_is_a_code(grid: Grid, column: int, text: dict[int, Any]) -> bool:
         return False
     if all(re.fullmatch("[ACGT]+", code) for code in codes):  # Genotypes.
         return False
-    if f'"{codes[0]}"'.encode() in grid.quoted:  # R quotes each label, and no missing value.
-        return b'"NA"' in grid.quoted
+    if f'"{codes[0]}"'.encode() in grid.text:  # R quotes each label, and no missing value.
+        return b'"NA"' in grid.text
     return not any(_has_na(cells) for j, cells in enumerate(grid.cells.columns) if j not in text)
 
 
@@ -167,11 +152,11 @@ def _values(grid: Grid, labels: Mask) -> tuple[Matrix, dict[int, Any]]:
 
     def convert(group: Indices) -> None:
         cells = _joined([columns[j] for j in group])
-        for clean in (False, True):  # Most columns have no gaps.
-            with suppress(pa.ArrowInvalid):
-                numbers[group] = _floats(_cleaned(cells) if clean else cells, n)
-                return
-        plain[group] = False
+        missing = pc.is_in(cells, pa.array(MISSING))
+        try:
+            numbers[group] = _floats(pc.if_else(missing, None, cells) if pc.any(missing).as_py() else cells, n)
+        except pa.ArrowInvalid:
+            plain[group] = False
 
     guessed, step = np.flatnonzero(plain), 2**20 // max(n, 1) + 1
     list(local_map(convert, [guessed[start : start + step] for start in range(0, len(guessed), step)]))
@@ -233,17 +218,14 @@ def _with_points(cells: Any, grid: Grid, names: list[str]) -> Any:
         commas |= (_matches(cells, ",", n) & as_comma & numeric[:, None]).any()
     marks = "" if commas != points else "[.,]" if commas or grid.separator == ";" else ","
     # Between commas and in a workbook, 1,5 may be a list or typed by hand. Only 1.234,5 shows what a point means.
-    if not marks and commas and grid.separator in (",", None) and not _matches(cells, r"\.\d{3}[.,]\d", n).any():
+    if not marks and commas and grid.separator == "," and not _matches(cells, r"\.\d{3}[.,]\d", n).any():
         marks = r"\."
     if marks:
         for k, i in np.argwhere(_matches(cells, marks, n) & as_point & ((votes == 0) & numeric)[:, None])[:1]:
             cell = cells[k * n + i].as_py()
-            raise grid.refusal(
-                i,
-                f", column {names[k]!r}: {cell} could mean "
-                f"{re.sub('[.,]', '', cell)} or {cell.replace(',', '.')}. Save the table without thousands "
-                f"separators, or, if this is a decimal mark, write the cell as {cell}0.",
-            )
+            fault = f", column {names[k]!r}: {cell} could mean {re.sub('[.,]', '', cell)} or {cell.replace(',', '.')}."
+            remedy = "Save the table without thousands separators, or, if this is a decimal mark, write the cell as"
+            raise grid.refusal(i, f"{fault} {remedy} {cell}0.")
     uses_comma = (votes > 0) | ((votes == 0) & (commas and not points))
     as_comma &= (numeric & uses_comma)[:, None]
     as_point &= (numeric & ~uses_comma)[:, None]
@@ -274,19 +256,6 @@ def _words(column: Any, labels: bool) -> Any:
         words = words.str.normalize("NFC")  # The two spellings of é are one category.
     words = words if labels else as_truths(words, pc.unique(column).drop_null()[:7].to_pylist())
     return words.to_numpy() if words.dtype.kind in "if" else words.array
-
-
-def _refuse_headings(grid: Grid, text: dict[int, Any], numbers: Matrix) -> None:
-    """Refuse a row without numbers that repeats the header, or that stands first and has words above numbers."""
-    is_number = ~np.isnan(numbers)
-    numeric = {j: words for j, words in text.items() if 0 < 2 * is_number[j].sum() >= len(words) - words.null_count}
-    for i in np.flatnonzero(~is_number.any(axis=0)) if numeric else ():
-        cells = {j: words[i].as_py() for j, words in numeric.items() if words[i].is_valid}
-        if cells and all(cell == grid.names[j] for j, cell in cells.items()):
-            raise grid.refusal(i, " repeats the header, as when files are joined. Remove it.")
-        if len(cells) > 1 and not i:
-            fault = f" holds words such as {min(cells.values())!r} above columns of numbers, like a second header"
-            raise grid.refusal(i, f"{fault} or a row of units. Keep one row of names.")
 
 
 def _refuse_totals(grid: Grid, text: dict[int, Any], numbers: Matrix) -> None:

@@ -18,15 +18,15 @@ def _slot(digest: np.uint64, n_words: int) -> tuple[np.uint64, np.uint64]:
 
 @compiled
 def sieve(
-    text: np.ndarray, marks: tuple[int, int], width: int, keys: Indices, bloom: np.ndarray, passes: Mask, marking: bool
+    text: np.ndarray, mark: int, width: int, keys: Indices, bloom: np.ndarray, passes: Mask, marking: bool
 ) -> np.ndarray:
     """Mark the fields at `keys`; or add to `passes` the lines in which one is marked, and return their text.
 
-    `marks` end a field and a line. A line without `width` fields passes, and all do if a quote is left open.
+    `mark` divides the fields. A line without `width` fields passes, and all do if a quote is left open.
     Punctuation is passed over, and parts are tried too: 1:1200:A:G, 1,200, 1200.0 and 1.2e+3 all pass for 1200.
     """
     ends, n_ends, quoted, unclosed = np.empty(len(text) + 2, np.int32), _ONE, False, False
-    separator, line_end, ends[0] = np.uint8(marks[0]), np.uint8(marks[1]), -1
+    separator, line_end, ends[0] = np.uint8(mark), np.uint8(10), -1
     for at in range(len(text)):
         if text[at] == _QUOTE:
             quoted = not quoted
@@ -35,7 +35,7 @@ def sieve(
         else:  # With no branch to mispredict.
             ends[n_ends] = at
             n_ends += np.uint64((text[at] == line_end) | (text[at] == separator))
-    if unclosed:
+    if unclosed and not marking:
         passes[:] = True
         return text.copy()
     kept, n_kept, last = np.empty(len(text), np.uint8), 0, 0

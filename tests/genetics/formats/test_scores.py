@@ -71,6 +71,11 @@ def test_a_log_with_failed_pairs(saved, named):
         assert_array_equal([found.covariance, found.std_error], [[-0.3, np.nan, 0.02], [0.2, np.nan, 0.01]])
 
 
+def test_a_log_whose_intercepts_were_fixed(saved, named):
+    log = saved(LOG.replace("1 0.1 0.9 0.1", "1 NA 0 NA"), "rg.log")
+    assert_array_equal(read_genetic_covariances(log, named("c", "b", "a")).covariance, [-0.3, np.nan, 0.02])
+
+
 def test_a_table(saved, named):
     found = read_genetic_covariances(saved("Protein;gencov;SE\nB;0,5;0,1\na;-1;0,25\nz;NA;NA\n"), named("a", "b"))
     assert (list(found.covariance), list(found.std_error), found.standardised) == ([-1, 0.5], [0.25, 0.1], False)

@@ -89,34 +89,21 @@ def match_variants(source: Variants, target: Variants, smaller: int | None = Non
     other_build = _builds_differ(together[placed & named], by_site, free, smaller or min(len(source), len(target)))
     free &= not other_build
 
-    pairs = _Pairs(
-        source,
-        target,
-        np.append(by_id.left[named], by_site.left[free]),
-        np.append(by_id.right[named], by_site.right[free]),
-    )
-    by_name = np.arange(len(pairs.left)) < named.sum()
+    left, right = np.hstack([[by_id.left[named], by_id.right[named]], [by_site.left[free], by_site.right[free]]])
+    pairs, by_name = _Pairs(source, target, left, right), np.arange(len(left)) < named.sum()
     frequency_of, own, theirs, gaps = _frequencies(pairs, source, target)
     # An insertion and a deletion at one site are mirror images, and may even share an ID.
-    mirrored = (np.abs(own - theirs) > 0.1 + 4 * _spread(gaps)) | (
-        np.isnan(own - theirs) & (pairs.kind == 1) & ~by_name
-    )
-    renamed = [
-        pc.starts_with(v.columns["id"].take(at), "rs").to_numpy()
-        for v, at in ((source, pairs.left), (target, pairs.right))
-    ]
-    fitting = (pairs.kind >= 0) & ~(pairs.indel & (mirrored | (~by_name & renamed[0] & renamed[1] & (pairs.kind == 1))))
+    gap, renamed = np.abs(own - theirs), _other_rsid(source.columns["id"].take(left), target.columns["id"].take(right))
+    mirrored = np.where(np.isnan(gap), ~by_name & (pairs.kind == 1), gap > 0.1 + 4 * _spread(gaps))
+    fitting = (pairs.kind >= 0) & ~(pairs.indel & (mirrored | renamed))
     kept = pairs.single(fitting)
     kind = _with_strands(pairs, kept, own, theirs, gaps)
 
-    n_seen = len(np.union1d(by_id.left, pairs.left))
-    n_fitting = len(np.union1d(by_id.left[(by_id.kind >= 0) & ~named], pairs.left[fitting]))
+    n_seen = _n_distinct(by_id.left, pairs.left)
+    n_fitting = _n_distinct(by_id.left[(by_id.kind >= 0) & ~named], pairs.left[fitting])
     counts = {name: int(np.sum(kind[kept] == k)) for k, name in (*enumerate(_KINDS), (-1, "ambiguous"))}
-    counts |= {
-        "other alleles": n_seen - n_fitting,
-        "repeated": n_fitting - int(kept.sum()),
-        "absent": len(source) - n_seen,
-    }
+    counts |= {"other alleles": n_seen - n_fitting, "repeated": n_fitting - int(kept.sum())}
+    counts["absent"] = len(source) - n_seen
     rows = np.flatnonzero(kept & (kind >= 0))
     rows = rows[np.argsort(pairs.right[rows])]
     return Match(pairs.left[rows], pairs.right[rows], 1.0 - 2 * (kind[rows] & 1), counts, other_build, frequency_of)
@@ -144,21 +131,26 @@ class _Pairs:
         return np.asarray(among & (next(uses) == 1) & (next(uses) == 1))
 
 
+def _n_distinct(*rows: Indices) -> int:
+    return int(np.count_nonzero(np.bincount(np.concatenate(rows))))
+
+
+def _other_rsid(one: Any, other: Any) -> Mask:
+    both = pc.and_(pc.starts_with(one, "rs"), pc.starts_with(other, "rs"))
+    return np.asarray(pc.and_(both, pc.not_equal(one, other)).to_numpy())
+
+
 def _keys(variants: Variants) -> tuple[Any, Any]:
-    ids = variants.columns["id"]
-    return pc.if_else(pc.equal(ids, ""), None, ids), pa.chunked_array(
-        [pa.array(variants.site, mask=variants.site == 0)]
-    )
+    """Return the IDs and the sites, with nulls for those that are unknown."""
+    ids, sites = variants.columns["id"], pa.array(variants.site, mask=variants.site == 0)
+    return pc.if_else(pc.equal(ids, ""), None, ids), pa.chunked_array([sites])
 
 
 def _codes(left: Any, right: Any) -> tuple[Indices, Indices]:
     """Number the keys that both sides have, and give the others −1. Only the shorter side is hashed."""
     known = min(left, right, key=len)
     one, other = (pc.index_in(keys, known, skip_nulls=True).fill_null(-1).to_numpy() for keys in (left, right))
-    shared = np.bincount(one + 1, minlength=len(known) + 1).astype(bool) & np.bincount(
-        other + 1, minlength=len(known) + 1
-    ).astype(bool)
-    return np.where(shared[one + 1], one, -1), np.where(shared[other + 1], other, -1)
+    return np.where(np.isin(one, other), one, -1), np.where(np.isin(other, one), other, -1)
 
 
 def _join(left: Any, right: Any) -> tuple[Indices, Indices]:
@@ -196,10 +188,10 @@ def _builds_differ(together: Mask, by_site: _Pairs, free: Mask, smaller: int) ->
     """`together` says which pairs by ID have one position. Failing those, the alleles of pairs by position tell."""
     weight = np.log((1 - _ODD_ONES) / _ODD_ONES)
     evidence = weight * (2 * together.sum() - len(together))
-    n_sites = len(np.unique(by_site.right[free]))
+    n_sites = _n_distinct(by_site.right[free])
     if len(together) >= 10 or not n_sites:
         return bool(evidence < -np.log(_ODDS))
-    n_fitting = len(np.unique(by_site.right[free & (by_site.kind >= 0)]))
+    n_fitting = _n_distinct(by_site.right[free & (by_site.kind >= 0)])
     # Each variant is set beside a neighbour's alleles, to see how often they fit by chance.
     theirs, own = by_site.alleles[:2, free], np.roll(by_site.alleles[2:, free], 1, axis=1)
     chance = min((np.sum(_kind(*theirs, *own) >= 0) + 1) / (free.sum() + 2), 1 - _ODD_ONES)

@@ -15,7 +15,7 @@ from affinfer.files import PathLike, refuse_pipe
 from affinfer.genetics.formats.headings import find, heading
 from affinfer.genetics.formats.scores import Score, stem
 from affinfer.inputs.tables import Table
-from affinfer.inputs.tables_bytes import Source
+from affinfer.inputs.tables_bytes import lines
 
 _HEADINGS = {
     "covariance": "GENETIC_COVARIANCE COVARIANCE GENCOV GCOV COV",
@@ -47,7 +47,7 @@ def read_genetic_covariances(given: PathLike | Sequence[PathLike], scores: Seque
     paths = [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
     path = listing(paths)
     files = [file for own in paths for file in (sorted(own.glob("*.log")) if own.is_dir() else [own])]
-    logs = [file for file in files if any(_SUMMARY in line or _GENCOV.search(line) for _, line in _lines(file))]
+    logs = list(filter(_is_log, files))
     if (not logs and paths[0].is_dir()) or (len(paths) > 1 and any(p.is_file() and p not in logs for p in paths)):
         raise InputError(f"{path} must be logs of `ldsc.py --rg`, or hold them as .log files. Or give one table.")
     aliases = {alias.casefold() for score in scores for alias in score.aliases}
@@ -80,12 +80,15 @@ def read_genetic_covariances(given: PathLike | Sequence[PathLike], scores: Seque
     return GeneticCovariances(covariance, std_error, bool(logs))
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    refuse_pipe(path)
-    return iter(()) if path.suffix in (".xlsx", ".xls", ".ods", ".parquet") else Source(path).lines()
+def _is_log(path: Path) -> bool:
+    try:
+        return any(_SUMMARY in line or _GENCOV.search(line) for _, line in lines(path))
+    except InputError:
+        return False  # It is a workbook, or the reader of tables will say what is wrong with it.
 
 
 def _from_table(path: PathLike) -> Iterator[_Entry]:
+    refuse_pipe(path)
     table = Table(path)
     headings = list(map(heading, table.names))
     columns = {key: at for key, spellings in _HEADINGS.items() if (at := find(spellings, headings)) is not None}
@@ -110,7 +113,7 @@ def _from_log(path: Path, aliases: set[str]) -> Iterator[_Entry]:
     """The covariances are in the text, one for each pair that did not fail, and the names in the table below."""
     pending: list[tuple[float, float]] = []
     width = 0
-    for number, line in _lines(path):
+    for number, line in lines(path):
         cells = line.split()
         if match := _GENCOV.search(line):
             if match[1] == "Liability":

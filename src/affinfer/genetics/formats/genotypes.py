@@ -10,7 +10,7 @@ import numpy as np
 
 from affinfer.arrays import Indices, Mask, Matrix
 from affinfer.errors import InputError, counted, listing
-from affinfer.files import PathLike, refuse_pipe
+from affinfer.files import PathLike
 from affinfer.genetics.formats.bed import open_bed
 from affinfer.genetics.formats.bgen import open_bgen
 from affinfer.genetics.formats.calls import Calls, Tally
@@ -20,7 +20,7 @@ from affinfer.genetics.formats.pgen import open_pgen
 from affinfer.genetics.formats.samples import MALE, Samples, read_samples
 from affinfer.genetics.formats.variants import Variants
 from affinfer.genetics.formats.vcf import open_vcf
-from affinfer.inputs.tables_bytes import Source
+from affinfer.inputs.tables_bytes import lines
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map, spread
 from affinfer.progress import track
@@ -72,8 +72,7 @@ class Genotypes:
         """Return a view of the variants whose IDs a file lists, and a note of those that are not here."""
         wanted: list[str] = []
         firsts: list[str] = []
-        refuse_pipe(path)
-        for _, line in Source(path).lines():
+        for _, line in lines(path):
             # An ID may itself hold a comma or a semicolon.
             wanted += [word.strip("\"',;") for word in {*line.split(), *re.split(r"[\s,;]+", line)}]
             firsts += [line.strip().strip("\"',;")] if len(line.split()) == 1 else []

@@ -1,13 +1,15 @@
 """Summary statistics of a genome-wide association study, streamed past the variants that matter."""
 
+import io
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow.csv import WriteOptions, write_csv
 
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.errors import counted, listing
@@ -67,9 +69,7 @@ def read_gwas(path: PathLike, target: Variants, named: Mapping[str, str] = {}, c
     header = read_header(path, named, _REMEDY + " REF and ALT alone do not say which allele has the effect.")
     has = header.columns.keys()
     tested = has & {"beta", "odds_ratio"} and has & {"standard_error", "p_value", "minus_log10_p"}
-    remedy = (
-        "Name z, or else beta or odds_ratio with standard_error or p_value, as in --gwas-columns beta=NAME,se=NAME."
-    )
+    remedy = "It takes z, or an effect with its error or p-value. Name them, as in --gwas-columns beta=NAME,se=NAME."
     header.require(tested or has & {"z", "format"}, "a signed test", remedy)
     grid, n_rows = _sifted(header, target, chain)
     values = dict(zip(_NUMBERS, numbers(grid, *_NUMBERS), strict=True))
@@ -97,9 +97,7 @@ def read_gwas(path: PathLike, target: Variants, named: Mapping[str, str] = {}, c
         )
         if (count := int(np.sum(shared & failed)))
     ]
-    notes += [
-        f"{header.table.source.path.name}: {note} --gwas-columns overrides this." for note in tests.notes + size_notes
-    ]
+    notes += [f"{Path(path).name}: {note} --gwas-columns overrides this." for note in tests.notes + size_notes]
     minor = np.where(np.isnan(frequency), values["minor_frequency"], variants.frequency)
     columns = (tests.z, tests.effect, tests.std_error, tests.floored, n, effective_n, np.minimum(minor, 1 - minor))
     z, effect, std_error, floored, n, effective_n, minor = (column[kept] for column in columns)
@@ -126,32 +124,37 @@ def _examples(variants: Variants) -> str:
 
 def _sifted(header: Header, target: Variants, chain: PathLike | None) -> tuple[Grid, int]:
     """Return the distinct additive tests that may be of the target's variants; and the number of rows in the file."""
-    table, columns, lift, counts = header.table, header.columns, chain and Chain(chain), list[int]()
+    table, columns, counts = header.table, header.columns, list[int]()
     if "format" in columns:
         columns = columns | {"fields": columns["format"] + 1}
-        header.require(
-            len(table.names) == columns["fields"] + 1, "exactly one study", "Keep one with bcftools view -s."
+        header.require(len(table.names) == columns["format"] + 2, "a single study", "Keep one by `bcftools view -s`.")
+    bloom, first = np.zeros(2 ** min((2 * len(target)).bit_length(), 26), np.uint64), table.header_at + _SAMPLE
+    for batch in target.columns.select(["id", "position"]).to_batches(2**16):
+        write_csv(batch, wanted := io.BytesIO(), WriteOptions(include_header=False))
+        sieve(
+            np.frombuffer(wanted.getvalue(), np.uint8),
+            ord(","),
+            2,
+            np.arange(2),
+            bloom,
+            np.zeros(len(batch), bool),
+            True,
         )
-    marked = np.zeros(2 ** min((2 * len(target)).bit_length(), 26), np.uint64)
-    _passes(marked, target.columns["id"], target.columns["position"].cast(pa.string()), marking=True)
-    keys = ["id", "position" if lift or {"chromosome", "position"} <= columns.keys() else "marker"]
-    keyed, marks = np.array([columns[key] for key in keys if key in columns]), (ord(table.separator or " "), 10)
+    site = "position" if {"chromosome", "position"} <= columns.keys() else "marker"
+    keys = np.array([columns[key] for key in ("id", site) if key in columns])
 
     def lines(text: bytes, places: Indices) -> tuple[bytes, Indices]:
-        passes = (places <= table.header_at + _SAMPLE) | (places == places[0])
-        kept = sieve(np.frombuffer(text, np.uint8), marks, len(table.names), keyed, marked, passes, False)
+        passes = places <= max(first, places[0])
+        kept = sieve(np.frombuffer(text, np.uint8), ord(table.separator), len(table.names), keys, bloom, passes, False)
         counts.append(int(np.sum(~passes)))
         return kept.tobytes(), places[passes]
 
     def rows(grid: Grid) -> Grid:
         counts.append(len(grid))
-        if lift and len(grid):
-            grid = header.completed(grid)
-            grid = lift.lifted(grid, numbers(grid, "position", "beta", "standard_error")[0])
-        return grid.take(_passes(marked, *(grid[key] for key in keys)) | (grid.places <= table.header_at + _SAMPLE))
+        return lift.onto_target(header.completed(grid), grid.places <= first) if lift else grid
 
-    grid = table.read(columns, rows, None if lift else lines)
-    grid = grid if lift else header.completed(grid)
+    lift = Chain(chain, target) if chain else None
+    grid = table.read(columns, rows) if lift else header.completed(table.read(columns, rows, lines))
     if "test" in grid:
         additive = pc.match_substring_regex(grid["test"], r"^(?i)ADD(-WGR.*)?$").to_numpy()
         if not additive.any():
@@ -164,27 +167,14 @@ def _sifted(header: Header, target: Variants, chain: PathLike | None) -> tuple[G
     return _with_bases(_unpacked(grid) if "format" in grid else grid, target), sum(counts)
 
 
-def _passes(marked: np.ndarray, *columns: Any, marking: bool = False) -> Mask:
-    """Put columns through the sieve, as lines of text."""
-    passes, start = np.zeros(len(columns[0]), dtype=bool), 0
-    for lines in pc.binary_join_element_wise(pc.binary_join_element_wise(*columns, "\0"), "", "\1").chunks:
-        text, own = (
-            np.frombuffer(bytes(lines.buffers()[2] or b"").replace(b'"', b" "), np.uint8),
-            passes[start : (start := start + len(lines))],
-        )
-        sieve(text, (0, 1), len(columns), np.arange(len(columns)), marked, own, marking)
-    return passes
-
-
 def _unpacked(grid: Grid) -> Grid:
     """Give each field of a GWAS-VCF a column."""
     fields = pc.split_pattern(pc.binary_join_element_wise(grid["fields"], ":" * 64, ""), ":", max_splits=32)
     for keys in pc.unique(grid["format"]).to_pylist():
         rows = pc.equal(grid["format"], keys)
-        found = {_VCF_KEYS[key]: at for at, key in enumerate(keys.split(":")[:32]) if key in _VCF_KEYS}
-        grid = grid.assign(
-            **{name: pc.if_else(rows, pc.list_element(fields, at), grid[name]) for name, at in found.items()}
-        )
+        for at, key in enumerate(keys.split(":")[:32]):
+            if name := _VCF_KEYS.get(key):
+                grid = grid.assign(**{name: pc.if_else(rows, pc.list_element(fields, at), grid[name])})
     return grid
 
 

@@ -90,5 +90,5 @@ def _from_p_values(grid: Grid, p: Vector, minus_log10_p: Vector, effect: Vector)
     if np.abs(least - _FLOORS).min() < 0.01 or (least < -15 and len(np.unique(np.abs(effect[shared]))) > 2):
         floored |= shared
     # A p-value of 0 is below the smallest that the file shows, and at least below what four decimals can show.
-    log10_p = np.where(np.isneginf(log10_p), min(least, np.log10(5e-5)), log10_p)
+    log10_p = np.where(floored, np.clip(least, _FLOORS[0], np.log10(5e-5)), log10_p)
     return -special.ndtri_exp(np.log(10) * log10_p - np.log(2)), floored
