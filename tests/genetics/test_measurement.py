@@ -153,3 +153,24 @@ def test_a_gwas_on_the_cohorts_own_ld_has_one_signal_for_each_effect(world, dama
     assert LOCI <= len(result.variants) <= 1.1 * LOCI
     score = G @ result.scores.weights
     assert score @ G @ beta / (score @ score) == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("damage", [missing, batches])
+@pytest.mark.parametrize("width", [1, 2])
+def test_missing_calls_do_not_shrink_an_effect_among_relatives(as_genotypes, draw_counts, damage, width):
+    """Families of six, and loci of one variant or of two that are correlated. The trait is the first, without noise."""
+    first, second = (draw_counts(600, 60, siblings=6, seed=seed) for seed in (0, 1))
+    linked = np.where(np.repeat(np.random.default_rng(2).random((100, 60)) < 0.7, 6, axis=0), first, second)
+    G = np.stack([first, linked][:width], axis=-1).reshape(600, -1)
+    genotypes, loci = as_genotypes(damage(G, np.random.default_rng(3))), np.repeat(np.arange(60), width)
+    cohort = Cohort(genotypes, None, "", "y", np.zeros(600), False, np.empty((600, 0)), ())
+    W = np.kron(np.eye(100), np.linalg.inv(0.6 * np.eye(6) + 0.4))
+
+    def slopes(solve):
+        X = expected_genotypes(cohort, genotypes, loci, np.ones(len(loci), bool), solve=solve)
+        designs = (np.column_stack([own, np.ones(600)]) for own in np.split(X, 60, axis=1))
+        found = [np.linalg.solve(D.T @ W @ D, D.T @ W @ y) for D, y in zip(designs, first.T, strict=True)]
+        return np.mean(found, axis=0)[:width]
+
+    assert slopes(None)[0] < 0.96
+    assert_allclose(slopes(W.__matmul__), [1, 0][:width], atol=0.03 if width > 1 else 0.005)
