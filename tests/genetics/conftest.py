@@ -1,9 +1,12 @@
+import importlib.util
+import sys
 from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from affinfer.genetics.cohort import Cohort, load_cohort
 from affinfer.genetics.formats.bed import write_bed
 from affinfer.genetics.formats.genotypes import open_genotypes
 from affinfer.genetics.formats.phenotypes import read_covariates, read_traits
@@ -42,6 +45,34 @@ def draw_counts():
         return np.where(rng.random((n, m)) < missing, np.nan, counts)
 
     return draw
+
+
+@pytest.fixture(scope="session")
+def cohort_of():
+    """Make a cohort of genotypes and an outcome in memory."""
+
+    def make(genotypes, y, covariates=None, listed=None):
+        covariates = np.empty((len(y), 0)) if covariates is None else covariates
+        names, binary = tuple(f"c{k}" for k in range(covariates.shape[1])), set(y) == {0, 1}
+        return Cohort(genotypes, listed, "", "y", y, binary, covariates, names)
+
+    return make
+
+
+@pytest.fixture
+def two_ancestries(shared, tmp_path, monkeypatch):
+    """Write a study of the shared simulator. Return it, its cohort, and the keywords for its GWAS."""
+    spec = importlib.util.spec_from_file_location("two_ancestries", shared / "two-ancestries" / "two_ancestries.py")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+
+    def write(**settings):
+        (study := module.Study(**settings)).write(tmp_path)
+        files = {"bfile": tmp_path / "cohort", "pheno": tmp_path / "pheno.tsv", "covar": tmp_path / "covar.tsv"}
+        outside = {"gwas": tmp_path / "gwas.tsv", "ld_panel": tmp_path / "panel"}
+        return study, load_cohort(**files, trait="trait"), outside
+
+    return write
 
 
 @pytest.fixture

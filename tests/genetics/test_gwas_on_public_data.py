@@ -1,6 +1,3 @@
-import importlib.util
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,16 +19,9 @@ def write_gwas(path, variants, X, y):
     return path
 
 
-def test_an_admixed_cohort_gains_from_a_european_gwas(shared, tmp_path, monkeypatch, assert_rate):
-    spec = importlib.util.spec_from_file_location("two_ancestries", shared / "two-ancestries" / "two_ancestries.py")
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    study = module.Study(seed=31, n=2000, silent=0.1)
-    study.write(tmp_path)
-    cohort = af.genetics.load_cohort(
-        bfile=tmp_path / "cohort", pheno=tmp_path / "pheno.tsv", covar=tmp_path / "covar.tsv", trait="trait"
-    )
-    found = af.genetics.associate(cohort, gwas=tmp_path / "gwas.tsv", ld_panel=tmp_path / "panel").to_pandas().dropna()
+def test_an_admixed_cohort_gains_from_a_european_gwas(two_ancestries, assert_rate):
+    study, cohort, outside = two_ancestries(seed=31, n=2000, silent=0.1)
+    found = af.genetics.associate(cohort, **outside).to_pandas().dropna()
     truth, (alone, error) = study.truth(found.term), study.alone(found.term)
     assert_rate((found.conf_low < truth) & (truth < found.conf_high), 0.95)
     assert np.median(np.abs(found.estimate_alone - alone)) < 1e-9

@@ -67,14 +67,15 @@ def choose_adjustments(cohorts: Sequence[Cohort], relatedness: str) -> list[Adju
     the structure of all their people.
     """
     check_choice("relatedness", relatedness, CHOICES)
-    if not cohorts or any((each.everyone or each) is not (cohorts[0].everyone or cohorts[0]) for each in cohorts):
+    everyone = cohorts[0] if len(cohorts) == 1 else next((each.everyone for each in cohorts), None)
+    if everyone is None or any(everyone not in (each, each.everyone) for each in cohorts):
         raise InputError("Give one cohort, or several from one call of load_cohort with a list of traits.")
     if relatedness == "none":
         return [
             Adjustment(each, Structure("Chosen by --relatedness none.", each.covariates[:, :0])) for each in cohorts
         ]
     once = [each.take(~repeats) if (repeats := repeated(each.genotypes, each.y)).any() else each for each in cohorts]
-    everyone, used = cohorts[0].everyone or cohorts[0], np.concatenate([each.genotypes.sample_rows for each in once])
+    used = np.concatenate([each.genotypes.sample_rows for each in once])
     # Random probes and whitened rows depend on the order of the people, so they go by ID.
     order = everyone.genotypes.samples.order()
     everyone = everyone.take(order[np.isin(everyone.genotypes.sample_rows[order], used)])

@@ -36,6 +36,11 @@ class Oversampling:
     def score_helps(self) -> bool:
         return self.estimate + self.std_error < 0.5
 
+    @property
+    def allowed_for(self) -> float:
+        """Cases are seldom undersampled, so only as much of a negative estimate counts as is beyond its error."""
+        return max(self.estimate, min(self.estimate + self.std_error, 0))
+
     @classmethod
     def of(cls, null: NullModel, scores: Mapping[str, Matrix]) -> "Oversampling":
         columns = [null.columns(score) for score in scores.values()]
@@ -110,4 +115,4 @@ class ChromosomeModels:
         if before is None or after is None or oversampling is None or not self.genome.scores:
             return 1.0
         explained = 1 - float(after @ after / (before @ before))
-        return (1 - explained) / (1 - max(oversampling.estimate, 0) * explained)
+        return (1 - explained) / (1 - oversampling.allowed_for * explained)

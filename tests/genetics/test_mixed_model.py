@@ -1,0 +1,130 @@
+"""Families, ancestry components and the choice of a kinship."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose, assert_array_equal
+
+import affinfer as af
+from affinfer.genetics import adjustment
+from affinfer.genetics.adjustment import choose_adjustments
+from affinfer.genetics.genome.families import families
+from affinfer.genetics.genome.kinship import DenseKinship, FamilyKinship
+from affinfer.genetics.genome.markers import Markers
+
+
+def villages(rng, n, m, count, f_st=0.03):
+    a, frequency, village = (1 - f_st) / f_st, rng.uniform(0.1, 0.9, m), np.arange(n) % count
+    own = rng.beta(a * frequency, a * (1 - frequency), (count, m))[village]
+    return (rng.random((2, n, m)) < own).sum(axis=0).astype(float), village
+
+
+def test_families_are_found_and_neither_villages_nor_missing_calls_make_any(as_genotypes, draw_counts):
+    found = families(Markers.of(as_genotypes(draw_counts(1290, 2000, 0.01, siblings=3))))
+    assert_array_equal(found, np.arange(1290) // 3)
+    counts = villages(np.random.default_rng(0), 400, 2000, 4)[0]
+    counts[:20, ::3] = np.nan
+    assert len(set(families(Markers.of(as_genotypes(counts))))) == 400
+
+
+@pytest.mark.parametrize("count", [2, 25])
+def test_there_are_as_many_components_as_the_villages_need(as_genotypes, cohort_of, count):
+    rng = np.random.default_rng(count)
+    counts, village = villages(rng, 2000, 4000, count, 0.05)
+    # An inversion: a twentieth of the variants are one.
+    counts[:, :200] = rng.binomial(2, 0.4, (2000, 1))
+    (found,) = choose_adjustments([cohort_of(as_genotypes(counts, 8), rng.normal(size=2000))], "auto")
+    components = found.structure.components
+    assert (found.kind, components.shape[1]) == ("components", count - 1)
+    assert sm.OLS(1.0 * (village == 0), sm.add_constant(components)).fit().rsquared > 0.9
+    assert sm.OLS(counts[:, 0], sm.add_constant(components)).fit().rsquared < 0.05
+
+
+@pytest.fixture(scope="module")
+def siblings(as_genotypes, draw_counts):
+    """Trios of siblings from two populations. The last of four chromosomes has no effect on the traits."""
+    counts = np.vstack([draw_counts(750, 4000, siblings=3, seed=seed) for seed in (1, 2)])
+    rng = np.random.default_rng(0)
+    genetic, shared = counts[:, :3000] @ rng.normal(0, 0.018, (3000, 8)), rng.normal(0, 0.5, (500, 8))
+    genetic[:750] -= genetic[:750].mean(axis=0) - 0.5
+    genetic[750:] -= genetic[750:].mean(axis=0)
+    return as_genotypes(counts), genetic + np.repeat(shared, 3, axis=0) + rng.normal(0, 0.6, (1500, 8))
+
+
+def test_the_model_of_families_is_generalised_least_squares(siblings, cohort_of):
+    genotypes, traits = siblings
+    result = af.genetics.associate(cohort_of(genotypes, traits[:, 0], listed=genotypes.select(variants=slice(5))), vcov="classical")
+    model, cohort = result.model, result.model.cohort
+    assert isinstance(model.kinship, FamilyKinship)
+    assert cohort.covariate_names == ("component 1",)
+    K, family = model.kinship.matrix.toarray(), cohort.genotypes.sample_rows // 3
+    assert_array_equal(K != 0, family == family[:, None])
+    assert np.mean(K[np.triu(K, 1) != 0]) == pytest.approx(0.5, abs=0.01)
+    X = sm.add_constant(np.hstack([model.variants.filled(), cohort.covariates]))
+    expected = sm.GLS(cohort.y, X, model.heritability * K + (1 - model.heritability) * np.eye(1500)).fit()
+    found = result.fit.coefficients()
+    assert_allclose([found.estimate, found.std_error], [expected.params, expected.bse], rtol=1e-7)
+
+
+@pytest.mark.parametrize("prevalence", [None, 0.2])
+def test_null_variants_are_calibrated_among_siblings(siblings, cohort_of, prevalence):
+    genotypes, traits = siblings
+    traits = traits if prevalence is None else 1.0 * (traits > np.quantile(traits, 1 - prevalence, axis=0))
+    everyone = cohort_of(genotypes, traits[:, 0], listed=genotypes.select(variants=slice(3000, None)))
+    cohorts = [replace(everyone, y=y, everyone=everyone) for y in traits.T]
+    mixed, plain = (
+        np.mean([(each.beta / each.std_error) ** 2 for each in af.genetics.scan(cohorts, relatedness=how)])
+        for how in ("auto", "none")
+    )
+    assert 0.95 < mixed < 1.05
+    assert plain > 1.3
+
+
+def test_rare_variants_of_siblings_with_a_rare_disease_keep_their_tails(siblings, as_genotypes, cohort_of, assert_rate):
+    (genotypes, traits), rng = siblings, np.random.default_rng(4)
+    parents = np.repeat(rng.random((2, 500, 8000)) < 0.012, 3, axis=1)
+    rare = (parents & (rng.random(parents.shape) < 0.5)).sum(axis=0)
+    genome = as_genotypes(np.hstack([genotypes.filled(), rare]), 12)
+    y = 1.0 * (traits[:, :4] > np.quantile(traits, 0.97, axis=0)[:4])
+    everyone = cohort_of(genome, y[:, 0], listed=genome.select(variants=slice(4000, None)))
+    scans = af.genetics.scan([replace(everyone, y=own, everyone=everyone) for own in y.T])
+    p = np.concatenate([each.p_value for each in scans])
+    # So few carriers are never significantly protected, so only the upper tail's half of the level is spent.
+    assert 0.4e-2 < np.mean(p < 1e-2) < 1.1e-2
+    assert 0.2e-3 < np.mean(p < 1e-3) < 1.3e-3
+
+
+def test_the_cohort_s_size_does_not_choose_the_model(siblings, cohort_of, monkeypatch):
+    cohort = cohort_of(siblings[0], siblings[1][:, 0], listed=siblings[0].select(variants=slice(50)))
+    usual = af.genetics.scan(cohort)
+    monkeypatch.setattr(adjustment, "DENSE_LIMIT", 100)
+    for relatedness in ("auto", "kinship", "families"):
+        assert_allclose(af.genetics.scan(cohort, relatedness=relatedness).std_error, usual.std_error)
+
+
+def test_the_order_of_the_people_does_not_matter(siblings, cohort_of):
+    cohort = cohort_of(siblings[0], siblings[1][:, 0], listed=siblings[0].select(variants=slice(50)))
+    shuffled = cohort.take(np.random.default_rng(0).permutation(cohort.n))
+    assert_allclose(af.genetics.scan(shuffled).log10_p, af.genetics.scan(cohort).log10_p)
+
+
+def test_mice_are_all_related_however_many_they_are(stock_mice, cohort_of, monkeypatch):
+    monkeypatch.setattr(adjustment, "DENSE_LIMIT", 100)
+    mice = stock_mice.genotypes.select(slice(None, None, 3), slice(None, None, 3))
+    cohort = cohort_of(mice, np.random.default_rng(0).normal(size=mice.n))
+    (found,), (sparse,) = (choose_adjustments([cohort], how) for how in ("auto", "families"))
+    assert isinstance(found.kinship, DenseKinship)
+    assert not found.structure.components.size
+    assert "Distant relatives could still inflate tests" in sparse.describe()
+
+
+def test_constrain_uses_every_member_of_a_family(siblings, saved, assert_covers):
+    genotypes, traits = siblings
+    G = genotypes.filled(slice(3000, 3004))
+    rows = "".join(f"f{i} p{i} {traits[i, 0] + 0.3 * G[i, 0]} {G[i, 0] + traits[i, 1]}\n" for i in range(1500))
+    cohort = af.genetics.load_cohort(bfile=genotypes.path, pheno=saved("FID IID y protein\n" + rows), trait="y")
+    learned = af.genetics.constrain(cohort, ["protein"])
+    assert (learned.source["n_obs"], learned.source["relatedness"], learned.terms) == (1500, "kinship", ("rs3000",))
+    assert abs(learned.c[0] - 0.3 * learned.A[0, 0]) < 3 * np.sqrt(learned.covariance[0, 0])
