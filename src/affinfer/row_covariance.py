@@ -18,10 +18,16 @@ class RowCovariance(ABC):
     def whiten(self, columns: Matrix) -> Matrix:
         """Return L⁻¹·columns."""
 
+    @abstractmethod
+    def solve(self, columns: Matrix) -> Matrix:
+        """Return V⁻¹·columns."""
+
 
 class Independent(RowCovariance):
     def whiten(self, columns: Matrix) -> Matrix:
         return columns
+
+    solve = whiten
 
 
 INDEPENDENT = Independent()
@@ -46,6 +52,11 @@ class DenseCovariance(RowCovariance):
 
         return np.asarray(solve_triangular(self.factor, columns, lower=True, check_finite=False))
 
+    def solve(self, columns: Matrix) -> Matrix:
+        from scipy.linalg import cho_solve
+
+        return np.asarray(cho_solve((self.factor, True), columns, check_finite=False))
+
 
 @dataclass(frozen=True, eq=False)
 class SparseCovariance(RowCovariance):
@@ -58,3 +69,6 @@ class SparseCovariance(RowCovariance):
 
         W, rows = self.inverse_factor, np.ascontiguousarray(columns.T, dtype=float)
         return sparse_products(W.indptr, W.indices, W.data, rows).T
+
+    def solve(self, columns: Matrix) -> Matrix:
+        return np.asarray(self.inverse_factor.T @ self.whiten(columns))

@@ -12,7 +12,9 @@ def test_three_quarters_of_penncath_serve_as_the_gwas_of_the_rest(affinfer, shar
     (tmp_path / "rest").write_text("".join(lines[::4]))
     (tmp_path / "most").write_text("".join(line for line in lines if line not in lines[::4]))
     files = "--bfile", people.with_suffix(""), "--pheno", table, "--covar", table, "--covar-name", "sex,age"
-    scanned = affinfer("scan", *files, "--pheno-name", "CAD", "--keep", tmp_path / "most", "--out", tmp_path / "cad.tsv")
+    scanned = affinfer(
+        "scan", *files, "--pheno-name", "CAD", "--keep", tmp_path / "most", "--out", tmp_path / "cad.tsv"
+    )
     assert "1,050, of whom" in scanned.out
     assert 0.04 < np.mean(pd.read_table(tmp_path / "cad.tsv").p_value.dropna() < 0.05) < 0.06
     borrowing = "--gwas", tmp_path / "cad.tsv", "--clump-p", 0.005, "--format", "csv"
@@ -37,13 +39,21 @@ def test_other_countries_serve_as_sweden_s_gwas_of_asthma(affinfer, shared, tmp_
     expected = sm.Logit(table.casecontrol[others].to_numpy(), np.c_[g, np.ones(len(g))], missing="drop").fit(disp=0)
     assert (first.beta, first.standard_error) == pytest.approx((expected.params[0], expected.bse[0]), rel=1e-3)
     borrowing = "--gwas", tmp_path / "asthma.tsv.gz", "--clump-p", 1, "--out", tmp_path / "out"
-    assert "the GWAS's log odds were taken as they are" in affinfer("associate", *files, "--keep", tmp_path / "sweden", *borrowing).out
+    assert (
+        "the GWAS's log odds were taken as they are"
+        in affinfer("associate", *files, "--keep", tmp_path / "sweden", *borrowing).out
+    )
     assert "logistic regression" in (tmp_path / "out" / "report.html").read_text()
 
 
 @pytest.fixture
 def plants(shared):
-    return "--bfile", shared / "arabidopsis" / "arabidopsis", "--pheno", shared / "arabidopsis" / "arabidopsis.pheno.tsv"
+    return (
+        "--bfile",
+        shared / "arabidopsis" / "arabidopsis",
+        "--pheno",
+        shared / "arabidopsis" / "arabidopsis.pheno.tsv",
+    )
 
 
 def test_several_traits_get_the_results_of_their_own_runs(affinfer, plants, shared, tmp_path):
@@ -62,5 +72,7 @@ def test_several_traits_get_the_results_of_their_own_runs(affinfer, plants, shar
 
 def test_another_file_is_not_replaced(affinfer, plants, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    assert "not a scan" in affinfer("scan", *plants, "--pheno-name", "MT4", "--out", tmp_path / "notes.txt", status=2).err
+    assert (
+        "not a scan" in affinfer("scan", *plants, "--pheno-name", "MT4", "--out", tmp_path / "notes.txt", status=2).err
+    )
     assert (tmp_path / "notes.txt").read_text() == "mine"

@@ -20,9 +20,13 @@ def test_log_odds_are_protected_and_pooled(two_ancestries, assert_rate, prevalen
     assert result.adjustment.kind == ("kinship" if siblings else "none")
     assert_rate((found.conf_low < truth) & (truth < found.conf_high), 0.95)
     assert 0.7 < np.mean((found.conf_high - found.conf_low) / (3.92 * found.std_error_alone)) < 0.9
-    pooled, alone = (np.sum(((found[name] - truth) / found.std_error) ** 2) for name in ("estimate_pooled", "estimate_alone"))
+    pooled, alone = (
+        np.sum(((found[name] - truth) / found.std_error) ** 2) for name in ("estimate_pooled", "estimate_alone")
+    )
     assert pooled < 0.3 * alone
-    assert_allclose(found[["odds_ratio", "odds_ratio_low", "odds_ratio_high"]], np.exp(found[["estimate", "conf_low", "conf_high"]]))
+    assert_allclose(
+        found[["odds_ratio", "odds_ratio_low", "odds_ratio_high"]], np.exp(found[["estimate", "conf_low", "conf_high"]])
+    )
     single = ~found.locus.duplicated(keep=False)
     assert_allclose(found.estimate_gwas[single], found.beta_gwas[single], rtol=0.02)
 
@@ -83,4 +87,6 @@ def test_a_gwas_keeps_its_own_log_odds_whatever_its_share_of_cases(
     G, y, truth = sample(population, np.random.default_rng(2), 0.1, 0.25, 600)
     genotypes = as_genotypes(G[:, :22], 22)
     gwas = write_gwas(tmp_path / "gwas.tsv", genotypes, population.frequency[:22], truth[:22], share, scale=scale)
-    assert_allclose(af.genetics.associate(cohort_of(genotypes, y), gwas=gwas).to_pandas().estimate_gwas, truth[:22], rtol=0.02)
+    assert_allclose(
+        af.genetics.associate(cohort_of(genotypes, y), gwas=gwas).to_pandas().estimate_gwas, truth[:22], rtol=0.02
+    )

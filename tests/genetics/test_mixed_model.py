@@ -36,10 +36,10 @@ def test_there_are_as_many_components_as_the_villages_need(as_genotypes, cohort_
     # An inversion: a twentieth of the variants are one.
     counts[:, :200] = rng.binomial(2, 0.4, (2000, 1))
     (found,) = choose_adjustments([cohort_of(as_genotypes(counts, 8), rng.normal(size=2000))], "auto")
-    components = found.structure.components
+    components, people = found.structure.components, found.cohort.genotypes.sample_rows
     assert (found.kind, components.shape[1]) == ("components", count - 1)
-    assert sm.OLS(1.0 * (village == 0), sm.add_constant(components)).fit().rsquared > 0.9
-    assert sm.OLS(counts[:, 0], sm.add_constant(components)).fit().rsquared < 0.05
+    assert sm.OLS(1.0 * (village[people] == 0), sm.add_constant(components)).fit().rsquared > 0.9
+    assert sm.OLS(counts[people, 0], sm.add_constant(components)).fit().rsquared < 0.05
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,9 @@ def siblings(as_genotypes, draw_counts):
 
 def test_the_model_of_families_is_generalised_least_squares(siblings, cohort_of):
     genotypes, traits = siblings
-    result = af.genetics.associate(cohort_of(genotypes, traits[:, 0], listed=genotypes.select(variants=slice(5))), vcov="classical")
+    result = af.genetics.associate(
+        cohort_of(genotypes, traits[:, 0], listed=genotypes.select(variants=slice(5))), vcov="classical"
+    )
     model, cohort = result.model, result.model.cohort
     assert isinstance(model.kinship, FamilyKinship)
     assert cohort.covariate_names == ("component 1",)

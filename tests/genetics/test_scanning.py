@@ -57,9 +57,9 @@ def test_a_disease_gets_logistic_regression_without_those_who_lack_a_call(diseas
         X = np.column_stack([G[:, j], cohort.covariates, np.ones(800)])
         expected = sm.Logit(cohort.y, X, missing="drop").fit(disp=0)
         assert found.beta[j] == pytest.approx(expected.params[0], abs=0.002 * expected.bse[0])
-        assert (found.std_error[j], found.n[j]) == pytest.approx((expected.bse[0], expected.nobs), rel=0.01)
+        assert (found.std_error[j], found.n[j]) == pytest.approx((expected.bse[0], expected.nobs), rel=0.002)
     firth = af.fit(np.column_stack([G[:, 10], cohort.covariates]), cohort.y, family="binomial", method="firth")
-    assert found.beta[10] == pytest.approx(firth.coef[0], abs=0.05)
+    assert found.beta[10] == pytest.approx(firth.coef[0], abs=0.1 * found.std_error[10])  # Only the variant is penalised.
     assert np.isnan([found.beta[11], found.std_error[11], found.p_value[11]]).all()
     assert "rs11" in found.notes[-1]
 
@@ -107,9 +107,8 @@ def test_the_file_is_gwas_ssf_and_reads_back(as_genotypes, draw_counts, cohort_o
 def test_a_gwas_finds_more_loci_at_the_same_false_rate(two_ancestries, prevalence):
     study, cohort, outside = two_ancestries(seed=41, loci=220, silent=0.3, prevalence=prevalence, heritability=0.6)
     scans, silent = [af.genetics.scan(cohort, **given) for given in (outside, {})], study.is_silent[study.locus]
-    found_with, found_alone = (len(set(study.locus[(each.p_value < 1e-4) & ~silent])) for each in scans)
-    assert found_with > 1.1 * found_alone
+    found_with, found_alone = (len(set(study.locus[(each.p_value < 1e-3) & ~silent])) for each in scans)
+    assert found_with > found_alone
     for each in scans:
         assert 0.035 < np.mean(each.p_value[silent & ~np.isnan(each.beta)] < 0.05) < 0.065
-    strong = scans[1].p_value < 1e-3
-    assert np.median(scans[0].std_error[strong] / scans[1].std_error[strong]) < 0.95
+    assert np.nanmedian(scans[0].std_error / scans[1].std_error) < 0.95

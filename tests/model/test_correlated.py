@@ -43,7 +43,9 @@ def grouped_cases(rng, n, p, beta):
 def test_a_logistic_fit_is_the_marginal_model_of_estimating_equations(constrained):
     X, y = grouped_cases(np.random.default_rng(1), 1200, 2, [0.5, 0.5])
     columns = X.sum(axis=1) if constrained else X
-    model = sm.GEE(y, sm.add_constant(columns), np.arange(1200) // 4, None, sm.families.Binomial(), sm.cov_struct.Exchangeable())
+    model = sm.GEE(
+        y, sm.add_constant(columns), np.arange(1200) // 4, None, sm.families.Binomial(), sm.cov_struct.Exchangeable()
+    )
     expected = model.fit(cov_type="naive")
     covariance = DenseCovariance.of(in_groups(1200, 4, model.cov_struct.dep_params))
     found = fit(X, y, covariance, "x0 = x1" if constrained else None, family="binomial").coefficients()

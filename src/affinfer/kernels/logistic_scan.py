@@ -11,6 +11,8 @@ Floats = NDArray[np.float32]
 _MOST_STEPS = 200
 _SETTLED = 0.003
 """A step of fewer standard errors than this is the last: the error that it leaves is about its square."""
+_COUPLED = 0.005
+"""Where the covariates take less of a variant's information than this, their own Hessian cannot matter."""
 _LONGEST_STEP = 2.0
 """In log odds. Newton's method overshoots where an outcome is rare."""
 
@@ -45,10 +47,10 @@ def _maximise(
 ) -> tuple[float, float]:
     """Return the variant's log odds and their information, or NaN.
 
-    The covariates C are orthonormal at the first weights, and those change little. So their block of the Hessian is
-    taken as the identity, which makes a step cost no more than the products with C, and leaves the maximum as it is.
+    The covariates C are orthonormal at the first weights, and a small effect changes those little. Their block of the
+    Hessian is then taken as the identity, so that a step costs only the products with C. The maximum stays as it is.
     """
-    residuals, weighted, shift = work[0], work[1], work[2]
+    residuals, weighted, weights, shift = work[0], work[1], work[2], work[3]
     beta, others, one = 0.0, np.zeros(len(C), np.float32), np.float32(1)
     shift[:] = 0
     for count in range(_MOST_STEPS):
@@ -57,20 +59,24 @@ def _maximise(
             now = odds[i] * _exp(b * x[i] + shift[i])
             miss = one / (one + now)
             w = now * miss * miss * present[i]
-            residuals[i], weighted[i] = (y[i] - now * miss) * present[i], w * x[i]
+            residuals[i], weighted[i], weights[i] = (y[i] - now * miss) * present[i], w * x[i], w
             score += residuals[i] * x[i]
             information += weighted[i] * x[i]
             skew += weighted[i] * x[i] * x[i] * (miss - np.float32(0.5))
         of_others, crossed = np.dot(C, residuals) - offset, np.dot(C, weighted)
-        left = information - np.dot(crossed, crossed)
+        following, alone = crossed, of_others
+        if count > 5 or np.dot(crossed, crossed) > _COUPLED * information:
+            inverse = np.linalg.inv(np.dot(C * weights, C.T) + np.float32(1e-5) * np.eye(len(C), dtype=np.float32))
+            following, alone = np.dot(inverse, crossed), np.dot(inverse, of_others)
+        left = information - np.dot(crossed, following)
         if not left > 1e-4 * information:
             break
-        step = (score + firth * skew / information - np.dot(crossed, of_others)) / left
-        change = of_others - crossed * np.float32(step)
-        if step**2 * left + np.dot(change, change) < _SETTLED**2:
+        step = (score + firth * skew / information - np.dot(following, of_others)) / left
+        change = alone - following * np.float32(step)
+        if step**2 * left + np.dot(change, of_others - crossed * np.float32(step)) < _SETTLED**2:
             return beta + step, left
         # Firth's term curves the score as much again where a variant has no cases, so whole steps would swing.
-        damping = min(1.0, _LONGEST_STEP / max(abs(step), 1e-300)) * (0.7 if firth or count > 10 else 1.0)
+        damping = min(1.0, _LONGEST_STEP / max(abs(step), 1e-300)) * (0.7 if firth else 1.0)
         beta += damping * step
         others += np.float32(damping) * change
         np.dot(others, C, shift)
@@ -90,7 +96,7 @@ def fit_variants(
     """
     n, beta, error = len(y), np.full(len(G), np.nan), np.full(len(G), np.nan)
     outcome, odds, covariates = y.astype(np.float32), np.exp(eta).astype(np.float32), C.astype(np.float32)
-    present, work = np.ones(n, np.float32), np.empty((3, n), np.float32)
+    present, work = np.ones(n, np.float32), np.empty((4, n), np.float32)
     # Where the covariates alone needed Firth's penalty, their scores are held at the value that it gave them.
     offset = np.dot(C, y - 1 / (1 + np.exp(-eta))).astype(np.float32)
     for j in range(len(G)):

@@ -50,14 +50,28 @@ def resampled_score(a: Vector, e: Vector, observed: float) -> float:
     return _normal_score(cumulants, abs(observed))
 
 
-def bernoulli_score(weights: Vector, y: Vector, chance: Vector, counts: Vector, observed: float | None = None) -> float:
-    """Return the normal score of |Σ count·weight·(y − chance)|, where each row is `count` independent trials.
-
-    `observed` takes the place of that sum over its standard deviation.
-    """
+def bernoulli_score(weights: Vector, y: Vector, chance: Vector, counts: Vector) -> float:
+    """Return the normal score of |Σ count·weight·(y − chance)|, where each row is `count` independent trials."""
     chance = np.clip(chance, 1e-15, 1 - 1e-15)
     g = weights / np.sqrt(counts @ (weights**2 * chance * (1 - chance)))
-    observed = float((counts * g) @ (y - chance)) if observed is None else observed
+    return _bernoulli_tail(g, chance, counts, float((counts * g) @ (y - chance)))
+
+
+def related_score(x: Vector, t: Vector, chance: Vector, z: float) -> float:
+    """Return the normal score of z, which is tᵀe standardised, for Pearson residuals e with correlation V and t = V⁻¹x.
+
+    Relatives' rare events come together. If one in row i brings one in row j with probability Vᵢⱼ, the third cumulant
+    is about Σ(tx² + xt² − t³)/√variance. The tail is that of independent trials which are as skewed, each being worth
+    only a fraction of one. That overstates how short the shorter tail is, so it is never taken as less than normal.
+    """
+    chance = np.clip(chance, 1e-15, 1 - 1e-15)
+    root = np.sqrt(chance * (1 - chance))
+    related = np.abs(t * (x * x + x * t - t * t)) @ (1 / root) / (t @ x) ** 1.5
+    share = min(float(np.abs(t * t * t) @ (1 / root) / (t @ t) ** 1.5 / related), 1) ** 2
+    return min(_bernoulli_tail(t / root / np.sqrt(share * (t @ t)), chance, np.full(len(t), share), z), abs(z))
+
+
+def _bernoulli_tail(g: Vector, chance: Vector, counts: Vector, observed: float) -> float:
     g, log_odds, log_misses = g * np.sign(observed), logit(chance), np.log1p(-chance)
 
     def cumulants(t: float) -> tuple[float, float, float]:
@@ -89,4 +103,4 @@ def _normal_score(cumulants: Callable[[float], tuple[float, float, float]], x: f
         t = newton if low < newton < min(high, 4 * t) else min((low + high) / 2, 4 * t)
     w = float(np.sqrt(2 * max(t * x - value, 1e-12)))
     # At the very edge of the sum's range K″ vanishes. Chernoff's bound on the tail, exp(−w²/2), is then exact.
-    return float(max(w + np.log(max(t * np.sqrt(curvature), 1e-300) / w) / w, -ndtri_exp(-(w**2) / 2), 0.1))
+    return float(max(w + (np.log(max(t * np.sqrt(curvature), 1e-300)) - np.log(w)) / w, -ndtri_exp(-(w**2) / 2), 0.1))

@@ -16,7 +16,7 @@ from affinfer.estimators.base import Estimates, Influence, Noise
 from affinfer.estimators.correlated import CorrelatedNoise
 from affinfer.family import BINOMIAL
 from affinfer.kernels.linalg import nonzero, row_norms
-from affinfer.kernels.saddlepoint import bernoulli_score, matters, resampled_score
+from affinfer.kernels.saddlepoint import bernoulli_score, matters, related_score, resampled_score
 from affinfer.kernels.tails import log_t_tail
 from affinfer.row_covariance import RowCovariance
 from affinfer.rows import Rows
@@ -80,13 +80,13 @@ class Saddlepoint:
                 step = (counts * rate) @ BINOMIAL.residual(log_odds, y) / (information @ rate**2)
                 log_odds = log_odds + rate * np.clip(step, -1, 1)
             column = column - rate * (information @ (column * rate)) / (information @ rate**2)
-        observed = None
-        if self.covariance is not None:
-            root = np.sqrt(counts * BINOMIAL.information(log_odds))
-            pearson = counts * BINOMIAL.residual(log_odds, y) / root
-            x, e = self.covariance.whiten(np.column_stack([root * column, pearson])).T
-            observed = float(x @ e / np.linalg.norm(x) * np.linalg.norm(pearson) / np.linalg.norm(e))
-        return float(np.log(2) + log_ndtr(-bernoulli_score(column, y, expit(log_odds), counts, observed)))
+        if self.covariance is None:
+            return float(np.log(2) + log_ndtr(-bernoulli_score(column, y, expit(log_odds), counts)))
+        root = np.sqrt(counts * BINOMIAL.information(log_odds))
+        x, e = root * column, counts * BINOMIAL.residual(log_odds, y) / root
+        solved_x, solved_e = self.covariance.solve(np.column_stack([x, e])).T
+        z = solved_x @ e / np.sqrt((solved_x @ x) * (solved_e @ e) / (e @ e))
+        return float(np.log(2) + log_ndtr(-related_score(x, solved_x, expit(log_odds), z)))
 
 
 def resampled_log_p(weights: Vector, null_residuals: Vector, df: float) -> float:

@@ -10,6 +10,7 @@ from affinfer.arrays import Indices, Matrix
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background
 from affinfer.genetics.genome.kinship import by_size
+from affinfer.genetics.genome.pruning import prune
 from affinfer.kernels.relatives import STEPS, pair_products, store_standardised
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
@@ -18,6 +19,8 @@ from affinfer.progress import track
 _MOST = 20_000
 """Components from m variants leave a null variant an inflation of about v·(n/m)²/λ, where λ is a component's eigenvalue
 and v the trait's share along it. For 30,000 people in 40 villages that explain 30% of it, this many make that 0.02."""
+_PEOPLE_FOR_LD = 500
+"""Near copies of a variant are dropped, or a long block of LD would be among the leading components."""
 _TILE = 2**21
 
 
@@ -36,6 +39,8 @@ class Markers:
     @classmethod
     def of(cls, genotypes: Genotypes) -> "Markers":
         variants = background(genotypes, _MOST, maf=0.05)
+        few = variants.select(people=slice(None, None, genotypes.n // _PEOPLE_FOR_LD + 1))
+        variants = variants.select(variants=prune(few, window=100, step=50, r2=0.5))
         first, second = halves(variants)
         variants, n = variants.select(variants=np.append(first, second)), genotypes.n
         require_memory(n * variants.m, f"The ancestry of {n:,} people", "Use --keep, or --relatedness none.")

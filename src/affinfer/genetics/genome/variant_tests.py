@@ -17,7 +17,7 @@ from affinfer.genetics.genome.scan_block import BlockScan
 from affinfer.kernels.association import centre_calls
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.logistic_scan import fit_variants
-from affinfer.kernels.saddlepoint import bernoulli_score, matters
+from affinfer.kernels.saddlepoint import bernoulli_score, matters, related_score
 from affinfer.kernels.tails import log_t_tail
 from affinfer.row_covariance import INDEPENDENT
 from affinfer.variance.robust import LEVERAGE_POWER
@@ -87,11 +87,16 @@ class VariantTests:
         """Return the normal scores of the score tests, as in SAIGE (Zhou and others, 2018)."""
         trait, size = self.null.trait, np.abs(z)
         chance, far = trait.family.mean(self.null.eta), np.flatnonzero(size > NEAREST)
-        variance, unit = chance * (1 - chance), X[far] / np.sqrt(information[far, None])
+        variance, unit = trait.family.information(self.null.eta), X[far] / np.sqrt(information[far, None])
         squares = unit * unit
         third, fourth = (squares * unit) @ (variance * (1 - 2 * chance)), (squares * squares) @ variance
-        for j in far[matters(third, fourth, z[far])]:
-            size[j] = bernoulli_score(X[j], trait.y, chance, np.ones(len(chance)), z[j])
+        skewed = far[matters(third, fourth, z[far])]
+        if self.null.covariance is INDEPENDENT:
+            size[skewed] = [bernoulli_score(X[j], trait.y, chance, np.ones(len(chance))) for j in skewed]
+        else:
+            x = X[skewed] * np.sqrt(variance)
+            each = zip(x, self.null.covariance.solve(x.T).T, z[skewed], strict=True)
+            size[skewed] = [related_score(own, np.ascontiguousarray(t), chance, score) for own, t, score in each]
         return size
 
     def _robust_over_classical(self, G: Matrix) -> Vector:
