@@ -19,7 +19,7 @@ def test_writes_a_seeded_table_and_a_figure(affinfer, tmp_path):
 def test_on_the_mice(affinfer, shared, tmp_path, given):
     mice, flags = shared / "mice" / "mice", []
     if given:
-        rows = open_genotypes(bfile=mice).variants.table[::300].iter_rows(named=True)
+        rows = open_genotypes(bfile=mice).variants.columns.to_pylist()[::300]
         variants = [
             Variant(*(r[k] for k in ("id", "chromosome", "position", "other_allele", "effect_allele"))) for r in rows
         ]

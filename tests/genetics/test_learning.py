@@ -76,7 +76,9 @@ def test_a_case_control_outcome_gives_constraints_on_log_odds(cohort, population
 
 def exact_constraints(cohort, columns, q):
     variants = cohort.genotypes.variants.take(columns)
-    rows = variants.table.select("id", "chromosome", "position", "effect_allele", "other_allele").iter_rows()
+    rows = zip(
+        variants.id, variants.chromosome, variants.position, variants.effect_allele, variants.other_allele, strict=True
+    )
     A, beta = np.split(np.random.default_rng(5).normal(size=(q + 1, len(columns))), [q])
     ld = 0.7 ** np.abs(np.subtract.outer(columns, columns) / 5)
     return af.Constraints(A, A @ beta[0], variants.name, variants=[Variant(*row) for row in rows], ld=ld), beta[0]

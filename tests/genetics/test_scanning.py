@@ -59,7 +59,9 @@ def test_a_disease_gets_logistic_regression_without_those_who_lack_a_call(diseas
         assert found.beta[j] == pytest.approx(expected.params[0], abs=0.002 * expected.bse[0])
         assert (found.std_error[j], found.n[j]) == pytest.approx((expected.bse[0], expected.nobs), rel=0.002)
     firth = af.fit(np.column_stack([G[:, 10], cohort.covariates]), cohort.y, family="binomial", method="firth")
-    assert found.beta[10] == pytest.approx(firth.coef[0], abs=0.1 * found.std_error[10])  # Only the variant is penalised.
+    assert found.beta[10] == pytest.approx(
+        firth.coef[0], abs=0.1 * found.std_error[10]
+    )  # Only the variant is penalised.
     assert np.isnan([found.beta[11], found.std_error[11], found.p_value[11]]).all()
     assert "rs11" in found.notes[-1]
 

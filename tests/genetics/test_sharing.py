@@ -58,7 +58,7 @@ def test_two_files_one_mouse_apart_do_not_give_its_genotypes(stock_mice, from_sc
     (whole, kept), found = from_scores(mice, weights[:, : mice.m]), []
     X = mice.filled()[:, kept]
     sd, first = X.std(axis=0), np.array([v.chromosome == "1" for v in whole.variants])
-    for mouse in range(0, mice.n, 200):
+    for mouse in range(0, mice.n, 60):
         fewer, _ = from_scores(mice.select(people=np.arange(mice.n) != mouse), weights[:, : mice.m])
         if fewer.terms == whole.terms:
             truth = (X[mouse] - X.mean(axis=0)) / sd

@@ -16,7 +16,6 @@ from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.joint_analysis import analyse_jointly
 from affinfer.genetics.loci.planning import plan_loci
 from affinfer.genetics.outside.gwas import OutsideStudy
-from affinfer.genetics.polars_threads import refuse_after_fork
 from affinfer.genetics.result import Association, Origin
 from affinfer.genetics.sources import Sources, listed, named_for
 from affinfer.kernels.saddlepoint import looks_normal
@@ -69,7 +68,6 @@ def associate(
     **keywords
         Those of `affinfer.fit`: `method`, `vcov`, `on_conflict`, `rng` and so on.
     """
-    refuse_after_fork()
     cohorts, sources = [cohort] if isinstance(cohort, Cohort) else list(cohort), Sources.of(gwas, ld_panel, score)
     options = [Options.of(family=each.family(family), **keywords) for each in cohorts]
     for each, own in zip(cohorts, options, strict=True) if sources else ():

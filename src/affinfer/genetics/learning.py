@@ -23,7 +23,6 @@ from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, span, trait_residuals
 from affinfer.genetics.genome.scan import scan
 from affinfer.genetics.joint import JointModel
-from affinfer.genetics.polars_threads import refuse_after_fork
 from affinfer.genetics.sharing import Panel, shareable, without_private
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options
@@ -76,7 +75,6 @@ def constrain(
     rng
         Deals the folds of the cross-fitting.
     """
-    refuse_after_fork()
     if cohort.weights is not None or cohort.clusters is not None:
         raise InputError("constrain uses no weights or clusters. Load the reference cohort without them.")
     family, pruning = cohort.family(family), pruning or Pruning()

@@ -25,7 +25,6 @@ from affinfer.genetics.loci.scores import assess_scores
 from affinfer.genetics.loci.wording import score_facts, study_facts
 from affinfer.genetics.outside.gwas import OutsideStudy
 from affinfer.genetics.outside.predictors import from_score
-from affinfer.genetics.polars_threads import refuse_after_fork
 from affinfer.genetics.scan_result import Scan
 from affinfer.genetics.sources import Sources
 from affinfer.model.options import Options
@@ -65,7 +64,6 @@ def scan(  # type: ignore[misc]
     vcov : {"auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife"}
         `"auto"` gives saddlepoint p-values to a disease or a skewed trait, and `"classical"` those of `plink2 --glm`.
     """
-    refuse_after_fork()
     cohorts, sources = [cohort] if isinstance(cohort, Cohort) else list(cohort), Sources.of(gwas, ld_panel, score)
     if any(each.weights is not None or each.clusters is not None for each in cohorts):
         raise InputError("A scan uses no weights or clusters. Load the cohort without them.")

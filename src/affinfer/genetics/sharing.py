@@ -35,12 +35,11 @@ def shareable(constraints: Constraints, panel: Panel, traits: Sequence[str], cho
     """Return masked constraints with their variants, frequencies and LD. `chosen_for` is traits × variants."""
     genotypes = panel.genotypes
     rng = masking.keyed(panel.ld, genotypes.variants.frequency, panel.secret)
-    table = genotypes.variants.with_frequency(_frequencies(genotypes, rng)).table.select(
-        "id", "chromosome", "position", "effect_allele", "other_allele", "frequency"
-    )
+    own, keys = genotypes.variants, ("id", "chromosome", "position", "effect_allele", "other_allele", "frequency")
+    columns = own.id, own.chromosome, own.position, own.effect_allele, own.other_allele, _frequencies(genotypes, rng)
     variants = [
-        Variant(**row, traits=tuple(compress(traits, own)))
-        for row, own in zip(table.iter_rows(named=True), chosen_for.T, strict=True)
+        Variant(**dict(zip(keys, row, strict=True)), traits=tuple(compress(traits, chosen)))
+        for *row, chosen in zip(*(column.tolist() for column in columns), chosen_for.T, strict=True)
     ]
     ld = _ld(panel, rng) if genotypes.m <= min(_MOST_IN_LD, genotypes.n // 2) else None
     return constraints.masked().replace(terms=genotypes.variants.name, variants=variants, ld=ld)

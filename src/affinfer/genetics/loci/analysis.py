@@ -58,7 +58,7 @@ class Plan:
 
     def run(self, model: JointModel) -> Findings:
         cohort = model.cohort
-        predictions = predict(cohort, self.predictors, self.rows, self.loci)
+        predictions = predict(cohort, self.predictors, self.rows, self.loci, self.estimable)
         models = NullModels.of(cohort, trait_of(cohort, self.options), model.kinship, predictions.scores)
         model = replace(model, heritability=models.heritability)
         alone, own = regress_loci(model.variants, self.loci, self.estimable, models)

@@ -9,7 +9,8 @@ import scipy.sparse
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.estimators.base import Estimates
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.loci.forecasts import members
+from affinfer.genetics.genome.measurement import Errors
+from affinfer.genetics.loci.calibration import expected_genotypes, members
 from affinfer.genetics.loci.null_models import NullModels
 from affinfer.kernels.linalg import compress
 from affinfer.progress import track
@@ -64,11 +65,13 @@ def regress_loci(
 ) -> tuple[LocusEstimates, LocusEstimates]:
     """Return the estimates without the scores, and those with them."""
     chromosomes, on_x = variants.variants.by_chromosome(), variants.variants.on_x()
+    errors = Errors.of(models.cohort.genotypes)
     places: list[Indices] = []
     alone: list[tuple[Estimates, Variance]] = []
     adjusted: list[tuple[Estimates, Variance]] = []
     for key, own in track(chromosomes.items(), "Fitting loci", len(chromosomes)):
-        X, groups, here = variants.filled(own) * estimable[own], members(loci[own]), models.on(key, on_x[own])
+        X = expected_genotypes(models.cohort, variants.select(variants=own), loci[own], estimable[own], errors)
+        groups, here = members(loci[own]), models.on(key, on_x[own])
         places += [own[locus] for locus in groups]
         alone += here.alone().fit_groups(X, groups)
         for estimates, variance in here.given_scores().fit_groups(X, groups) if models.scores else ():

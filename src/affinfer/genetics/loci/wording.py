@@ -26,9 +26,15 @@ def borrowing_facts(
         yield "Agreement", f"{verdict.name}: {verdict.finding}"
     yield from score_facts(scores, oversampling)
     if fit.pooled:
-        yield "Intervals", "protected, so they hold whatever an independent study says"
+        yield (
+            "Constraints",
+            "the other studies' effects: protected, so the intervals hold whatever an independent study says",
+        )
     else:
-        yield "Intervals", "pooled with the other studies, so they hold only on average over the variants"
+        yield (
+            "Constraints",
+            "the other studies' effects: pooled, so the intervals hold only on average over the variants",
+        )
     if np.isfinite(ratio := length_ratio(effects)):
         yield (
             "Gain",

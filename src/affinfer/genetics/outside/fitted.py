@@ -45,7 +45,9 @@ class FittedGwas:
         error = np.sqrt(np.maximum(1 - self.gwas.correlation[locus] ** 2, 0))
         joint = np.flatnonzero(~np.isnan(z) & ~self.unfitted[locus])
         if len(joint) > 1:
-            inverse = np.linalg.inv(self.panel.ld.matrix(locus[joint]) + np.eye(len(joint)) / self.panel.ld.n)
+            inverse = np.linalg.inv(
+                self.panel.ld.standardised(locus[joint]).matrix() + np.eye(len(joint)) / self.panel.ld.n
+            )
             z[joint] = inverse @ z[joint]
             error[joint] *= np.sqrt(inverse.diagonal() * (1 + self.ld_noise * (z[joint] @ z[joint] - z[joint] ** 2)))
         return z * unit, error * unit
