@@ -114,6 +114,30 @@ def test_whole_numbers_as_programs_and_spreadsheets_write_them(saved, row, n):
     assert (list(match_variants(gwas.variants, TARGET).target), list(gwas.z), list(gwas.n)) == ([0], [2], [n])
 
 
+@pytest.mark.parametrize(
+    "row", ["x;X;2000", "x;X;2.000", '"x";"X";"2000,0"', "x;X;2e+03", "x;X; 2 000", "rs2,rs7;;", '"a;b";X;2000']
+)
+def test_a_wanted_row_deep_in_a_file_is_found_however_it_is_written(saved, row):
+    rows = "SNP;CHR;BP;A1;A2;Z\n" + "".join(f"x{j};2;{j};A;G;0,5\n" for j in range(3000, 6000))
+    gwas = read_gwas(saved(f"{rows}{row};C;A;4,5\n"), TARGET)
+    assert (list(gwas.z), gwas.n_rows) == ([4.5], 3001)
+
+
+def test_sites_and_alleles_inside_ids(saved):
+    rows = "variant beta se\n" + "".join(f"2:{j}:A:G 1 1\n" for j in range(3000, 6000)) + "chrX_2000_C_A 3 1\n"
+    gwas = read_gwas(saved(rows), TARGET, {"effect_allele": "variant"})
+    match = match_variants(gwas.variants, TARGET)
+    assert (list(match.target), list(gwas.z * match.sign)) == ([1], [-3])
+
+
+def test_a_gwas_vcf_whose_records_have_different_fields(saved):
+    head = "##SAMPLE=<ID=s,TotalControls=800.0,TotalCases=200.0>\n#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT s\n"
+    rows = "1 100 rs1 G A . PASS . ES:SE:LP:AF 0.2:0.1\nX 2000 . A C . PASS . SS:ES:SE:AF 900:-0.3:0.1:0.25\n"
+    gwas = read_gwas(saved(joined(head + rows, "\t")), TARGET)
+    found = [gwas.z, gwas.n, gwas.effective_n, gwas.variants.frequency]
+    assert_allclose(found, [[2, -3], [1000, 900], [640, 640], [np.nan, 0.25]])
+
+
 def test_line_numbers_and_rows_survive_many_batches(saved):
     rows = "SNP A1 A2 Z\n" + "".join(f"x{j} A G 1\n" for j in range(300_000))
     gwas = read_gwas(saved(rows + "rs2 C A 4\n"), TARGET)
@@ -134,6 +158,7 @@ def test_line_numbers_and_rows_survive_many_batches(saved):
         ("SNP A1 A2 Z N\nrs1 A G 1 9\nrs2 A C 1", "Line 3 has 4 fields"),
         ("SNP A1 A2 BETA P\nrs1 A G 1 7.3\n", "minus_log10_p=NAME"),
         ("SNP A1 A2 OR P\nrs1 A G -0.1 0.3\n", "holds log odds"),
+        ("SNP A1 A2 trait Z\nrs1 A G hdl 1\nrs2 A C ldl 1\n", "several traits: hdl, ldl"),
         ("SNP A1 A2 TEST Z\nrs1 A G DOM 1\n", "no additive tests"),
         (gzip.compress(b"SNP A1 A2 Z\n" + b"rs1 A G 1\n" * 9999, mtime=0)[:-9], "cut short"),
         (b"PK\x03\x04....", "not a zip file"),

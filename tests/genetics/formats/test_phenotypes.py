@@ -121,6 +121,12 @@ def test_public_cohorts_as_shipped(shared, prefix, file, trait, cases):
     assert (cohort.binary, cohort.y.sum(), cohort.n) == (True, cases, cohort.genotypes.n)
 
 
+def test_an_oxford_sample_file_says_which_columns_are_categories(saved):
+    path = saved("ID_1 ID_2 missing site age ill\n0 0 0 D C B\nf 007 0 1 30 1\nf 7 0 10 40 0\ng a 0.1 2 NA NA\n")
+    assert read_covariates(path, PEOPLE, but=["ill"]).names == ("site[10]", "site[2]", "age")
+    assert_array_equal(read_traits(path, PEOPLE, ["ill"]).values[:3, 0], [1, 0, nan])
+
+
 def test_other_columns_say_what_a_point_means(saved):
     for bmi, height in (("25,3", 1672), ("25.3", 1.672)):
         path = saved(f"IID\ty\tbmi\n007\t1.672\t{bmi}\n7\t1.801\t{bmi}\n")

@@ -1,6 +1,6 @@
 """Lift a file's sites to another genome build, by a UCSC chain file."""
 
-from itertools import compress
+from operator import getitem
 
 import numpy as np
 import pyarrow as pa
@@ -39,12 +39,13 @@ class Chain:
         contigs = [self._contigs.get(chromosome_key(name), self._nowhere) for name in spelt.dictionary.to_pylist()]
         position = numbers(grid, "position", "beta")[0]  # The effects show what a point or comma means.
         position = np.where((position > 0) & (position < 2**31), position, 2**31 - 1).astype(int)
-        places = [contigs[k][at] for k, at in zip(spelt.indices.to_numpy().tolist(), position.tolist(), strict=True)]
+        sites = spelt.indices.to_numpy().tolist(), position.tolist()
+        places = map(getitem, map(contigs.__getitem__, sites[0]), sites[1])
         moved = np.array([own[0][1] if len(own) == 1 else 0 for own in places], dtype=int)
         kept = kept | (moved > 0) & (self._wanted.take(np.searchsorted(self._wanted, moved), mode="clip") == moved)
         grid, moved = grid.take(kept), moved[kept]
         chromosome, alleles = [], {name: grid[name].to_pylist() for name in ("effect_allele", "other_allele")}
-        for row, own in enumerate(compress(places, kept)):
+        for row, own in enumerate(contigs[sites[0][at]][sites[1][at]] for at in np.flatnonzero(kept)):
             chromosome.append(own[0][0] if moved[row] else "")
             if moved[row] and own[0][2] == "-":
                 turned = [_COMPLEMENT.get(column[row]) for column in alleles.values()]

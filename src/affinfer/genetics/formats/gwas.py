@@ -86,6 +86,8 @@ def read_gwas(path: PathLike, target: Variants, named: Mapping[str, str] = {}, c
             f"It shares no variant with the genotypes, by ID or by position. It has {_examples(variants)}; they have "
             f"{_examples(target)}. {OTHER_BUILD}"
         )
+    if len(traits := pc.unique(grid["trait"].filter(shared))) > 1:
+        raise header.table.source.refusal(f"It holds several traits: {listing(traits)}. Keep the rows of one.")
     usable, imputed_well = np.isfinite(tests.z), ~(values["quality"] < Filters.info)
     if not (kept := shared & usable & imputed_well).any():
         raise header.table.source.refusal("None of the rows for these variants has a usable result. Check its columns.")
