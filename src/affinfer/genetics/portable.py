@@ -19,8 +19,6 @@ from affinfer.kernels.linalg import nonzero, row_norms
 _NEGLIGIBLE = 1e-4
 """What is left of a constraint by a lost variant that has a perfect proxy, once the LD has been rounded."""
 
-__all__ = ["Transferred", "possible_matches", "transfer"]
-
 
 @dataclass(frozen=True)
 class Transferred:

@@ -158,7 +158,7 @@ def test_line_numbers_and_rows_survive_many_batches(saved):
         ("SNP A1 A2 Z N\nrs1 A G 1 9\nrs2 A C 1", "Line 3 has 4 fields"),
         ("SNP A1 A2 BETA P\nrs1 A G 1 7.3\n", "minus_log10_p=NAME"),
         ("SNP A1 A2 OR P\nrs1 A G -0.1 0.3\n", "holds log odds"),
-        ("SNP A1 A2 trait Z\nrs1 A G hdl 1\nrs2 A C ldl 1\n", "several traits: hdl, ldl"),
+        ("SNP A1 A2 trait Z\nrs1 A G hdl 1\nrs1 A G ldl 1\n", "several traits: hdl, ldl"),
         ("SNP A1 A2 TEST Z\nrs1 A G DOM 1\n", "no additive tests"),
         (gzip.compress(b"SNP A1 A2 Z\n" + b"rs1 A G 1\n" * 9999, mtime=0)[:-9], "cut short"),
         (b"PK\x03\x04....", "not a zip file"),

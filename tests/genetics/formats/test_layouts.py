@@ -75,7 +75,7 @@ def check(folder: Path, layout: dict) -> None:
     assert (match_variants(gwas.variants, target).sign == 1).all()
 
 
-def test_every_public_layout(shared, subtests):
+def test_every_public_layout(shared, subtests, tmp_path):
     folder = shared / "formats/layouts"
     layouts = json.loads((folder / "layouts.json").read_text())
     assert len(layouts) == 73
@@ -84,5 +84,11 @@ def test_every_public_layout(shared, subtests):
             if layout["effect_allele"] is None:
                 with pytest.raises(InputError, match=r"effect allele.*--gwas-columns"):
                     read_gwas(folder / layout["file"], Variants.of(id=["rs1"]))
+            elif layout["file"] == "eqtl_catalogue.txt":
+                with pytest.raises(InputError, match="several traits"):
+                    check(folder, layout)
+                lines = (folder / layout["file"]).read_text().splitlines(keepends=True)
+                (tmp_path / layout["file"]).write_text("".join([lines[0], *lines[1::10]]))
+                check(tmp_path, layout)
             else:
                 check(folder, layout)

@@ -48,16 +48,17 @@ def filter_variants(genotypes: Genotypes, filters: Filters | None = None) -> tup
     return with_frequencies(genotypes, tally).select(variants=kept), notes
 
 
-def well_called(variants: Genotypes, called: Indices) -> tuple[Mask, tuple[str, ...]]:
+def well_called(variants: Genotypes, called: Indices, *, by_mean: bool = True) -> tuple[Mask, tuple[str, ...]]:
     """Return which variants can be fitted with their missing calls filled, and notes on those that miss many.
 
     A column that is mostly its own mean no longer has the variant's LD, on which joint and borrowed estimates rest.
+    `by_mean` is false where the calls will be filled in some better way, which needs no note.
     """
     enough = 2 * called >= variants.n
     findings = {
         "No estimate, as under half of the people have a call (--keep those who do)": ~enough,
         f"Over {Filters.missing:.0%} of calls are filled with the mean, which moves effect to correlated variants": (
-            enough & (called < (1 - Filters.missing) * variants.n)
+            by_mean & enough & (called < (1 - Filters.missing) * variants.n)
         ),
     }
     names = {finding: variants.variants.take(np.flatnonzero(which)).name for finding, which in findings.items()}

@@ -86,8 +86,9 @@ def read_gwas(path: PathLike, target: Variants, named: Mapping[str, str] = {}, c
             f"It shares no variant with the genotypes, by ID or by position. It has {_examples(variants)}; they have "
             f"{_examples(target)}. {OTHER_BUILD}"
         )
-    if len(traits := pc.unique(grid["trait"].filter(shared))) > 1:
-        raise header.table.source.refusal(f"It holds several traits: {listing(traits)}. Keep the rows of one.")
+    several = listing(traits) if len(traits := pc.unique(grid["trait"].filter(shared))) > 1 else ""
+    if several and any("#" in name for name in variants.name[shared]):  # A repeated variant's name is numbered.
+        raise header.table.source.refusal(f"It tests variants for several traits: {several}. Keep the rows of one.")
     usable, imputed_well = np.isfinite(tests.z), ~(values["quality"] < Filters.info)
     if not (kept := shared & usable & imputed_well).any():
         raise header.table.source.refusal("None of the rows for these variants has a usable result. Check its columns.")
@@ -100,6 +101,7 @@ def read_gwas(path: PathLike, target: Variants, named: Mapping[str, str] = {}, c
         if (count := int(np.sum(shared & failed)))
     ]
     notes += [f"{Path(path).name}: {note} --gwas-columns overrides this." for note in tests.notes + size_notes]
+    notes += [f"The GWAS mixes several traits: {several}."] * bool(several)
     minor = np.where(np.isnan(frequency), values["minor_frequency"], variants.frequency)
     columns = (tests.z, tests.effect, tests.std_error, tests.floored, n, effective_n, np.minimum(minor, 1 - minor))
     z, effect, std_error, floored, n, effective_n, minor = (column[kept] for column in columns)

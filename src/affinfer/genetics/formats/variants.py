@@ -85,12 +85,6 @@ class Variants:
         table = pa.table(tidy | {"quality": quality}).combine_chunks()
         return cls(table.append_column("name", _distinct_names(table)))
 
-    @property
-    def table(self) -> Any:
-        import polars as pl
-
-        return pl.from_arrow(self.columns)
-
     def __len__(self) -> int:
         return len(self.columns)
 

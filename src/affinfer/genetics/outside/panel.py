@@ -8,12 +8,11 @@ import numpy as np
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.files import PathLike
-from affinfer.genetics.formats.alleles import match_variants
+from affinfer.genetics.formats.alleles import match_variants, possible_matches
 from affinfer.genetics.formats.filters import with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes, open_any
 from affinfer.genetics.genome.ld import LD
 from affinfer.genetics.genome.measurement import Errors
-from affinfer.genetics.portable import possible_matches
 from affinfer.kernels.linalg import nonzero, row_norms
 
 _MOST_OF_PANEL, _MOST_OF_COHORT = 10_000, 2000
