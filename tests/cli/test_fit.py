@@ -160,7 +160,7 @@ def test_an_input_is_never_overwritten(affinfer, table):
         "fit t.csv --formula y~x --weights a --weights=b",
         "fit t.csv --formula y~x --rng 1 --seed 2",
         "effect t.csv --formula y~x --treatment t --arms a b --arms c d",
-        "associate --pheno-name a --pheno-name b",
+        "associate --out a --out b",
         "constrain --pfile a --out b.json --out c.json",
         "demo --out a --out b",
     ],

@@ -187,7 +187,7 @@ def _pilot(problem: Problem, family: Family) -> Vector:
     """Return a fit of the whole model. A linear one that overfits only makes the projection's error cautious."""
     edge = family.edge(problem.rows.whole().y)
     informative = min(np.sum(edge > -1), np.sum(edge < 1))
-    if not family.linear and problem.n_terms > max(informative / 2, 30):
+    if problem.n_terms > max(problem.n_rows if family.linear else informative / 2, 30):
         return METHODS["sparse", family.name].fit(problem).coef
     with suppress(SeparationError, SolverError):
         fitted = METHODS["least-squares", family.name].fit(problem)

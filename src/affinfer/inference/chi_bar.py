@@ -19,9 +19,11 @@ from affinfer.kernels.tails import log_f_tail
 from affinfer.variance.base import Variance
 
 NAME = "chi-bar-square"
-_PRECISION, _BATCH = 0.001, 200
+_PRECISION, _BATCH = 0.0015, 100
 """The standard error of a p-value whose mixing weights are simulated, and the draws between looks at it."""
-_MOST_SIMULATED = 200
+_BUDGET = 10**7
+"""Draws × inequalities², which takes about a second. It cuts the simulation short beyond some thirty inequalities."""
+_MOST_SIMULATED = 500
 """With more inequalities, Kodde and Palm's (1986) upper bound on the p-value is given."""
 
 
@@ -96,12 +98,12 @@ class Cone:
                 weights[inner] = 0.5 - weights[inner % 2 :: 2].sum()
         else:
             rng = np.random.default_rng(0)
-            while (n := weights.sum()) < _BATCH or weights @ tails**2 / n - (
-                weights @ tails / n
-            ) ** 2 > n * _PRECISION**2:
+            for drawn in range(_BATCH, _BUDGET // q**2 + 2 * _BATCH, _BATCH):
                 for draw in rng.normal(size=(_BATCH, self.root.shape[1])):
                     weights[min(int(np.count_nonzero(nonnegative_fit(self.root.T, draw))), len(tails) - 1)] += 1
-            weights /= n
+                if drawn > _BATCH and weights @ (tails - weights @ tails / drawn) ** 2 < (drawn * _PRECISION) ** 2:
+                    break
+            weights /= weights.sum()
         return weights
 
 
