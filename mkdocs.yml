@@ -15,6 +15,7 @@ nav:
       - experiments.md
   - Methods:
       - The core: methods.md
+      - Panels, counts and inequalities: methods-regression.md
       - Sparse: methods-sparse.md
       - Dense and logistic: methods-dense.md
       - Genetics: methods-genetics.md

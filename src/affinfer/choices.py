@@ -4,7 +4,7 @@ Nothing numerical is imported here, so that the command line can list them at on
 """
 
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 FAMILY_CLASSES = {
     "gaussian": "family.gaussian.Gaussian",
@@ -12,15 +12,21 @@ FAMILY_CLASSES = {
     "poisson": "family.poisson.Poisson",
 }
 
-SERIAL_VARIANCES = {
-    "HAC": "variance.serial.NeweyWest",
+
+class VarianceClass(NamedTuple):
+    path: str
+    """Of a `Variance` that is built from `(noise, rows, dependence)`."""
+    serial: bool = False
+    """Whether it is for rows in time, and so takes `time` and `lags` in place of `clusters`."""
+
+
+VARIANCE_CLASSES = {
+    "HAC": VarianceClass("variance.serial.NeweyWest", serial=True),
 }
-"""For rows in time. Each is a `Variance` that is built from `(noise, rows, dependence)`."""
 
-ROW_VARIANCES = ("auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife")
-"""For independent rows or clusters."""
-
-VARIANCES = (*ROW_VARIANCES, *SERIAL_VARIANCES)
+VARIANCES = ("auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife", *VARIANCE_CLASSES)
+"""The first eight each have a form for independent rows, for clusters, and for two ways of clustering."""
+ROW_VARIANCES = tuple(name for name in VARIANCES if not (name in VARIANCE_CLASSES and VARIANCE_CLASSES[name].serial))
 
 
 def load(path: str) -> Any:

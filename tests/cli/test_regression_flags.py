@@ -73,3 +73,12 @@ def test_effect_by_subgroup(affinfer, panel, tmp_path):
     assert_allclose(pd.read_csv(tmp_path / "out/subgroups.csv").estimate, expected.subgroups.estimate)
     assert record["interaction"]["p_value"] == pytest.approx(expected.interaction.p_value)
     assert record["odds_ratio"]["estimate"] == pytest.approx(expected.ratios.estimate[1])
+
+
+def test_a_folder_of_parquet_files_may_have_fixed_effects(affinfer, panel, tmp_path):
+    data = panel[1]
+    (tmp_path / "parts").mkdir()
+    for start in (0, 120):
+        data[start : start + 120].to_parquet(tmp_path / "parts" / f"{start}.parquet")
+    record = json.loads(affinfer("fit", tmp_path / "parts", "--formula", "y ~ a | firm", "--format", "json").out)
+    assert_allclose(column(record, "coefficients", "conf_low"), af.fit("y ~ a | firm", data).coefficients().conf_low)

@@ -98,6 +98,7 @@ def test_a_false_study_cannot_make_the_intervals_miss(assert_covers):
         ({"d": 1}, {"d": 1}, "there is no 'd'"),
         ({"a": 1, "b": 1}, {"a": 1}, "there is no 'b'"),
         ({"a": 1}, {"a": 0}, "above zero"),
+        ({"a": "0.3*"}, {"a": 1}, "estimate of 'a' is '0.3\\*'"),
         ([1.0], [1.0], "must name each"),
         ({"a": 1, "twin": 1}, {"a": 1, "twin": 1}, "cannot be fitted"),
     ],

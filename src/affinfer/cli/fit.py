@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from affinfer.choices import ROW_VARIANCES
 from affinfer.cli.groups import Invocation
 from affinfer.cli.options import OutputFlags, PanelFlags, Published, Scheduler, read_published
 from affinfer.cli.table import TableFlags, read_new_rows
@@ -85,4 +86,7 @@ def _read(source: TableFlags, model: PanelFlags) -> Any:
     from affinfer.inputs.formula import split_effects
 
     absorbed = [name for names in split_effects(source.formula)[1] for name in names]
-    return source.read_data(*model.clusters or (), *absorbed)
+    data = source.read_data(*model.clusters or (), *absorbed)
+    whole = absorbed or model.vcov not in ROW_VARIANCES or len(model.clusters or ()) > 1
+    # A folder of Parquet files is read in chunks, except for the models that need all the rows at once.
+    return data.compute().reset_index(drop=True) if whole and hasattr(data, "npartitions") else data

@@ -24,7 +24,7 @@ from affinfer.family import BINOMIAL, FAMILIES, Family
 from affinfer.inputs.build import Request, build_design
 from affinfer.inputs.design import INTERCEPT, Design
 from affinfer.inputs.names import entry_names, positions
-from affinfer.inputs.numbers import as_covariance, as_named_vector, as_vector
+from affinfer.inputs.numbers import as_covariance, as_named_vector
 from affinfer.kernels.fixed_effects import FixedEffects
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.rows import ArrayRows, Block
@@ -39,7 +39,7 @@ def as_published(estimates: Any, std_errors: Any, covariance: Any = None, name: 
     """Return the numbers as the paper gives them. A fit projects these on its own rows."""
     if not (isinstance(estimates, Mapping) or hasattr(estimates, "iloc")) or not len(estimates):
         raise InputError("estimates must name each published slope, as a dict or a series such as {'age': 0.03}.")
-    estimates, std_errors = _named(estimates), _named(std_errors)
+    estimates, std_errors = _named(estimates, "estimate"), _named(std_errors, "standard error")
     names = entry_names(estimates) or ()
     values = as_named_vector(estimates, "estimates", len(names), names)
     if covariance is None:
@@ -62,14 +62,20 @@ def as_published(estimates: Any, std_errors: Any, covariance: Any = None, name: 
     return Constraints(np.eye(len(names)), values, names, covariance=matrix, labels=names, source=source)
 
 
-def _named(values: Any) -> Any:
-    """An array's columns may be named by position."""
+def _named(values: Any, what: str) -> Any:
+    """Return numbers by name. An array's columns may be named by position."""
     if not hasattr(values, "items"):
         return values
-    keys = [f"x{key}" if isinstance(key, int | np.integer) else str(key) for key, _ in values.items()]
-    if len(set(keys)) < len(keys):
-        raise InputError("The published terms repeat a name. Give each once.")
-    return dict(zip(keys, as_vector([value for _, value in values.items()], "The published numbers"), strict=True))
+    named: dict[str, float] = {}
+    for key, value in values.items():
+        name = f"x{key}" if isinstance(key, int | np.integer) else str(key)
+        if name in named:
+            raise InputError(f"The published term {name!r} is given twice. Give it once.")
+        with suppress(TypeError, ValueError):
+            named[name] = float(value)
+        if not np.isfinite(named.get(name, np.nan)):
+            raise InputError(f"The {what} of {name!r} is {value!r}. Give a plain number, such as -0.25.")
+    return named
 
 
 def from_published(estimates: Any, std_errors: Any, X: Any, y: Any, covariance: Any, family: str | None) -> Constraints:

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from affinfer.arrays import Seed
-from affinfer.choices import SERIAL_VARIANCES, VARIANCES
+from affinfer.choices import ROW_VARIANCES, VARIANCES
 from affinfer.errors import InputError, check_choice, listing
 from affinfer.estimators import METHODS, Method
 from affinfer.evidence.knowledge import POLICIES
@@ -46,7 +46,7 @@ class Options:
 
     @property
     def serial(self) -> bool:
-        return self.vcov in SERIAL_VARIANCES
+        return self.vcov not in ROW_VARIANCES
 
     @classmethod
     def of(cls, **keywords: Any) -> "Options":

@@ -23,8 +23,11 @@ def prepare(design: Design, options: Options) -> tuple[Design, Options]:
             f"trials has no meaning for family={family.name!r}. Use family='binomial'; or for a rate, give the "
             "exposure's logarithm as an offset."
         )
-    design = recoded(design, options)
-    if not design.trials:
+    try:
+        if not design.trials:
+            family.check(design.rows, design.outcome)
+    except InputError:
+        design = recoded(design, options)
         family.check(design.rows, design.outcome)
     return settle_weights(_informative_rows(design, options) if design.groupings else design, options)
 

@@ -1,6 +1,6 @@
 """One class for each kind of variance, and the choice among them."""
 
-from affinfer.choices import SERIAL_VARIANCES, load
+from affinfer.choices import VARIANCE_CLASSES, load
 from affinfer.errors import InputError
 from affinfer.estimators.base import Noise
 from affinfer.rows import Rows
@@ -17,7 +17,7 @@ _WITH_CLUSTERS = {"auto": "HC2", "saddlepoint": "HC2", "classical": "HC1"}
 def estimate_variance(noise: Noise, rows: Rows, kind: str, dependence: Dependence | None = None) -> Variance:
     dependence = dependence or Dependence()
     has_residuals = noise.influence is not None and (rows.n > noise.n_fitted or noise.working)
-    if not rows.clustered and kind not in LEVERAGE_POWER:
+    if not rows.clustered and kind not in LEVERAGE_POWER and kind not in VARIANCE_CLASSES:
         if noise.working:
             return Sandwich(noise, rows, "HC0")
         if kind == "classical" or not has_residuals:
@@ -29,11 +29,11 @@ def estimate_variance(noise: Noise, rows: Rows, kind: str, dependence: Dependenc
         return variance
     if not has_residuals:
         raise InputError("This fit has no residuals for a robust or clustered variance. Use the classical one.")
+    if kind in VARIANCE_CLASSES:
+        own: Variance = load(VARIANCE_CLASSES[kind].path)(noise, rows, dependence)
+        return own
     if not rows.clustered:
         return Sandwich(for_rows(noise, rows), rows, kind)
-    if kind in SERIAL_VARIANCES:
-        serial: Variance = load(SERIAL_VARIANCES[kind])(noise, rows, dependence)
-        return serial
     from affinfer.variance.clustered import Clustered
     from affinfer.variance.two_way import TwoWay
 
