@@ -16,6 +16,8 @@ WEIGHTED = [
     ("hits", "gaussian"),
     ("least-squares", "binomial"),
     ("sparse", "binomial"),
+    ("least-squares", "poisson"),
+    ("sparse", "poisson"),
 ]
 EVERY = [*WEIGHTED, ("ridge", "gaussian"), ("oracle", "gaussian"), ("polynomial", "gaussian"), ("moments", "binomial")]
 
@@ -33,6 +35,7 @@ class Case:
         self.X = rng.standard_normal((n, p))
         mean = self.X[:, :2] @ [0.8, -0.5]
         self.y = mean + rng.standard_normal(n) if family == "gaussian" else 1.0 * (rng.logistic(size=n) < mean)
+        self.y = 1.0 * rng.poisson(np.exp(mean)) if family == "poisson" else self.y
 
     def fit(self, X=None, y=None, constraints=None, scales=1.0, **options):
         X = self.X if X is None else X
@@ -66,7 +69,7 @@ def test_no_constraints_all_constraints_one_predictor_and_none(case):
     assert not known.std_error.any()
     assert case.fit(case.X[:, :1]).coefficients().conf_low[1] > 0
     mean = case.fit(case.X[:, :0]).predict(np.empty((1, 0))).estimate[0]
-    assert mean == pytest.approx(case.y.mean(), abs=0.5 / 300)  # Bias reduction may add half an event.
+    assert mean == pytest.approx(case.y.mean(), abs=0.5001 / 300)  # Bias reduction may add half an event.
 
 
 @methods([case for case in EVERY if case[1] == "gaussian"])

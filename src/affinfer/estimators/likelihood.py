@@ -156,7 +156,7 @@ def _newton(problem: Problem, state: State) -> Likelihood:
     for _ in range(MOST_STEPS):
         newton = newton_step(problem, state, n)
         step, outlook = newton.coef, attempt(newton.coef)
-        if outlook.largest < SETTLED and not (state.fresh and state.family is not BINOMIAL):
+        if outlook.largest < SETTLED and not state.fresh:
             found = finish(problem, state, newton, n, partial(without_constraints, problem))
             return replace(found, notes=separation_note(problem.rows.n - n))
         if not state.fresh and outlook.harm <= 1e-8 * outlook.largest and _unobstructed(problem, step):

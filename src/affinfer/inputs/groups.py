@@ -73,7 +73,7 @@ def informative(groupings: Sequence[Grouping], interior: Mask | None = None) -> 
     kept, before = np.ones(len(groupings[0].codes), dtype=bool), -1
     while before != (before := int(kept.sum())):
         for codes in (grouping.codes for grouping in groupings):
-            useful = np.bincount(codes, None if before == len(kept) and kept.all() else kept) > 1
+            useful = np.bincount(codes, None if kept.all() else kept) > 1
             useful &= True if interior is None else np.bincount(codes, kept & interior) > 0
             if not useful.all():
                 kept &= useful[codes]

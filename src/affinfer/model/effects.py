@@ -199,7 +199,9 @@ def trial_effects(
         positions([by], [name for name in frame.columns if name != treatment], "Subgroups must come from a column")
         groups = Subgroups.of(frames.typed(assigned[[by]], [by])[by].loc[design.row_labels])
         wider = groups.added_to(design)
-        named = [fits[0].terms[at] for at in fits[0].layout.group(settings.unpenalised)] if settings.unpenalised else []
+        if settings.design_cov is not None or settings.spectrum is not None:
+            raise InputError("Subgroups add terms that design_cov and spectrum do not describe. Leave those out.")
+        named = [design.columns[at] for at in fits[0].layout.kept_columns[fits[0].problem.unpenalised]]
         settings = replace(settings, unpenalised=[*named, *wider.columns[len(design.columns) :]])
         refits = _fit_alike(_arms(wider, in_treated), exact_constraints(fits[0]), settings)
         subgroups, interaction = groups.effects(wider, in_treated, refits, level)

@@ -43,7 +43,7 @@ def as_text(value: object) -> str:
 
 def _parts(table: Table) -> list[summary.Table]:
     n = len(table.inference)
-    at, caption = np.arange(n), table.name.capitalize()
+    at, caption = np.arange(n), table.name.replace("_", " ").capitalize()
     if n > _MOST_IN_FULL:
         at = strongest(table, _STRONGEST)
         which = f"{_STRONGEST} most significant" if table.tested else f"first {_STRONGEST}"
