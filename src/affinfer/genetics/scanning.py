@@ -31,6 +31,7 @@ from affinfer.model.options import Options
 from affinfer.parallel import spread
 
 _BLOCKS_FOR_EACH_TASK = 16
+_CALLS_AT_ONCE = 2**19
 
 
 @overload
@@ -143,8 +144,12 @@ def _test_piece(genome: Genotypes, traits: list[NullModels], piece: tuple[str, I
     rows = [each.cohort.genotypes.sample_rows for each in traits]
     everyone = rows[0] if len(rows) == 1 else np.unique(np.concatenate(rows))
     found = []
-    for block in view.blocks():
-        G = view.calls.read(view.variant_rows[block], everyone)
+    # A dense kinship's factor is read for each block, so its blocks are large. The others stay in cache.
+    width = (
+        view.blocks()[0].stop if isinstance(models[0].kinship, DenseKinship) else _CALLS_AT_ONCE // len(everyone) + 8
+    )
+    for start in range(0, view.m, width):
+        G = view.calls.read(view.variant_rows[start : start + width], everyone)
         parts = (G if own is everyone else G.take(np.searchsorted(everyone, own), axis=1) for own in rows)
         found.append([test(part) for test, part in zip(tests, parts, strict=True)])
     return np.concatenate(found, axis=2)

@@ -9,7 +9,7 @@ from affinfer.kernels.jit import compiled
 Floats = NDArray[np.float32]
 
 _MOST_STEPS = 200
-_SETTLED = 0.003
+_SETTLED = 0.01
 """A step of fewer standard errors than this is the last: the error that it leaves is about its square."""
 _COUPLED = 0.005
 """Where the covariates take less of a variant's information than this, their own Hessian cannot matter."""
@@ -42,8 +42,37 @@ def _separates(g: Vector, y: Floats, present: Floats) -> bool:
 
 
 @compiled
+def _solve(C: Floats, weights: Floats, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    """Solve the covariates' Hessian for two vectors. A slight ridge serves a covariate whose rows have no weight."""
+    c = len(C)
+    H = np.empty((c, c + 2))
+    for a in range(c):
+        row = np.dot(C, C[a] * weights)
+        for b in range(c):
+            H[a, b] = row[b] + 1e-5 * (a == b)
+        H[a, c], H[a, c + 1] = first[a], second[a]
+    for a in range(c):  # Gauss-Jordan elimination, which compiles in a fraction of LAPACK's wrappers' time.
+        for b in range(c):
+            factor = (b != a) * H[b, a] / H[a, a]
+            for k in range(c + 2):
+                H[b, k] -= factor * H[a, k]
+    solved = np.empty((2, c), np.float32)
+    for a in range(c):
+        solved[0, a], solved[1, a] = H[a, c] / H[a, a], H[a, c + 1] / H[a, a]
+    return solved[0], solved[1]
+
+
+@compiled
 def _maximise(
-    x: Floats, y: Floats, odds: Floats, present: Floats, C: Floats, offset: Floats, firth: bool, work: Floats
+    x: Floats,
+    y: Floats,
+    odds: Floats,
+    present: Floats,
+    C: Floats,
+    offset: Floats,
+    start: float,
+    firth: bool,
+    work: Floats,
 ) -> tuple[float, float]:
     """Return the variant's log odds and their information, or NaN.
 
@@ -51,7 +80,11 @@ def _maximise(
     Hessian is then taken as the identity, so that a step costs only the products with C. The maximum stays as it is.
     """
     residuals, weighted, weights, shift = work[0], work[1], work[2], work[3]
-    beta, others, one = 0.0, np.zeros(len(C), np.float32), np.float32(1)
+    beta, others, one = (
+        min(max(start, -_LONGEST_STEP / 2), _LONGEST_STEP / 2),
+        np.zeros(len(C), np.float32),
+        np.float32(1),
+    )
     shift[:] = 0
     for count in range(_MOST_STEPS):
         b, score, information, skew = np.float32(beta), np.float32(0), np.float32(0), np.float32(0)
@@ -66,8 +99,7 @@ def _maximise(
         of_others, crossed = np.dot(C, residuals) - offset, np.dot(C, weighted)
         following, alone = crossed, of_others
         if count > 5 or np.dot(crossed, crossed) > _COUPLED * information:
-            inverse = np.linalg.inv(np.dot(C * weights, C.T) + np.float32(1e-5) * np.eye(len(C), dtype=np.float32))
-            following, alone = np.dot(inverse, crossed), np.dot(inverse, of_others)
+            following, alone = _solve(C, weights, crossed, of_others)
         left = information - np.dot(crossed, following)
         if not left > 1e-4 * information:
             break
@@ -86,25 +118,39 @@ def _maximise(
 
 
 @compiled
-def fit_variants(
-    G: Matrix, X: Matrix, ends: Indices, missing: Indices, y: Vector, eta: Vector, C: Matrix
-) -> tuple[Vector, Vector]:
-    """Return each variant's log odds and standard error: by maximum likelihood, or with Firth's penalty if it has none.
+def fit_variants(G: Matrix, ends: Indices, missing: Indices, y: Vector, eta: Vector, C: Matrix) -> Matrix:
+    """Return four rows: each variant's log odds and their standard error, and its score and information at no effect.
 
-    G holds the variants, and X the same without the covariates C (covariates × people). `ends` and `missing` are from
-    `centre_calls`. A variant with no finite answer gets NaN.
+    The log odds are by maximum likelihood. Where that is infinite, Firth's penalty is put on the variant alone, as in
+    REGENIE (Mbatchou and others, 2021). G is from `centre_calls`, as are `ends` and `missing`, and C is covariates ×
+    people. A variant that the covariates explain gets NaN.
     """
-    n, beta, error = len(y), np.full(len(G), np.nan), np.full(len(G), np.nan)
+    n, found, chance = len(y), np.full((4, len(G)), np.nan), 1 / (1 + np.exp(-eta))
     outcome, odds, covariates = y.astype(np.float32), np.exp(eta).astype(np.float32), C.astype(np.float32)
-    present, work = np.ones(n, np.float32), np.empty((4, n), np.float32)
+    variance = chance / (1 + np.exp(eta))
+    weights, weighted = variance.astype(np.float32), (C * variance).astype(np.float32)
     # Where the covariates alone needed Firth's penalty, their scores are held at the value that it gave them.
-    offset = np.dot(C, y - 1 / (1 + np.exp(-eta))).astype(np.float32)
+    offset = np.dot(C, y - chance)
+    residuals, held = (y - chance - variance * np.dot(offset, C)).astype(np.float32), offset.astype(np.float32)
+    present, work, x = np.ones(n, np.float32), np.empty((4, n), np.float32), np.empty(n, np.float32)
     for j in range(len(G)):
-        absent, x = missing[ends[j] : ends[j + 1]], X[j].astype(np.float32)
-        present[absent] = 0
-        for firth in (False, True):
-            if np.isnan(beta[j]) and (firth or not _separates(G[j], outcome, present)):
-                beta[j], information = _maximise(x, outcome, odds, present, covariates, offset, firth, work)
-                error[j] = information**-0.5
+        g, score, information = G[j], np.float32(0), np.float32(0)
+        for i in range(n):
+            x[i] = g[i]
+        along = np.dot(weighted, x)
+        fitted = np.dot(along, covariates)
+        for i in range(n):
+            x[i] -= fitted[i]
+            score += x[i] * residuals[i]
+            information += x[i] * x[i] * weights[i]
+        if not information > 1e-7 * np.dot(along, along) + 1e-12:
+            continue
+        absent, start = missing[ends[j] : ends[j + 1]], float(score) / float(information)
+        present[absent], beta, left = 0, np.nan, np.nan
+        if not _separates(g, outcome, present):
+            beta, left = _maximise(x, outcome, odds, present, covariates, held, start, False, work)
+        if np.isnan(beta):
+            beta, left = _maximise(x, outcome, odds, present, covariates, held, 0.0, True, work)
+        found[0, j], found[1, j], found[2, j], found[3, j] = beta, left**-0.5, score, information
         present[absent] = 1
-    return beta, error
+    return found

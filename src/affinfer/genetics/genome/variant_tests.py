@@ -63,40 +63,43 @@ class VariantTests:
     def _unrelated(self) -> NullModel:
         return replace(self.null, covariance=INDEPENDENT)
 
+    @cached_property
+    def _covariates(self) -> Matrix:
+        """Covariates × people, orthonormal under the null model's weights."""
+        assert self.null.root is not None
+        return np.ascontiguousarray(self._unrelated.basis.T / self.null.root)
+
     def _logistic(self, G: Matrix, missing: Missing) -> Matrix:
         """Each variant is fitted as if nobody were related, and then takes the scoring step that allows for that."""
-        null, plain = self.null, self._unrelated
-        assert plain.root is not None
-        covariates = np.ascontiguousarray(plain.basis.T / plain.root)
-        X = G - (G @ (plain.basis * plain.root[:, None])) @ covariates
-        information = np.einsum("ji,ji,i->j", X, X, plain.root**2)
-        testable = information > 1e-9 * np.einsum("ji,ji,i->j", G, G, plain.root**2) + 1e-12
-        X[~testable], information = 0, np.where(testable, information, np.nan)
-        beta, error = fit_variants(G, X, *missing, null.trait.y, null.eta, covariates)
-        z = X @ (plain.root * plain.residuals) / np.sqrt(information)
+        null = self.null
+        beta, error, score, information = fit_variants(G, *missing, null.trait.y, null.eta, self._covariates)
+        z = score / np.sqrt(information)
         if null.covariance is not INDEPENDENT:
-            whitened = null.whiten(X.T).T
-            own = np.where(testable, row_norms(whitened) ** 2 - row_norms(whitened @ null.basis) ** 2, np.nan)
-            score, scale = whitened @ null.residuals, np.linalg.norm(null.residuals) / np.linalg.norm(plain.residuals)
-            beta += error * np.sqrt(information) * (score / own - z / np.sqrt(information))
-            error, z = error * scale * np.sqrt(information / own), score / (scale * np.sqrt(own))
-        size = self._saddlepoint(X, z, information) if null.trait.vcov == "saddlepoint" else np.abs(beta / error)
+            whitened = null.whiten(G.T).T
+            own = np.where(np.isnan(z), np.nan, row_norms(whitened) ** 2 - row_norms(whitened @ null.basis) ** 2)
+            related = whitened @ null.residuals
+            scale = np.linalg.norm(null.residuals) / np.linalg.norm(self._unrelated.residuals)
+            beta += error * np.sqrt(information) * (related / own - score / information)
+            error, z = error * scale * np.sqrt(information / own), related / (scale * np.sqrt(own))
+        size = self._saddlepoint(G, z) if null.trait.vcov == "saddlepoint" else np.abs(beta / error)
         return np.array([beta, error, np.where(np.isnan(beta), np.nan, math.log(2) + log_ndtr(-size))])
 
-    def _saddlepoint(self, X: Matrix, z: Vector, information: Vector) -> Vector:
+    def _saddlepoint(self, G: Matrix, z: Vector) -> Vector:
         """Return the normal scores of the score tests, as in SAIGE (Zhou and others, 2018)."""
-        trait, size = self.null.trait, np.abs(z)
-        chance, far = trait.family.mean(self.null.eta), np.flatnonzero(size > NEAREST)
-        variance, unit = trait.family.information(self.null.eta), X[far] / np.sqrt(information[far, None])
-        squares = unit * unit
-        third, fourth = (squares * unit) @ (variance * (1 - 2 * chance)), (squares * squares) @ variance
-        skewed = far[matters(third, fourth, z[far])]
+        trait, size, far = self.null.trait, np.abs(z), np.flatnonzero(np.abs(z) > NEAREST)
+        chance, variance = trait.family.mean(self.null.eta), trait.family.information(self.null.eta)
+        X = G[far] - ((G[far] * variance) @ self._covariates.T) @ self._covariates
+        squares = X * X
+        third, fourth = (squares * X) @ (variance * (1 - 2 * chance)), (squares * squares) @ variance
+        information = squares @ variance
+        skewed = matters(third / information**1.5, fourth / information**2, z[far])
+        X, far = X[skewed], far[skewed]
         if self.null.covariance is INDEPENDENT:
-            size[skewed] = [bernoulli_score(X[j], trait.y, chance, np.ones(len(chance))) for j in skewed]
+            size[far] = [bernoulli_score(x, trait.y, chance, np.ones(len(chance))) for x in X]
         else:
-            x = X[skewed] * np.sqrt(variance)
-            each = zip(x, self.null.covariance.solve(x.T).T, z[skewed], strict=True)
-            size[skewed] = [related_score(own, np.ascontiguousarray(t), chance, score) for own, t, score in each]
+            X *= np.sqrt(variance)
+            each = zip(X, np.ascontiguousarray(self.null.covariance.solve(X.T).T), z[far], strict=True)
+            size[far] = [related_score(x, t, chance, score) for x, t, score in each]
         return size
 
     def _robust_over_classical(self, G: Matrix) -> Vector:
