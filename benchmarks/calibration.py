@@ -37,7 +37,10 @@ def simulated(folder: Path, seed: int) -> Iterator[list[str]]:
             if n == 8001:
                 own = replace(cohorts[0], everyone=None)
                 errors = [af.genetics.scan(own.take(np.arange(size))).std_error.mean() for size in (8000, 8001)]
-                print(f"({kind}: the 8,001st person moves the errors by {errors[1] / errors[0] - 1:+.2%})", file=sys.stderr)
+                print(
+                    f"({kind}: the 8,001st person moves the errors by {errors[1] / errors[0] - 1:+.2%})",
+                    file=sys.stderr,
+                )
 
 
 def mice(seed: int, traits: int = 30) -> list[str]:

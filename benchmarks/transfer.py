@@ -18,7 +18,8 @@ from threadpoolctl import threadpool_limits
 import affinfer as af
 
 sys.dont_write_bytecode = True
-sys.path.append(str(Path(__file__).resolve().parents[2] / "shared" / "data" / "two-ancestries"))
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+sys.path.append(str(SHARED / "two-ancestries"))
 
 WEAKER = {"heritability": 0.25, "gwas_n": 50_000}
 DESIGNS = {
@@ -43,17 +44,21 @@ DESIGNS = {
 }
 
 
-def measure(job: tuple[str, int]) -> pd.DataFrame:
+def written_study(folder: Path, **settings):
+    """Return a study whose files are in this folder, and its cohort."""
     from two_ancestries import Study
 
+    (study := Study(**settings)).write(folder)
+    files = {"bfile": folder / "cohort", "pheno": folder / "pheno.tsv", "covar": folder / "covar.tsv"}
+    return study, af.genetics.load_cohort(**files, trait="trait")
+
+
+def measure(job: tuple[str, int]) -> pd.DataFrame:
     design, seed = job
     settings = dict(DESIGNS[design])
     with_panel = settings.pop("panel", True)
     with threadpool_limits(1), TemporaryDirectory() as name:
-        study, folder = Study(seed=seed, **settings), Path(name)
-        study.write(folder)
-        files = {"bfile": folder / "cohort", "pheno": folder / "pheno.tsv", "covar": folder / "covar.tsv"}
-        cohort = af.genetics.load_cohort(**files, trait="trait")
+        study, cohort = written_study(folder := Path(name), seed=seed, **settings)
         result = af.genetics.associate(cohort, gwas=folder / "gwas.tsv", ld_panel=[folder / "panel"] * with_panel)
         rows = result.to_pandas()
     alone, error = study.alone(rows.term)

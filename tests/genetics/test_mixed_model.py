@@ -98,6 +98,17 @@ def test_rare_variants_of_siblings_with_a_rare_disease_keep_their_tails(siblings
     assert 0.2e-3 < np.mean(p < 1e-3) < 1.3e-3
 
 
+@pytest.mark.parametrize("disease", [False, True])
+def test_missing_calls_do_not_shrink_the_scan_s_estimates_among_siblings(siblings, as_genotypes, cohort_of, disease):
+    rng, G = np.random.default_rng(5), siblings[0].filled()
+    y = siblings[1][:, 0] + G[:, 3000:3005].sum(axis=1) * 0.4
+    y = 1.0 * (y > np.median(y)) if disease else y
+    copies = np.where(rng.random((1500, 200)) < 0.4, np.nan, np.tile(G[:, 3000:3005], 40))
+    genome = as_genotypes(np.hstack([G, copies]))
+    found = af.genetics.scan(cohort_of(genome, y, listed=genome.select(variants=np.r_[3000:3005, 4000:4200])))
+    assert found.beta[5:].mean() / found.beta[:5].mean() == pytest.approx(1, abs=0.03)
+
+
 def test_the_cohort_s_size_does_not_choose_the_model(siblings, cohort_of, monkeypatch):
     cohort = cohort_of(siblings[0], siblings[1][:, 0], listed=siblings[0].select(variants=slice(50)))
     usual = af.genetics.scan(cohort)

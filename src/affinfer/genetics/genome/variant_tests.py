@@ -1,6 +1,7 @@
 """Test each variant of a block against a null model.
 
-A test leaves out the people who lack its call, as `plink2 --glm` does. Among relatives they get the mean instead.
+A test leaves out the people who lack its call, as `plink2 --glm` does. Among relatives the call is predicted from
+theirs, which comes to the same.
 """
 
 import math
@@ -11,6 +12,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.genetics.genome.filling import fill_missing
 from affinfer.genetics.genome.null_model import NullModel
 from affinfer.genetics.genome.residuals import residualised
 from affinfer.genetics.genome.scan_block import BlockScan
@@ -25,6 +27,9 @@ from affinfer.variance.tails import NEAREST
 
 Missing = tuple[Indices, Indices]
 
+_FEW_MISSING = 0.02
+"""Among relatives, the mean serves for this share of calls. That shrinks an estimate in the mice by 1.4%."""
+
 COLUMNS = ("beta", "std_error", "log10_p", "frequency", "n")
 
 
@@ -38,6 +43,8 @@ class VariantTests:
         """Return `COLUMNS` × variants, with NaN where there is no test. G is variants × people, and is overwritten."""
         means, missing = centre_calls(G)
         called = G.shape[1] - np.diff(missing[0])
+        if self.null.covariance is not INDEPENDENT:
+            self._fill_from_relatives(G, missing, np.flatnonzero(called < (1 - _FEW_MISSING) * G.shape[1]))
         beta, error, log_p = (self._linear if self.null.root is None else self._logistic)(G, missing)
         if self.null.trait.vcov in LEVERAGE_POWER:
             error = error * self._robust_over_classical(G)
@@ -45,6 +52,16 @@ class VariantTests:
             log_p = log_t_tail(beta / nonzero(error), df, "two-sided")
         frequency = np.where(called > 0, means / 2, np.nan)
         return np.array([self.unit * beta, self.unit * error, log_p / math.log(10), frequency, called])
+
+    def _fill_from_relatives(self, G: Matrix, missing: Missing, variants: Indices) -> None:
+        (ends, people), variants = missing, variants[G[variants].any(axis=1)]
+        counts, lacking = G[variants], np.zeros((len(variants), G.shape[1]), dtype=bool)
+        for row, j in zip(lacking, variants, strict=True):
+            row[people[ends[j] : ends[j + 1]]] = True
+        fill_missing(
+            counts, lacking, list(np.arange(len(variants))[:, None]), self.null.fixed, self.null.covariance.solve
+        )
+        G[variants] = counts
 
     @cached_property
     def _scan(self) -> BlockScan:

@@ -69,7 +69,7 @@ def plan_loci(
     )
 
     variants = genome.select(variants=rows)
-    called, remarks = well_called(variants, tally.called[rows])
+    called, remarks = well_called(variants, tally.called[rows], by_mean=False)
     estimable[rows] &= called
     notes += remarks
     loci = group_loci(variants, replace(own.ld, source=rows, sign=np.ones(len(rows))))

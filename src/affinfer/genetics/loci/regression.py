@@ -10,10 +10,12 @@ from affinfer.arrays import Indices, Mask, Vector
 from affinfer.estimators.base import Estimates
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.measurement import Errors
+from affinfer.genetics.genome.null_model import NullModel
 from affinfer.genetics.loci.calibration import expected_genotypes, members
 from affinfer.genetics.loci.null_models import NullModels
 from affinfer.kernels.linalg import compress
 from affinfer.progress import track
+from affinfer.row_covariance import INDEPENDENT
 from affinfer.variance.base import Variance
 
 
@@ -69,12 +71,17 @@ def regress_loci(
     places: list[Indices] = []
     alone: list[tuple[Estimates, Variance]] = []
     adjusted: list[tuple[Estimates, Variance]] = []
+
+    def fitted(own: Indices, null: NullModel) -> list[tuple[Estimates, Variance]]:
+        solve = None if null.covariance is INDEPENDENT else null.covariance.solve
+        X = expected_genotypes(models.cohort, variants.select(variants=own), loci[own], estimable[own], errors, solve)
+        return null.fit_groups(X, members(loci[own]))
+
     for key, own in track(chromosomes.items(), "Fitting loci", len(chromosomes)):
-        X = expected_genotypes(models.cohort, variants.select(variants=own), loci[own], estimable[own], errors)
-        groups, here = members(loci[own]), models.on(key, on_x[own])
-        places += [own[locus] for locus in groups]
-        alone += here.alone().fit_groups(X, groups)
-        for estimates, variance in here.given_scores().fit_groups(X, groups) if models.scores else ():
+        here = models.on(key, on_x[own])
+        places += [own[locus] for locus in members(loci[own])]
+        alone += fitted(own, here.alone())
+        for estimates, variance in fitted(own, here.given_scores()) if models.scores else ():
             value, weights = here.to_marginal * estimates.value, here.to_marginal * estimates.weights
             adjusted.append((replace(estimates, value=value, weights=weights), variance))
     plain = LocusEstimates.joined(places, alone)
