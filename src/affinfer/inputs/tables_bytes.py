@@ -53,7 +53,7 @@ class Source:
             elif Path(path).is_fifo():
                 with Path(path).open("rb") as pipe:
                     self._copy = _copied(pipe)
-        self.path = Path(path if self._copy is None else self._copy.name)
+        self.path = Path(path) if self._copy is None else Path(self._copy.name, "copy")
 
     def refusal(self, cause: str) -> InputError:
         return InputError(f"{self.name}: {cause}")
@@ -111,9 +111,9 @@ def lines(path: PathLike) -> Iterator[tuple[int, str]]:
 
 
 def _copied(stream: IO[bytes]) -> Any:
-    copy = tempfile.NamedTemporaryFile()  # noqa: SIM115  It lasts as long as its `Source`.
-    shutil.copyfileobj(stream, copy)
-    copy.flush()
+    copy = tempfile.TemporaryDirectory()  # It lasts as long as its `Source`.
+    with Path(copy.name, "copy").open("wb") as file:
+        shutil.copyfileobj(stream, file)
     return copy
 
 

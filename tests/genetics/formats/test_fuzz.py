@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pgenlib
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -110,3 +111,11 @@ def test_only_input_errors_come_out(folder, name, data):
 @pytest.mark.parametrize("name", FILES)
 def test_the_undamaged_files_are_read(folder, name):
     assert use(folder / name)
+
+
+def test_a_compressed_pvar_is_read(folder):
+    for suffix in ("pgen", "psam"):
+        (folder / f"z.{suffix}").write_bytes((folder / f"c.{suffix}").read_bytes())
+    (folder / "z.pvar.zst").write_bytes(pa.compress(FILES["c.pvar"], "zstd", asbytes=True))
+    variants = open_genotypes(pfile=folder / "z").variants
+    assert (list(variants.id), list(variants.effect_allele), variants.quality[0]) == (["rs1", "rs2"], ["A", "C"], 0.9)

@@ -44,7 +44,7 @@ def reconcile(grid: Grid, values: dict[str, Vector], named: Collection[str]) -> 
     with np.errstate(all="ignore"):
         effect, error = np.where(np.isnan(beta), np.log(odds), beta), np.where(error > 0, error, np.nan)
         from_p, floored = _from_p_values(grid, p, values["minus_log10_p"], effect)
-        witness = np.where(floored, np.nan, from_p)
+        witness = np.where(floored | np.isnan(from_p), np.abs(stated), from_p)
 
         def misfit(z: Vector) -> float:
             """Near 0, rounding is all that a ratio would show."""
@@ -61,14 +61,16 @@ def reconcile(grid: Grid, values: dict[str, Vector], named: Collection[str]) -> 
         z = effect / error
         if "standard_error" not in named and odds_ratios and 3 * misfit(z * np.exp(effect)) < misfit(z) > _APART / 10:
             error, z = error / np.exp(effect), z * np.exp(effect)
-            notes.append("Its p-values show that its standard errors are of the odds ratios, not of their logarithms.")
+            notes.append("Its tests show that its standard errors are of the odds ratios, not of their logarithms.")
         if "standard_error" not in named and misfit(z) > _APART:
             scale = np.nanmedian((np.abs(z) / witness)[witness > 0.5])
             if misfit(z / scale) < _APART and not misfit(stated) > _APART:
                 error, z = error * scale, z / scale
-                notes.append(f"Its standard errors were multiplied by {scale:.3g}, to agree with its p-values.")
+                notes.append(f"Its standard errors were multiplied by {scale:.3g}, to agree with its tests.")
             else:
-                notes.append("Its p-values do not follow from its effects and standard errors, and were not used.")
+                notes.append(
+                    "Its p-values or z-scores do not follow from its effects and standard errors, and were not used."
+                )
         if flipped := int(np.sum(stated * effect < 0)):
             notes.append(f"Its z-scores contradict its effects in {counted(flipped, 'row')}. The effects were used.")
         stated = np.where(stated * effect < 0, -stated, stated)

@@ -102,7 +102,7 @@ class Aligned:
     beta: Vector
     """As published, or NaN."""
     trait_sd: float
-    """In the study's own units, or NaN. For a disease it is on the scale of log odds: 1/√(K(1 − K)) for K cases."""
+    """In the study's own units, or NaN. For a disease, that of log odds: 1/√(K(1 − K)) for a share K of cases."""
     match: Match
     description: str
     notes: tuple[str, ...]
@@ -163,7 +163,7 @@ def align(study: OutsideStudy, name: str, cohort: Cohort, like_theirs: Vector, s
         minor = (1 - np.sqrt(np.maximum(1 - 2 * sd**2 / scale.inbreeding, 0))) / 2 + 0 * std_error
     if scale.log_odds and not (trait_sd > _LEAST_LOG_ODDS or (gwas.odds_ratios and trait_sd > 0)):
         # The file has no log odds. Its share of cases is stated, or shown by a linear model, or else taken as half.
-        by_cases = _BALANCED * np.sqrt(_median(gwas.n / gwas.effective_n))
+        by_cases = _BALANCED * np.sqrt(_median(size / placed(gwas.effective_n)))
         spread = float(np.fmax(by_cases if by_cases > 0 else 1 / trait_sd, _BALANCED))
     else:
         spread = trait_sd
