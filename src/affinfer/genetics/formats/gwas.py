@@ -135,23 +135,15 @@ def _sifted(header: Header, target: Variants, chain: PathLike | None) -> tuple[G
     bloom, first = np.zeros(2 ** min((2 * len(target)).bit_length(), 26), np.uint64), table.header_at + _SAMPLE
     for batch in target.columns.select(["id", "position"]).to_batches(2**16):
         write_csv(batch, wanted := io.BytesIO(), WriteOptions(include_header=False))
-        sieve(
-            np.frombuffer(wanted.getvalue(), np.uint8),
-            ord(","),
-            2,
-            np.arange(2),
-            bloom,
-            np.zeros(len(batch), bool),
-            True,
-        )
+        sieve(wanted.getvalue(), ",", 2, np.arange(2), bloom, np.zeros(len(batch), dtype=bool), True)
     site = "position" if {"chromosome", "position"} <= columns.keys() else "marker"
     keys = np.array([columns[key] for key in ("id", site) if key in columns])
 
     def lines(text: bytes, places: Indices) -> tuple[bytes, Indices]:
         passes = places <= max(first, places[0])
-        kept = sieve(np.frombuffer(text, np.uint8), ord(table.separator), len(table.names), keys, bloom, passes, False)
+        kept = sieve(text, table.separator, len(table.names), keys, bloom, passes, False)
         counts.append(int(np.sum(~passes)))
-        return kept.tobytes(), places[passes]
+        return kept, places[passes]
 
     def rows(grid: Grid) -> Grid:
         counts.append(len(grid))
