@@ -43,7 +43,7 @@ def simulated(folder: Path, seed: int) -> Iterator[list[str]]:
                 )
 
 
-def mice(seed: int, traits: int = 30) -> list[str]:
+def mice(seed: int, traits: int = 100) -> list[str]:
     rng, files = np.random.default_rng(seed), SHARED / "mice"
     everyone = af.genetics.load_cohort(bfile=files / "mice", pheno=files / "mice.pheno.tsv", trait="bmi")
     odd = everyone.genotypes.variants.chromosome.astype(int) % 2 == 1
@@ -79,7 +79,7 @@ def show(header: list[str], *parts: Iterator[list[str]]) -> None:
 
 def main(seed: int = 700) -> None:
     with TemporaryDirectory() as name:
-        show(["Cohort", "Quantity", "Disease of 10%", "Unadjusted"], simulated(Path(name), seed), map(mice, [seed]))
+        show(["Cohort", "Quantity", "Disease of 10%", "Unadjusted quantity"], simulated(Path(name), seed), map(mice, [seed]))
         show(["Trait", "True loci at p < 10⁻⁵", "Null at 0.05", "Null at 0.001"], power(Path(name), seed))
 
 
