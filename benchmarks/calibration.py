@@ -79,7 +79,11 @@ def show(header: list[str], *parts: Iterator[list[str]]) -> None:
 
 def main(seed: int = 700) -> None:
     with TemporaryDirectory() as name:
-        show(["Cohort", "Quantity", "Disease of 10%", "Unadjusted quantity"], simulated(Path(name), seed), map(mice, [seed]))
+        show(
+            ["Cohort", "Quantity", "Disease of 10%", "Unadjusted quantity"],
+            simulated(Path(name), seed),
+            map(mice, [seed]),
+        )
         show(["Trait", "True loci at p < 10⁻⁵", "Null at 0.05", "Null at 0.001"], power(Path(name), seed))
 
 

@@ -70,6 +70,13 @@ def test_several_traits_get_the_results_of_their_own_runs(affinfer, plants, shar
     assert "one outcome" in affinfer("constrain", *plants, *several, "--out", tmp_path / "c.json", status=2).err
 
 
+def test_a_scan_that_is_the_gwas_is_not_replaced(affinfer, plants, tmp_path):
+    command = "scan", *plants, "--pheno-name", "MT4", "--out"
+    affinfer(*command, tmp_path / "scan.tsv")
+    assert "also a --gwas" in affinfer(*command, tmp_path / "scan.tsv", "--gwas", tmp_path / "scan.tsv", status=2).err
+    assert "is a folder" in affinfer(*command, ".", status=2).err
+
+
 def test_another_file_is_not_replaced(affinfer, plants, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert (

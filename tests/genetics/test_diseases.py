@@ -79,6 +79,22 @@ def test_the_score_is_used_where_it_helps_and_never_changes_the_scale(
     assert 0.85 < ratio < 0.95 if helps else ratio == 1
 
 
+def test_shared_effects_of_unlinked_variants_are_no_overlap(as_genotypes, draw_counts, cohort_of, tmp_path):
+    rng, G = np.random.default_rng(3), draw_counts(1500, 4000)
+    beta = rng.normal(0, 0.15, 4000) * (rng.random(4000) < 0.05)
+    y = 1.0 * (rng.logistic(size=1500) < (G - G.mean(axis=0)) @ beta)
+    genotypes = as_genotypes(G, 22)
+    gwas = write_gwas(
+        tmp_path / "gwas.tsv", genotypes, G.mean(axis=0) / 2, beta + rng.normal(0, 0.03, 4000), 0.5, 10_000
+    )
+    learned = af.Constraints(
+        np.eye(3), beta[:3], genotypes.variants.name[:3], covariance=0.01 * np.eye(3), family="binomial"
+    )
+    result = af.genetics.associate(cohort_of(genotypes, y), learned, gwas=gwas)
+    assert np.isnan(result.replications[0].study.overlap.estimate)
+    assert len(result.scores.each) == 2
+
+
 @pytest.mark.parametrize("scale", ["log odds", "odds ratios", "no size", "risk", "z"])
 @pytest.mark.parametrize("share", [0.03, 0.5])
 def test_a_gwas_keeps_its_own_log_odds_whatever_its_share_of_cases(

@@ -109,6 +109,32 @@ def test_missing_calls_do_not_shrink_the_scan_s_estimates_among_siblings(sibling
     assert found.beta[5:].mean() / found.beta[:5].mean() == pytest.approx(1, abs=0.03)
 
 
+@pytest.mark.parametrize("cases", ["siblings", "village"])
+def test_kinship_among_a_few_cases_is_found(as_genotypes, cohort_of, cases):
+    rng = np.random.default_rng(6)
+    frequency = rng.uniform(0.1, 0.9, 5000)
+    G = (rng.random((2, 2600, 5000), np.float32) < frequency).astype(np.int8)
+    if cases == "siblings":
+        G[:, 1:80:2] = np.where(rng.random((2, 40, 5000)) < 0.5, G[:, :80:2], G[:, 1:80:2])
+    else:
+        G[:, :25] = rng.random((2, 25, 5000)) < rng.beta(9 * frequency, 9 * (1 - frequency))
+    cohort = cohort_of(as_genotypes(G.sum(axis=0)), 1.0 * (np.arange(2600) < 80))
+    adjusted, plain = (af.genetics.scan(cohort, relatedness=how).inflation for how in ("auto", "none"))
+    assert 0.9 < adjusted < 1.1
+    assert plain > 1.3
+
+
+def test_a_trait_of_a_few_people_gets_their_own_structure(as_genotypes, cohort_of):
+    rng = np.random.default_rng(7)
+    counts, village = villages(rng, 100, 3000, 2, 0.02)
+    G = np.vstack([counts, rng.binomial(2, counts.mean(axis=0) / 2, (2400, 3000))])
+    everyone = cohort_of(as_genotypes(G), rng.normal(size=2500))
+    few = replace(everyone.take(np.arange(100)), y=2 * village + rng.normal(size=100), everyone=everyone)
+    together = af.genetics.scan([replace(everyone, everyone=everyone), few])[1]
+    assert 0.9 < together.inflation < 1.12
+    assert af.genetics.scan(few, relatedness="none").inflation > 1.5
+
+
 def test_the_cohort_s_size_does_not_choose_the_model(siblings, cohort_of, monkeypatch):
     cohort = cohort_of(siblings[0], siblings[1][:, 0], listed=siblings[0].select(variants=slice(50)))
     usual = af.genetics.scan(cohort)

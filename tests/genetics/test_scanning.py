@@ -77,11 +77,39 @@ def test_a_covariate_that_separates_the_cases_changes_nothing_else(disease):
 
 @pytest.mark.parametrize("vcov", ["HC0", "HC1", "HC2", "HC3"])
 def test_robust_errors_match_statsmodels(as_genotypes, draw_counts, cohort_of, vcov):
-    rng, G = np.random.default_rng(1), draw_counts(200, 4)
-    C, y = rng.normal(size=(200, 2)), rng.normal(size=200) * (1 + G[:, 0])
+    rng, G = np.random.default_rng(1), draw_counts(400, 4)
+    C, y = rng.normal(size=(400, 2)), rng.normal(size=400) * (1 + G[:, 0])
     found = af.genetics.scan(cohort_of(as_genotypes(G), y, C), vcov=vcov)
-    fits = [sm.OLS(y, np.column_stack([g, C, np.ones(200)])).fit(cov_type=vcov, use_t=True) for g in G.T]
-    assert_allclose([found.std_error, found.p_value], np.transpose([(fit.bse[0], fit.pvalues[0]) for fit in fits]))
+    fits = [sm.OLS(y, np.column_stack([g, C, np.ones(400)])).fit(cov_type=vcov, use_t=True) for g in G.T]
+    assert_allclose(found.std_error, [fit.bse[0] for fit in fits])
+    assert_allclose(found.p_value, [fit.pvalues[0] for fit in fits], atol=0.005)  # Ours have fewer degrees of freedom.
+
+
+@pytest.mark.parametrize("disease", [False, True])
+def test_robust_errors_give_rare_variants_no_false_hits(as_genotypes, cohort_of, disease):
+    rng = np.random.default_rng(3)
+    G, y = rng.random((1000, 2000)) < rng.uniform(0.001, 0.03, 2000), rng.normal(size=1000)
+    found = af.genetics.scan(cohort_of(as_genotypes(1.0 * G), 1.0 * (y > 1.7) if disease else y), vcov="HC3")
+    assert np.nanmin(found.p_value) > 1e-5
+    assert 0.001 < np.mean(found.p_value < 0.05) < 0.06
+
+
+def test_a_common_variant_that_no_case_has_gets_firth_s_estimate(as_genotypes, cohort_of):
+    rng, y = np.random.default_rng(4), 1.0 * (np.arange(2000) < 600)
+    G = rng.binomial(2, [0.001, 0.02, 0.3], (2000, 3)) * (1 - y[:, None])
+    found = af.genetics.scan(cohort_of(as_genotypes(G), y))
+    for j, g in enumerate(G.T):
+        expected = af.fit(g[:, None], y, family="binomial", method="firth", vcov="classical").coefficients()
+        assert (found.beta[j], found.std_error[j]) == pytest.approx(
+            (expected.estimate[1], expected.std_error[1]), abs=0.03
+        )
+
+
+def test_covariates_that_predict_a_disease_perfectly_are_refused(disease):
+    with pytest.raises(af.InputError, match="perfectly"):
+        af.genetics.scan(
+            replace(disease[0], covariates=disease[0].covariates * [0.01, 1] + disease[0].y[:, None] * [1, 0])
+        )
 
 
 @pytest.mark.parametrize("name", ["scan.tsv", "scan.tsv.gz"])

@@ -1,6 +1,5 @@
 """The flags that name a cohort's files."""
 
-import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -58,7 +57,7 @@ class SampleFlags:
         choice(
             "--relatedness",
             ("auto", "kinship", "families", "none"),
-            "A mixed model where needed, always, of close relatives only, or never",
+            "Allow for relatives and ancestry where they show, always, without distant kin, or never",
         ),
     ] = "auto"
 
@@ -74,9 +73,9 @@ class SampleFlags:
 
     def outputs(self, out: Path, one_of_several: Path) -> list[Path]:
         """Return where each trait's results go: `out`, if it has a place for the trait's name or there is only one."""
-        from affinfer.genetics.sources import PLACEHOLDER, named_for
+        from affinfer.genetics.sources import PLACEHOLDER, file_name, named_for
 
-        names = [re.sub(r"[^\w.+-]|^\.", "_", trait) for trait in self.traits]
+        names = [file_name(trait) for trait in self.traits]
         if len({name.lower() for name in names}) < len(names):
             raise InputError(f"The traits {listing(self.traits)} would share a file's name. Run them one at a time.")
         return [
@@ -99,9 +98,11 @@ class SampleFlags:
 
 @dataclass(frozen=True)
 class FilterFlags:
-    maf: Annotated[float | None, Option(metavar="F", help="The least minor allele frequency; 0.01 in a scan.")] = None
-    geno: Annotated[float | None, Option(metavar="F", help="The largest share of missing calls; 0.1 there.")] = None
-    info: Annotated[float | None, Option(metavar="F", help="The least imputation quality; 0.3 there.")] = None
+    maf: Annotated[
+        float | None, Option(metavar="F", help="The least minor allele frequency. To choose variants, 0.01.")
+    ] = None
+    geno: Annotated[float | None, Option(metavar="F", help="The largest share of missing calls. Likewise 0.1.")] = None
+    info: Annotated[float | None, Option(metavar="F", help="The least imputation quality. Likewise 0.3.")] = None
 
     def filters(self, *, scanning: bool) -> "Filters | None":
         """Outside a scan, only the filters that were asked for apply."""

@@ -10,6 +10,7 @@ from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags,
 from affinfer.cli.console import tell
 from affinfer.cli.gwas import ClumpFlags, GwasFlags
 from affinfer.cli.options import Scheduler, choice
+from affinfer.errors import InputError
 
 _VARIANCES = ("auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife")
 
@@ -31,13 +32,16 @@ def scan(
     """Test every variant, with a mixed model where needed, and with more power given a GWAS."""
     from affinfer import genetics
     from affinfer.genetics.scan_result import replaceable
+    from affinfer.genetics.sources import named_for
     from affinfer.parallel import cluster
 
     if not outside.gwas:
         refuse_unused(outside, "without --gwas")
     places = samples.outputs(out, out.parent / ("{trait}." + out.name))
+    inputs = {named_for(trait, path).resolve() for trait in samples.traits for path in outside.gwas or ()}
     for place in places:
-        replaceable(place)
+        if replaceable(place)[0].resolve() in inputs:
+            raise InputError(f"--out would replace {place}, which is also a --gwas. Choose another name.")
     with cluster(scheduler):
         results = genetics.scan(
             samples.load(genotypes),

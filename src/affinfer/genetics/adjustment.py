@@ -8,21 +8,21 @@ import numpy as np
 from affinfer.arrays import Matrix
 from affinfer.errors import InputError, check_choice, counted
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.ancestry import ancestry_and_kinship
 from affinfer.genetics.genome.duplicates import repeated
 from affinfer.genetics.genome.families import families
-from affinfer.genetics.genome.kinship import DENSE_LIMIT, GenomicKinship, Kinship
+from affinfer.genetics.genome.kinship import DENSE_LIMIT, DenseKinship, FamilyKinship, GenomicKinship, Kinship
 from affinfer.genetics.genome.markers import Markers
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
-from affinfer.genetics.genome.structure import assess_relatedness
+from affinfer.genetics.genome.structure import Relatedness, assess_relatedness, influence_of
 
 CHOICES = ("auto", "kinship", "families", "none")
 
-_TOLERATED = 1.1
+_TOLERATED = 0.1
 """The inflation that distant relatives may leave to a trait that is wholly heritable. A real one has half of it."""
-_SMALL = 1000
-"""With no more people, any kinship that shows at all is between many of the pairs."""
+_SMALL, _NEGLIGIBLE = 1000, 0.02
+"""Among so few people, even this inflation takes kinship between many of the pairs."""
+_NEARLY_ALL = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,15 +79,33 @@ def choose_adjustments(cohorts: Sequence[Cohort], relatedness: str) -> list[Adju
     # Random probes and whitened rows depend on the order of the people, so they go by ID.
     order = everyone.genotypes.samples.order()
     everyone = everyone.take(order[np.isin(everyone.genotypes.sample_rows[order], used)])
-    found = _structure(everyone.genotypes, everyone.covariates, relatedness)
-    return [_adjusted(own, each.n - own.n, found, everyone.genotypes) for each, own in zip(cohorts, once, strict=True)]
+    shared = _structure(everyone, relatedness)
+    found = [shared] if len(once) == 1 else [_for_trait(own, shared, everyone, relatedness) for own in once]
+    return [
+        _adjusted(own, each.n - own.n, structure) for each, own, structure in zip(cohorts, once, found, strict=True)
+    ]
 
 
-def _adjusted(cohort: Cohort, n_repeats: int, found: Structure, everyone: Genotypes) -> Adjustment:
-    people, reason = np.flatnonzero(np.isin(everyone.sample_rows, cohort.genotypes.sample_rows)), found.reason
+def _for_trait(cohort: Cohort, shared: Structure, everyone: Cohort, relatedness: str) -> Structure:
+    """Use everyone's structure, unless it misses what matters among the few who have this trait, or are its cases."""
+    people = np.flatnonzero(np.isin(everyone.genotypes.sample_rows, cohort.genotypes.sample_rows))
+    found = replace(
+        shared, components=shared.components[people], kinship=shared.kinship and shared.kinship.take(people)
+    )
+    typical = cohort.n > _NEARLY_ALL * everyone.n and influence_of(cohort.y, cohort.covariates) is None
+    if typical or isinstance(found.kinship, DenseKinship):
+        return found
+    cohort = cohort.take(cohort.genotypes.samples.order())
+    # Components that serve everyone would use up a few people's degrees of freedom.
+    if 20 * found.components.shape[1] < cohort.n and _left(cohort, found).verdict != "related":
+        return found
+    return _structure(cohort, relatedness)
+
+
+def _adjusted(cohort: Cohort, n_repeats: int, found: Structure) -> Adjustment:
     if n_repeats:
-        reason += f" Left out {counted(n_repeats, 'duplicate')}, with another sample's genotypes and trait value."
-    found = Structure(reason, found.components[people], found.kinship and found.kinship.take(people), found.relatives)
+        once = f"Left out {counted(n_repeats, 'duplicate')}, with another sample's genotypes and trait value."
+        found = replace(found, reason=f"{found.reason} {once}")
     if found.kinship is None and not found.components.size:
         return Adjustment(cohort, found)
     cohort = cohort.take(cohort.genotypes.samples.order())
@@ -106,39 +124,46 @@ def with_sex(cohort: Cohort) -> Cohort:
     return replace(cohort, covariates=covariates, covariate_names=(*cohort.covariate_names, "genetic sex"))
 
 
-def _structure(genotypes: Genotypes, covariates: Matrix, relatedness: str) -> Structure:
-    """Close relatives and ancestry components are tried first. If they leave too much, everyone is related."""
-    seen = assess_relatedness(genotypes, covariates)
-    plain = Structure(
-        seen.note if relatedness == "auto" else f"Chosen by --relatedness {relatedness}.", covariates[:, :0]
-    )
+def _structure(cohort: Cohort, relatedness: str) -> Structure:
+    """Close relatives and ancestry components are tried first. If they leave too much, everyone is related.
+
+    | The genotypes show | auto | kinship | families |
+    |---|---|---|---|
+    | Relatives or ancestry | Sparse if that is enough, or dense | The same | Sparse |
+    | Neither | Plain | Dense, while that is quick | Sparse |
+    | Too little to tell | Plain | Dense | Refused |
+    """
+    seen = assess_relatedness(cohort.genotypes, cohort.covariates, influence_of(cohort.y, cohort.covariates))
+    reason = seen.note if relatedness == "auto" else f"Chosen by --relatedness {relatedness}."
+    plain = Structure(reason, cohort.covariates[:, :0])
     if relatedness == "auto" and seen.verdict != "related":
         return plain
+    quick = relatedness == "kinship" and seen.verdict == "unrelated" and cohort.n <= DENSE_LIMIT
+    if seen.verdict != "too few" and not quick and (found := _sparse(cohort, plain)):
+        left = _left(cohort, found).inflation
+        if left > 1 + _NEGLIGIBLE:
+            found = replace(found, reason=f"{reason} Distant relatives could still inflate tests {left:.2f}-fold.")
+        if relatedness == "families" or left <= 1 + (_TOLERATED if cohort.n > _SMALL else _NEGLIGIBLE):
+            return found
     if relatedness == "families":
-        if seen.verdict == "too few" or (found := _sparse(genotypes, covariates, plain)) is None:
-            cause = seen.note if seen.verdict == "too few" else "Close relatives link most of these people."
-            raise InputError(f"--relatedness families needs separate families. {cause} Leave it at its default.")
-        return found[0]
-    # Where it is asked for among unrelated people, a mixed model can only mean the dense one.
-    if seen.verdict == "related" or (seen.verdict == "unrelated" and genotypes.n > DENSE_LIMIT):
-        found = _sparse(genotypes, covariates, plain)
-        if found and found[1] <= (_TOLERATED if genotypes.n > _SMALL else 1):
-            return found[0]
-    return replace(plain, kinship=GenomicKinship.of(genotypes), relatives="the kinship of every pair")
+        cause = seen.note if seen.verdict == "too few" else "Close relatives link most of these people."
+        raise InputError(f"--relatedness families needs separate families. {cause} Leave it at its default.")
+    return replace(plain, kinship=GenomicKinship.of(cohort.genotypes), relatives="the kinship of every pair")
 
 
-def _sparse(genotypes: Genotypes, covariates: Matrix, plain: Structure) -> tuple[Structure, float] | None:
-    """Return the model of families and components, and the inflation that it could leave."""
-    markers = Markers.of(genotypes)
+def _sparse(cohort: Cohort, plain: Structure) -> Structure | None:
+    """Return the model of families and components, or None if there are no separate families."""
+    markers = Markers.of(cohort.genotypes)
     if (family := families(markers)) is None:
         return None
-    components, kinship = ancestry_and_kinship(markers, family, covariate_basis(covariates))
-    found, sizes = replace(plain, components=components), np.bincount(family)
-    if sizes.max() > 1:
-        relatives = f"{sizes[sizes > 1].sum():,} relatives in families of up to {sizes.max():,}"
-        found = replace(found, kinship=kinship, relatives=relatives)
-    left = assess_relatedness(genotypes, np.hstack([covariates, components]), family, components.shape[1])
-    if left.verdict != "related":
-        return found, 1.0
-    reason = f"{found.reason} Distant relatives could still inflate tests {left.inflation:.2f}-fold."
-    return replace(found, reason=reason), left.inflation
+    components, kinship = ancestry_and_kinship(markers, family, covariate_basis(cohort.covariates))
+    sizes = np.bincount(family)
+    relatives = f"{sizes[sizes > 1].sum():,} relatives in families of up to {sizes.max():,}"
+    return Structure(plain.reason, components, kinship if sizes.max() > 1 else None, relatives)
+
+
+def _left(cohort: Cohort, found: Structure) -> Relatedness:
+    covariates = np.hstack([cohort.covariates, found.components])
+    family = found.kinship.family if isinstance(found.kinship, FamilyKinship) else None
+    influence = influence_of(cohort.y, covariates)
+    return assess_relatedness(cohort.genotypes, covariates, influence, family, found.components.shape[1])

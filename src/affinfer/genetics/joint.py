@@ -10,17 +10,19 @@ from affinfer.family import FAMILIES
 from affinfer.genetics.adjustment import Adjustment, with_sex
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.genome.filling import fill_missing, informative_gaps, mean_would_bias
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
 from affinfer.genetics.genome.kinship import Kinship
+from affinfer.genetics.genome.measurement import fill_with_means
 from affinfer.genetics.genome.mixed import fit_mixed_model
 from affinfer.genetics.genome.null_model import NullModel, Trait
-from affinfer.genetics.genome.residuals import covariate_basis
+from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.inputs.design import Design
 from affinfer.inputs.names import distinct_names
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, triangular_inverse
 from affinfer.model.options import Options
 from affinfer.row_covariance import RowCovariance
-from affinfer.rows import Rows
+from affinfer.rows import ArrayRows, Rows
 
 _FEWEST_DEGREES = 10
 
@@ -40,6 +42,7 @@ class JointModel:
         """Under a mixed model, keep the variants' own signal out of the kinship."""
         cohort, kinship = adjustment.cohort, adjustment.kinship
         cohort = with_sex(cohort) if variants.variants.on_x().any() else cohort
+        cohort = cohort if FAMILIES[options.family].linear else _with_gaps(cohort, variants)
         if kinship is None:
             return cls(cohort, variants)
         fixed, y = cohort.covariates, cohort.y
@@ -74,13 +77,27 @@ class JointModel:
     def design(self) -> Design:
         cohort = self.cohort
         return Design(
-            self.rows,
+            self._filled_rows(),
             distinct_names([*self.variants.variants.name, *cohort.covariate_names], "The variants and covariates"),
             outcome=cohort.trait,
             weighted=cohort.weights is not None,
             dropped=cohort.dropped,
             covariance=self.covariance,
         )
+
+    def _filled_rows(self) -> Rows:
+        """The mean serves for a missing call, and keeps the rows in their file, unless it would bias an estimate."""
+        cohort, incomplete = self.cohort, np.flatnonzero(self.rows.tally.called < self.cohort.n)
+        basis = covariate_basis(cohort.covariates)
+        if not len(incomplete) or (
+            self.covariance is None
+            and not mean_would_bias(self.variants.select(variants=incomplete), basis, residualised(cohort.y, basis))
+        ):
+            return self.rows
+        counts = self.variants.read().T
+        missing, solve = fill_with_means(counts), None if self.covariance is None else self.covariance.solve
+        fill_missing(counts, missing, list(incomplete[np.ptp(counts[incomplete], axis=1) > 0, None]), basis, solve)
+        return ArrayRows(replace(self.rows.rest, X=np.hstack([counts.T, cohort.covariates])))
 
     def adjusted_covariance(self, rows: Rows) -> tuple[Matrix, int]:
         """Return the covariance of [variants, y] given the covariates, and its degrees of freedom."""
@@ -94,6 +111,16 @@ class JointModel:
         varies = left.diagonal() > 1e-10 * gram.diagonal()[kept]
         df = rows.n - 1 - len(R)
         return left * varies * varies[:, None] / df, df
+
+
+def _with_gaps(cohort: Cohort, variants: Genotypes) -> Cohort:
+    incomplete = variants.select(variants=variants.tally().called < cohort.n)
+    if not incomplete.m:
+        return cohort
+    missing = np.vstack([np.isnan(incomplete.read(block).T) for block in incomplete.blocks()])
+    gaps = informative_gaps(missing, residualised(cohort.y, covariate_basis(cohort.covariates)))
+    names = (*cohort.covariate_names, *(f"missing calls {k + 1}" for k in range(gaps.shape[1])))
+    return replace(cohort, covariates=np.hstack([cohort.covariates, gaps]), covariate_names=names)
 
 
 def trait_of(cohort: Cohort, options: Options) -> Trait:

@@ -167,7 +167,7 @@ def _residuals(model: JointModel, traits: Matrix, family: str) -> tuple[Matrix, 
         basis = covariate_basis(model.cohort.covariates[people])
         cells = np.ix_(np.flatnonzero(people), group)
         filled[cells] = trait_residuals(traits[cells], basis)
-    block, p = model.rows.whole(), model.variants.m
+    block, p = model.design.rows.whole(), model.variants.m
     y, root = _working_response(model, block.X) if family == "binomial" else (block.y, np.ones(len(block.y)))
     columns = np.column_stack([y, block.X[:, :p], filled, covariate_basis(block.X[:, p:])]) * root[:, None]
     y, X, filled, fixed = np.split(

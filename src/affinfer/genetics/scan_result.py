@@ -1,5 +1,6 @@
 """The result of `scan`."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ from scipy.special import chdtri
 from affinfer.arrays import Indices, Vector
 from affinfer.display.summary import Summary, Table
 from affinfer.display.text import format_number, format_p
-from affinfer.errors import counted
+from affinfer.errors import InputError, counted
 from affinfer.files import PathLike, refuse_other_kind, replacing
 from affinfer.genetics.formats import gwas_ssf
 from affinfer.genetics.formats.variants import Variants
@@ -40,6 +41,8 @@ class Scan:
     log_odds: bool
     facts: tuple[tuple[str, str], ...]
     notes: tuple[str, ...]
+    gain: float = 1.0
+    """For a quantity, the factor by which a score raised the effective sample size."""
 
     @property
     def p_value(self) -> Vector:
@@ -56,7 +59,8 @@ class Scan:
         numbers = {"beta": self.beta, "standard_error": self.std_error, "effect_allele_frequency": self.frequency}
         rest = {"p_value": self.p_value, "rsid": self.variants.id, "n": self.n}
         odds = {"odds_ratio": np.exp(np.minimum(self.beta, 80))} if self.log_odds else {}
-        return gwas_ssf.variant_columns(self.variants) | numbers | rest | odds
+        effective = {"n_eff": np.rint(self.gain * self.n).astype(np.intp)} if self.gain > 1 else {}
+        return gwas_ssf.variant_columns(self.variants) | numbers | rest | odds | effective
 
     def to_pandas(self) -> Any:
         import pandas as pd
@@ -69,7 +73,9 @@ class Scan:
 
         paths = replaceable(path)
         with replacing(paths) as (table, manhattan, qq):
-            gwas_ssf.write_gwas_ssf(table, self.columns(), self.log10_p, compressed=paths[0].suffix == ".gz")
+            gwas_ssf.write_gwas_ssf(
+                table, self.columns(), self.log10_p, compressed=paths[0].suffix.lower() in (".gz", ".bgz")
+            )
             manhattan.write_bytes(png(self.manhattan_plot))
             qq.write_bytes(png(self.qq_plot))
         return paths
@@ -126,7 +132,9 @@ class Scan:
 def replaceable(path: PathLike) -> list[Path]:
     """Return the paths of a scan's table and plots, having refused to write over any other kind of file."""
     table = Path(path)
-    stem = table.name.removesuffix(".gz").removesuffix(".tsv").removesuffix(".txt")
+    if table.is_dir():
+        raise InputError(f"A scan is written to a file, but {table} is a folder. Give a name such as scan.tsv.")
+    stem = re.sub(r"(?i)(\.tsv|\.txt)?(\.b?gz)?$", "", table.name)
     refuse_other_kind(
         table, f"{gwas_ssf.START}\tbeta\tstandard_error\teffect_allele_frequency\tp_value\trsid\tn", "a scan"
     )

@@ -111,8 +111,9 @@ def _prepared(adjustment: Adjustment, sources: Sources, filters: Filters | None,
         notes += remarks + scores.notes
     else:
         models, borrowed = NullModels.of(cohort, trait, adjustment.kinship, {}), []
-    if not models.plain.residuals.any():
-        raise InputError(f"{cohort.trait!r} does not vary, given the covariates. Choose another trait or covariates.")
+    plain = models.plain
+    if not plain.residuals.any() or (plain.root is not None and np.array_equal(plain.eta > 0, cohort.y > 0)):
+        raise InputError(f"The covariates predict {cohort.trait!r} perfectly. Choose others with --covar-name.")
     cases = f", of whom {cohort.y.sum():,.0f} are cases" * cohort.binary
     dropped = f"; {len(cohort.dropped):,} dropped for missing values ({cohort.dropped})" if cohort.dropped else ""
     facts = (
@@ -162,8 +163,15 @@ def _result(trait: _Prepared, genome: Genotypes, found: Matrix) -> Scan:
     if (on_x := variants.on_x()).any():  # A male counts 0 or 2, but has one chromosome.
         own = trait.models.cohort.genotypes
         frequency[on_x] = own.select(variants=np.isin(own.variant_rows, trait.rows[on_x])).tally().frequency
-    if len(lacking := variants.name[np.isnan(beta)]):
-        cause = "no variation beyond the covariates" + ", or no finite log odds" * (not null.trait.family.linear)
-        notes += (f"No test, as there is {cause}: {counted(len(lacking), 'variant')} ({listing(lacking, 6)}).",)
-    name, log_odds = trait.models.cohort.trait, not null.trait.family.linear
-    return Scan(name, variants, beta, error, log10_p, frequency, n.astype(np.intp), log_odds, trait.facts, notes)
+    failed = np.isnan(beta) & ~np.isnan(log10_p)
+    findings = {
+        "No test, as there is no variation beyond the covariates": np.isnan(log10_p),
+        "A p-value but no log odds, as their fit did not converge": failed,
+    }
+    for finding, which in findings.items():
+        if len(names := variants.name[which]):
+            notes += (f"{finding}: {counted(len(names), 'variant')} ({listing(names, 6)}).",)
+    name, linear, gain = trait.models.cohort.trait, null.trait.family.linear, trait.models.gain
+    return Scan(
+        name, variants, beta, error, log10_p, frequency, n.astype(np.intp), not linear, trait.facts, notes, gain
+    )

@@ -1,5 +1,6 @@
 """The other studies that an analysis was given."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,6 +43,11 @@ def listed(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
+def file_name(trait: str) -> str:
+    """Return a trait's name as it stands in those of files."""
+    return re.sub(r"[^\w.+-]|^\.", "_", trait)
+
+
 def named_for(trait: str, path: T) -> T | Path:
     named = isinstance(path, str | Path) and PLACEHOLDER in str(path)
-    return Path(str(path).replace(PLACEHOLDER, trait)) if named else path
+    return Path(str(path).replace(PLACEHOLDER, file_name(trait))) if named else path

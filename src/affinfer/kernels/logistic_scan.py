@@ -8,9 +8,13 @@ from affinfer.kernels.jit import compiled
 
 Floats = NDArray[np.float32]
 
+_NO_EFFECT, _LIKELIHOOD, _FIRTH = range(3)
+
 _MOST_STEPS = 200
 _SETTLED = 0.01
 """A step of fewer standard errors than this is the last: the error that it leaves is about its square."""
+_SLIGHT_SHIFT = 0.02
+"""A step of the covariates that moves the log odds by less than this changes the weights too little to matter."""
 _COUPLED = 0.005
 """Where the covariates take less of a variant's information than this, their own Hessian cannot matter."""
 _LONGEST_STEP = 2.0
@@ -71,23 +75,19 @@ def _maximise(
     C: Floats,
     offset: Floats,
     start: float,
-    firth: bool,
+    kind: int,
     work: Floats,
 ) -> tuple[float, float]:
-    """Return the variant's log odds and their information, or NaN.
+    """Return the variant's log odds and their information, or NaN. For `_NO_EFFECT`, it is the first step from zero.
 
     The covariates C are orthonormal at the first weights, and a small effect changes those little. Their block of the
     Hessian is then taken as the identity, so that a step costs only the products with C. The maximum stays as it is.
     """
     residuals, weighted, weights, shift = work[0], work[1], work[2], work[3]
-    beta, others, one = (
-        min(max(start, -_LONGEST_STEP / 2), _LONGEST_STEP / 2),
-        np.zeros(len(C), np.float32),
-        np.float32(1),
-    )
+    beta, others, one = float(start), np.zeros(len(C), np.float32), np.float32(1)
     shift[:] = 0
     for count in range(_MOST_STEPS):
-        b, score, information, skew = np.float32(beta), np.float32(0), np.float32(0), np.float32(0)
+        b, score, information, total = np.float32(beta), np.float32(0), np.float32(0), np.float32(0)
         for i in range(len(x)):
             now = odds[i] * _exp(b * x[i] + shift[i])
             miss = one / (one + now)
@@ -95,37 +95,44 @@ def _maximise(
             residuals[i], weighted[i], weights[i] = (y[i] - now * miss) * present[i], w * x[i], w
             score += residuals[i] * x[i]
             information += weighted[i] * x[i]
-            skew += weighted[i] * x[i] * x[i] * (miss - np.float32(0.5))
+            total += w
         of_others, crossed = np.dot(C, residuals) - offset, np.dot(C, weighted)
-        following, alone = crossed, of_others
-        if count > 5 or np.dot(crossed, crossed) > _COUPLED * information:
+        following, alone = crossed, of_others  # How the covariates follow the variant, and their step without it.
+        if kind == _FIRTH or count > 2 or np.dot(crossed, crossed) > _COUPLED * information:
             following, alone = _solve(C, weights, crossed, of_others)
         left = information - np.dot(crossed, following)
-        if not left > 1e-4 * information:
+        if not left > 1e-5 * information:
             break
-        step = (score + firth * skew / information - np.dot(following, of_others)) / left
+        adjusted = float(score) - np.dot(following, of_others)
+        if kind == _FIRTH:  # Each row's leverage, times ½ − μ, times the variant without the covariates.
+            fitted = np.dot(following, C)
+            for i in range(len(x)):
+                adjusted += weights[i] * (x[i] - fitted[i]) ** 3 * (np.float32(0.5) - y[i] + residuals[i]) / left
+        if kind == _NO_EFFECT and np.dot(alone, of_others) < _SLIGHT_SHIFT**2 * total:
+            return adjusted / left, left
+        step = 0.0 if kind == _NO_EFFECT else adjusted / left
         change = alone - following * np.float32(step)
-        if step**2 * left + np.dot(change, of_others - crossed * np.float32(step)) < _SETTLED**2:
+        if kind != _NO_EFFECT and step**2 * left + np.dot(change, of_others - crossed * np.float32(step)) < _SETTLED**2:
             return beta + step, left
-        # Firth's term curves the score as much again where a variant has no cases, so whole steps would swing.
-        damping = min(1.0, _LONGEST_STEP / max(abs(step), 1e-300)) * (0.7 if firth else 1.0)
+        # For a lone carrier, Firth's term curves the score as much again, so whole steps would swing.
+        damping = min(0.7 if kind == _FIRTH else 1.0, _LONGEST_STEP / max(abs(step), 1e-300))
         beta += damping * step
         others += np.float32(damping) * change
         np.dot(others, C, shift)
-        if not firth and abs(beta) > 15:
+        if kind == _LIKELIHOOD and abs(beta) > 15:
             break
     return np.nan, np.nan
 
 
 @compiled
 def fit_variants(G: Matrix, ends: Indices, missing: Indices, y: Vector, eta: Vector, C: Matrix) -> Matrix:
-    """Return four rows: each variant's log odds and their standard error, and its score and information at no effect.
+    """Return three rows: each variant's log odds, their standard error, and its score test's z, among those called.
 
     The log odds are by maximum likelihood. Where that is infinite, Firth's penalty is put on the variant alone, as in
     REGENIE (Mbatchou and others, 2021). G is from `centre_calls`, as are `ends` and `missing`, and C is covariates ×
     people. A variant that the covariates explain gets NaN.
     """
-    n, found, chance = len(y), np.full((4, len(G)), np.nan), 1 / (1 + np.exp(-eta))
+    n, found, chance = len(y), np.full((3, len(G)), np.nan), 1 / (1 + np.exp(-eta))
     outcome, odds, covariates = y.astype(np.float32), np.exp(eta).astype(np.float32), C.astype(np.float32)
     variance = chance / (1 + np.exp(eta))
     weights, weighted = variance.astype(np.float32), (C * variance).astype(np.float32)
@@ -145,12 +152,15 @@ def fit_variants(G: Matrix, ends: Indices, missing: Indices, y: Vector, eta: Vec
             information += x[i] * x[i] * weights[i]
         if not information > 1e-7 * np.dot(along, along) + 1e-12:
             continue
-        absent, start = missing[ends[j] : ends[j + 1]], float(score) / float(information)
-        present[absent], beta, left = 0, np.nan, np.nan
-        if not _separates(g, outcome, present):
-            beta, left = _maximise(x, outcome, odds, present, covariates, held, start, False, work)
-        if np.isnan(beta):
-            beta, left = _maximise(x, outcome, odds, present, covariates, held, 0.0, True, work)
-        found[0, j], found[1, j], found[2, j], found[3, j] = beta, left**-0.5, score, information
+        absent, step = missing[ends[j] : ends[j + 1]], float(score) / float(information)
+        present[absent], beta, left = 0, np.nan, float(information)
+        if len(absent):
+            step, left = _maximise(x, outcome, odds, present, covariates, held, 0.0, _NO_EFFECT, work)
+        found[2, j], start = step * np.sqrt(left), min(max(step, -_LONGEST_STEP / 2), _LONGEST_STEP / 2)
+        if not np.isnan(step) and not _separates(g, outcome, present):
+            beta, left = _maximise(x, outcome, odds, present, covariates, held, start, _LIKELIHOOD, work)
+        if not np.isnan(step) and np.isnan(beta):
+            beta, left = _maximise(x, outcome, odds, present, covariates, held, 0.0, _FIRTH, work)
+        found[0, j], found[1, j] = beta, left**-0.5
         present[absent] = 1
     return found

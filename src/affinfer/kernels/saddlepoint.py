@@ -54,7 +54,7 @@ def bernoulli_score(weights: Vector, y: Vector, chance: Vector, counts: Vector) 
     """Return the normal score of |Σ count·weight·(y − chance)|, where each row is `count` independent trials."""
     chance = np.clip(chance, 1e-15, 1 - 1e-15)
     g = weights / np.sqrt(counts @ (weights**2 * chance * (1 - chance)))
-    return _bernoulli_tail(g, chance, counts, float((counts * g) @ (y - chance)))
+    return bernoulli_tail(g, chance, counts, float((counts * g) @ (y - chance)))
 
 
 def related_score(x: Vector, t: Vector, chance: Vector, z: float) -> float:
@@ -68,10 +68,11 @@ def related_score(x: Vector, t: Vector, chance: Vector, z: float) -> float:
     root = np.sqrt(chance * (1 - chance))
     related = np.abs(t * (x * x + x * t - t * t)) @ (1 / root) / (t @ x) ** 1.5
     share = min(float(np.abs(t * t * t) @ (1 / root) / (t @ t) ** 1.5 / related), 1) ** 2
-    return min(_bernoulli_tail(t / root / np.sqrt(share * (t @ t)), chance, np.full(len(t), share), z), abs(z))
+    return min(bernoulli_tail(t / root / np.sqrt(share * (t @ t)), chance, np.full(len(t), share), z), abs(z))
 
 
-def _bernoulli_tail(g: Vector, chance: Vector, counts: Vector, observed: float) -> float:
+def bernoulli_tail(g: Vector, chance: Vector, counts: Vector, observed: float) -> float:
+    """Return the normal score of an observed Σ count·g·(y − chance), which has variance 1."""
     g, log_odds, log_misses = g * np.sign(observed), logit(chance), np.log1p(-chance)
 
     def cumulants(t: float) -> tuple[float, float, float]:

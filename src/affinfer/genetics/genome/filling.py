@@ -4,16 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import SolverError
+from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.measurement import slopes_among_called
+from affinfer.kernels.association import centre_calls
 from affinfer.kernels.gaussian_fill import fill_conditional_means
-from affinfer.kernels.linalg import nonzero
+from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.parallel import local_map
 
 Solve = Callable[[Matrix], Matrix]
 
 _MOST_STEPS = 50
+_HARMLESS = 0.2
+"""In standard errors: it takes a 95% interval's coverage to 0.945."""
 
 
 def fill_missing(counts: Matrix, missing: Mask, loci: list[Indices], basis: Matrix, solve: Solve | None) -> None:
@@ -27,6 +33,32 @@ def fill_missing(counts: Matrix, missing: Mask, loci: list[Indices], basis: Matr
         _from_relatives(fills, solve)
     for own, fill in zip(incomplete, fills, strict=True):
         counts[own] = np.where(missing[own], fill.typical + (fill.left * fill.sd).T, counts[own])
+
+
+def mean_would_bias(variants: Genotypes, basis: Matrix, residuals: Vector) -> bool:
+    """Whether some variant's estimate depends on filling it with its mean, and not from the covariates' `basis`.
+
+    It does where those who lack the call are unusual both in ancestry and in the trait, as in a batch of cases.
+    """
+
+    def shifts(block: slice) -> Vector:
+        G = variants.read(block).T
+        ends, people = centre_calls(G)[1]
+        lacking = scipy.sparse.csr_array((residuals[people], people, ends), G.shape)
+        return np.asarray(np.vecdot(G @ basis, lacking @ basis) / nonzero(row_norms(G)))
+
+    return bool(np.abs(np.concatenate(list(local_map(shifts, variants.blocks())))).max() > _HARMLESS * residuals.std())
+
+
+def informative_gaps(missing: Mask, residuals: Vector) -> Matrix:
+    """Return people × indicators, for each pattern of missing calls that clearly goes with a disease.
+
+    Those who are called then have another share of cases, and so other weights. A fit needs the indicator to see that.
+    """
+    gaps = np.unique(missing[missing.any(axis=1)], axis=0).astype(float)
+    share, shift = gaps.mean(axis=1), gaps @ residuals / (len(residuals) * residuals.std())
+    clear = np.abs(shift) > 4 * np.sqrt(share * (1 - share) / len(residuals))
+    return np.asarray(gaps[clear & (np.abs(shift) > 0.01 * (1 - share))].T)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, SolverError
 from affinfer.estimators import firth, likelihood
 from affinfer.estimators.base import Estimates, Influence, Noise, Problem
 from affinfer.estimators.correlated import refit
 from affinfer.family import Family
+from affinfer.genetics.genome.filling import informative_gaps
 from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.mixed import fit_mixed_models
 from affinfer.genetics.genome.residuals import covariate_basis, residualised, span, trait_residuals
@@ -101,20 +102,27 @@ class NullModel:
         weights_on_basis = np.pad(weights, ((0, 0), (0, basis.shape[1] - U.shape[1])))
         return Estimates(weights @ along, weights_on_basis, drift=drift), variance
 
-    def fit_groups(self, X: Matrix, groups: list[Indices]) -> list[tuple[Estimates, Variance]]:
-        """Add each group of X's columns to the model in turn, and return their estimates."""
+    def fit_groups(self, X: Matrix, missing: Mask, groups: list[Indices]) -> list[tuple[Estimates, Variance]]:
+        """Add each group of X's columns in turn, and return their estimates. `missing` is where X was filled."""
         if self.root is None:
             columns = self.columns(X)
             return [self.regress(columns[:, group]) for group in groups]
-        return [self._logistic(X[:, group]) for group in groups]
+        return [
+            self._logistic(
+                X[:, own], informative_gaps(missing[:, own].T, self.trait.y - self.trait.family.mean(self.eta))
+            )
+            for own in groups
+        ]
 
-    def _logistic(self, X: Matrix) -> tuple[Estimates, Variance]:
+    def _logistic(self, X: Matrix, gaps: Matrix) -> tuple[Estimates, Variance]:
         """Firth's penalty keeps a variant's log odds finite and unbiased where few of its carriers are cases."""
         k, trait = X.shape[1], self.trait
-        _require_rows(len(X), k, k + self.fixed.shape[1])
+        X = np.hstack([X, gaps])
+        _require_rows(len(X), k, X.shape[1] + self.fixed.shape[1])
         rows = ArrayRows(Block(np.hstack([X, self.fixed]), trait.y, None, trait.clusters), threads=False)
         fit = firth.fit(
-            Problem(rows, intercept=False, family=trait.family.name), np.append(np.zeros(k), self.eta @ self.fixed)
+            Problem(rows, intercept=False, family=trait.family.name),
+            np.append(np.zeros(X.shape[1]), self.eta @ self.fixed),
         )
         if self.covariance is not INDEPENDENT:
             fit = refit(fit, rows, self.covariance)

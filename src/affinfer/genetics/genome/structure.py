@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from affinfer.arrays import Indices, Matrix
+from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background, standardised
 from affinfer.genetics.genome.markers import halves
@@ -13,7 +13,8 @@ from affinfer.genetics.genome.residuals import covariate_basis, residualised
 
 _FEWEST_VARIANTS = 1000
 _SAMPLE = 2000
-_NEGLIGIBLE = 0.02
+_CLEAR = 4.0
+"""The z-score from which the two halves are taken to agree."""
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,19 @@ class Relatedness:
     note: str
 
 
+def influence_of(y: Vector, covariates: Matrix) -> Vector | None:
+    """Return each person's share of the trait's squared residuals, if a few carry most of them, as rare cases do."""
+    squares = residualised(y, covariate_basis(covariates)) ** 2
+    # A normal trait is worth a third of its people in this way.
+    return squares / squares.sum() if 5 * squares.sum() ** 2 < len(y) * (squares @ squares) else None
+
+
 def assess_relatedness(
-    genotypes: Genotypes, covariates: Matrix, family: Indices | None = None, n_components: int = 0
+    genotypes: Genotypes,
+    covariates: Matrix,
+    influence: Vector | None = None,
+    family: Indices | None = None,
+    n_components: int = 0,
 ) -> Relatedness:
     """Test for relatives or ancestry beyond the covariates, and beyond any labels of `family`.
 
@@ -33,36 +45,60 @@ def assess_relatedness(
     each. So the covariance of their two kinship matrices, off the diagonal, estimates the variance of true
     kinship; n times that is the inflation of a test. At most 2,000 people and 10,000 variants are read.
 
+    Kinship among a few cases can inflate tests though it is nothing in the whole cohort. So the same is done with
+    people weighted by their `influence`.
+
     `n_components` of the covariates were made from these same variants. Each ties the halves together by (n/M)², for
     M independent variants, which is no sign of relatives.
     """
-    people = genotypes.samples.order()
-    if len(people) > _SAMPLE:
-        people = people[np.sort(np.random.default_rng(0).choice(len(people), _SAMPLE, replace=False))]
+    people, chosen = _sample(genotypes, influence)
     variants = background(genotypes.select(people), 10_000, maf=0.05)
     dealt = halves(variants)
     basis = covariate_basis(covariates[people])
     if variants.m < _FEWEST_VARIANTS or not len(dealt[1]) or len(basis) < basis.shape[1] + 10:
         note = (
             "The genotypes are too few to tell whether there are relatives or ancestry groups: that takes "
-            f"{_FEWEST_VARIANTS:,} common variants on two or more autosomes."
+            f"{_FEWEST_VARIANTS:,} common variants on two or more autosomes, and ten more people than covariates."
         )
         return Relatedness("too few", np.nan, note)
     first, second = (_excess_kinship(variants.select(variants=half), basis) for half in dealt)
     if family is not None:
         first[family[people] == family[people, None]] = 0
-    products = first * second
-    covariance = products.sum() / (len(people) * (len(people) - 1))
-    z = products.sum() / np.sqrt(2 * np.vdot(products, products) + 1e-300)
-    # A few pairs of close relatives swell that variance, so the one that holds without them is tried too.
-    z = max(z, covariance * len(people) ** 3 / np.sqrt(2 * np.vdot(first, first) * np.vdot(second, second) + 1e-300))
-    covariance -= n_components * np.mean(first**2) * np.mean(second**2) / 4
-    inflation = 1 + max(float(genotypes.n * covariance), 0)
-    if z > 4 and inflation > 1 + _NEGLIGIBLE:
-        fold = f"{inflation:,.{2 if inflation < 2 else 1 if inflation < 10 else 0}f}"
-        note = f"The genotypes show relatives or ancestry groups, which could inflate tests {fold}-fold."
-        return Relatedness("related", inflation, note)
-    return Relatedness("unrelated", inflation, "The genotypes show no relatives or ancestry groups that matter.")
+    products, chance = first * second, np.vdot(first, first) * np.vdot(second, second) / first.size**2
+    z, covariance = _agreement(products, chance, np.where(chosen, 0.0, 1.0))
+    inflation = genotypes.n * (covariance - n_components * chance / 4) * (z > _CLEAR)
+    if influence is not None:
+        own_z, covariance = _agreement(products, chance, influence[people])
+        own = (covariance - n_components * chance / 4) / (influence @ influence) * (own_z > _CLEAR)
+        z, inflation = max(z, own_z), max(inflation, own)
+    inflation = 1 + max(float(inflation), 0)
+    if z <= _CLEAR:
+        return Relatedness("unrelated", 1.0, "The genotypes show no relatives or ancestry groups that matter.")
+    fold = f"{inflation:,.{2 if inflation < 2 else 1 if inflation < 10 else 0}f}"
+    could = f", which could inflate tests {fold}-fold" * (fold != "1.00")
+    return Relatedness("related", inflation, f"The genotypes show relatives or ancestry groups{could}.")
+
+
+def _sample(genotypes: Genotypes, influence: Vector | None) -> tuple[Indices, Mask]:
+    """Return the people to compare, and which of them were chosen for their influence and not at random."""
+    order = genotypes.samples.order()
+    if len(order) <= _SAMPLE:
+        return order, np.zeros(len(order), dtype=bool)
+    priority = np.random.default_rng(0).random(len(order))
+    if influence is not None:
+        own = influence[order]
+        most = np.argsort(-own * (1 + 1e-6 * priority))[: _SAMPLE // 2]
+        priority[most[own[most] > own.mean()]] = -1
+    kept = np.sort(np.argsort(priority)[:_SAMPLE])
+    return order[kept], priority[kept] < 0
+
+
+def _agreement(products: Matrix, chance: float, weights: Vector) -> tuple[float, float]:
+    """Return the z-score of the products' weighted sum, and their weighted mean. `chance` is one's null variance."""
+    total, squares = weights @ products @ weights, weights**2
+    # A few pairs of close relatives swell the products' own variance, so the null one is tried too.
+    variance = min(squares @ products**2 @ squares, chance * squares.sum() ** 2)
+    return float(total / np.sqrt(2 * variance + 1e-300)), float(total / (weights.sum() ** 2 - squares.sum()))
 
 
 def _excess_kinship(variants: Genotypes, basis: Matrix) -> Matrix:

@@ -1,7 +1,7 @@
 """Test each variant of a block against a null model.
 
 A test leaves out the people who lack its call, as `plink2 --glm` does. Among relatives the call is predicted from
-theirs, which comes to the same.
+theirs and the covariates, which comes to the same.
 """
 
 import math
@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import log_ndtr
+import scipy.sparse
+from scipy.special import log_ndtr, ndtri_exp
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.genetics.genome.filling import fill_missing
@@ -19,7 +20,7 @@ from affinfer.genetics.genome.scan_block import BlockScan
 from affinfer.kernels.association import centre_calls
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.logistic_scan import fit_variants
-from affinfer.kernels.saddlepoint import bernoulli_score, matters, related_score
+from affinfer.kernels.saddlepoint import bernoulli_tail, matters, related_score
 from affinfer.kernels.tails import log_t_tail
 from affinfer.row_covariance import INDEPENDENT
 from affinfer.variance.robust import LEVERAGE_POWER
@@ -27,10 +28,12 @@ from affinfer.variance.tails import NEAREST
 
 Missing = tuple[Indices, Indices]
 
-_FEW_MISSING = 0.02
-"""Among relatives, the mean serves for this share of calls. That shrinks an estimate in the mice by 1.4%."""
-
 COLUMNS = ("beta", "std_error", "log10_p", "frequency", "n")
+
+_FEW_MISSING = 0.02
+"""This share of calls is filled without the relatives' help. That shrinks an estimate in the mice by 1.4%."""
+_FEW_CARRIERS = 30
+"""A sandwich from fewer is uncertain by over a quarter, and may be near zero by chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,42 +46,54 @@ class VariantTests:
         """Return `COLUMNS` × variants, with NaN where there is no test. G is variants × people, and is overwritten."""
         means, missing = centre_calls(G)
         called = G.shape[1] - np.diff(missing[0])
-        if self.null.covariance is not INDEPENDENT:
-            self._fill_from_relatives(G, missing, np.flatnonzero(called < (1 - _FEW_MISSING) * G.shape[1]))
-        beta, error, log_p = (self._linear if self.null.root is None else self._logistic)(G, missing)
-        if self.null.trait.vcov in LEVERAGE_POWER:
-            error = error * self._robust_over_classical(G)
-            df = np.maximum(called - self.null.basis.shape[1] - 1.0, 1) if self.null.root is None else np.inf
-            log_p = log_t_tail(beta / nonzero(error), df, "two-sided")
+        if self._related and len(missing[1]):
+            self._fill(G, missing)
+        found = (self._linear if self.null.root is None else self._logistic)(G, missing)
+        beta, error, log_p = self._robust(G, *found) if self.null.trait.vcov in LEVERAGE_POWER else found
         frequency = np.where(called > 0, means / 2, np.nan)
         return np.array([self.unit * beta, self.unit * error, log_p / math.log(10), frequency, called])
 
-    def _fill_from_relatives(self, G: Matrix, missing: Missing, variants: Indices) -> None:
-        (ends, people), variants = missing, variants[G[variants].any(axis=1)]
-        counts, lacking = G[variants], np.zeros((len(variants), G.shape[1]), dtype=bool)
-        for row, j in zip(lacking, variants, strict=True):
-            row[people[ends[j] : ends[j + 1]]] = True
-        fill_missing(
-            counts, lacking, list(np.arange(len(variants))[:, None]), self.null.fixed, self.null.covariance.solve
-        )
-        G[variants] = counts
-
-    @cached_property
-    def _scan(self) -> BlockScan:
-        null = self.null
-        sizes, tails = np.array([len(null.residuals)]), null.trait.vcov == "saddlepoint"
-        return BlockScan(null.residuals[:, None], null.basis, sizes, 1.0, tails)
-
-    def _linear(self, G: Matrix, missing: Missing) -> Matrix:
-        related = self.null.covariance is not INDEPENDENT
-        hits = self._scan.test(self.null.whiten(G.T).T, np.arange(len(G)), None if related else missing)
-        found = np.full((3, len(G)), np.nan)
-        found[:, hits.variant] = hits.beta, hits.std_error, hits.log10_p * math.log(10)
-        return found
+    @property
+    def _related(self) -> bool:
+        return self.null.covariance is not INDEPENDENT
 
     @cached_property
     def _unrelated(self) -> NullModel:
         return replace(self.null, covariance=INDEPENDENT)
+
+    def _fill(self, G: Matrix, missing: Missing) -> None:
+        fixed, lacking = self.null.fixed, _as_matrix(missing, G.shape[1])
+        many = np.flatnonzero((np.diff(missing[0]) > _FEW_MISSING * G.shape[1]) & G.any(axis=1))
+        counts, (variant, person) = G[many], lacking.nonzero()
+        fill_missing(
+            counts, lacking[many].toarray() > 0, list(np.arange(len(many))[:, None]), fixed, self.null.covariance.solve
+        )
+        G[variant, person] = np.vecdot((G @ fixed)[variant], fixed[person])
+        G[many] = counts
+
+    def _noise_of_called(self, missing: Missing) -> Vector:
+        """Return the spread of the trait among those who have each call, over its spread in everyone."""
+        e = self._unrelated.residuals
+        powers = np.column_stack([np.ones(len(e)), e, e * e])
+        count, total, squares = (powers.sum(axis=0) - _as_matrix(missing, len(e)) @ powers).T
+        return np.asarray(
+            np.sqrt(np.maximum(squares / nonzero(count) - (total / nonzero(count)) ** 2, 1e-300) / e.var())
+        )
+
+    @cached_property
+    def _scan(self) -> BlockScan:
+        null = self.null
+        sizes, tails = np.array([len(null.residuals)]), null.trait.vcov != "classical"
+        return BlockScan(null.residuals[:, None], null.basis, sizes, 1.0, tails)
+
+    def _linear(self, G: Matrix, missing: Missing) -> Matrix:
+        hits = self._scan.test(self.null.whiten(G.T).T, np.arange(len(G)), None if self._related else missing)
+        found = np.full((3, len(G)), np.nan)
+        found[:, hits.variant] = hits.beta, hits.std_error, hits.log10_p * math.log(10)
+        if self._related and len(missing[1]):
+            noise = self._noise_of_called(missing)
+            found[1:] = found[1] * noise, _log_p(ndtri_exp(found[2] - math.log(2)) / noise)
+        return found
 
     @cached_property
     def _covariates(self) -> Matrix:
@@ -87,47 +102,69 @@ class VariantTests:
         return np.ascontiguousarray(self._unrelated.basis.T / self.null.root)
 
     def _logistic(self, G: Matrix, missing: Missing) -> Matrix:
-        """Each variant is fitted as if nobody were related, and then takes the scoring step that allows for that."""
-        null = self.null
-        beta, error, score, information = fit_variants(G, *missing, null.trait.y, null.eta, self._covariates)
-        z = score / np.sqrt(information)
-        if null.covariance is not INDEPENDENT:
-            whitened = null.whiten(G.T).T
-            own = np.where(np.isnan(z), np.nan, row_norms(whitened) ** 2 - row_norms(whitened @ null.basis) ** 2)
-            related = whitened @ null.residuals
-            scale = np.linalg.norm(null.residuals) / np.linalg.norm(self._unrelated.residuals)
-            beta += error * np.sqrt(information) * (related / own - score / information)
-            error, z = error * scale * np.sqrt(information / own), related / (scale * np.sqrt(own))
-        size = self._saddlepoint(G, z) if null.trait.vcov == "saddlepoint" else np.abs(beta / error)
-        return np.array([beta, error, np.where(np.isnan(beta), np.nan, math.log(2) + log_ndtr(-size))])
+        beta, error, z = fit_variants(G, *missing, self.null.trait.y, self.null.eta, self._covariates)
+        if self._related:
+            # Allowing for relatives moves the linear approximation by so many errors, and the fit and test alike.
+            (slope, plain_error), (moved, own_error) = (_linear_fit(each, G) for each in (self._unrelated, self.null))
+            step, ratio = (moved - slope) / (plain_error * self._noise_of_called(missing)), own_error / plain_error
+            beta, error, z = beta + step * error, error * ratio, (z + step) / ratio
+        size = beta / error if self.null.trait.vcov == "classical" else self._saddlepoint(G, missing, z)
+        return np.array([beta, error, _log_p(size)])
 
-    def _saddlepoint(self, G: Matrix, z: Vector) -> Vector:
+    def _saddlepoint(self, G: Matrix, missing: Missing, z: Vector) -> Vector:
         """Return the normal scores of the score tests, as in SAIGE (Zhou and others, 2018)."""
         trait, size, far = self.null.trait, np.abs(z), np.flatnonzero(np.abs(z) > NEAREST)
         chance, variance = trait.family.mean(self.null.eta), trait.family.information(self.null.eta)
-        X = G[far] - ((G[far] * variance) @ self._covariates.T) @ self._covariates
+        called = 1 - _as_matrix(missing, len(chance))[far].toarray()
+        X = (G[far] - ((G[far] * variance) @ self._covariates.T) @ self._covariates) * called
+        # Where it is the controls who lack calls, the others are that much likelier to be cases.
+        odds = (called @ trait.y) / nonzero(called @ (1 - trait.y)) * np.sum(1 - trait.y) / trait.y.sum()
         squares = X * X
         third, fourth = (squares * X) @ (variance * (1 - 2 * chance)), (squares * squares) @ variance
-        information = squares @ variance
-        skewed = matters(third / information**1.5, fourth / information**2, z[far])
-        X, far = X[skewed], far[skewed]
-        if self.null.covariance is INDEPENDENT:
-            size[far] = [bernoulli_score(x, trait.y, chance, np.ones(len(chance))) for x in X]
-        else:
-            X *= np.sqrt(variance)
-            each = zip(X, np.ascontiguousarray(self.null.covariance.solve(X.T).T), z[far], strict=True)
-            size[far] = [related_score(x, t, chance, score) for x, t, score in each]
+        information = nonzero(squares @ variance)
+        skewed = np.flatnonzero(matters(third / information**1.5, fourth / information**2, z[far]))
+        pearson = X[skewed] * np.sqrt(variance)
+        for k, x, t in zip(skewed, pearson, self.null.covariance.solve(pearson.T).T, strict=True):
+            own = np.clip(odds[k] * chance / (1 + (odds[k] - 1) * chance), 1e-15, 1 - 1e-15)
+            if self._related:
+                size[far[k]] = related_score(x, np.ascontiguousarray(t), own, z[far[k]])
+            else:
+                size[far[k]] = bernoulli_tail(X[k] / np.sqrt(squares[k] @ (own * (1 - own))), own, called[k], z[far[k]])
         return size
 
-    def _robust_over_classical(self, G: Matrix) -> Vector:
-        """Return the ratio of the sandwich's standard error to the classical one, in the independent rows."""
+    def _robust(self, G: Matrix, beta: Vector, error: Vector, log_p: Vector) -> Matrix:
+        """Use the sandwich, with a degree of freedom for each carrier. With few of them, it may only add caution."""
         null, kind = self.null, self.null.trait.vcov
         (n, c), X = null.basis.shape, residualised(null.whiten(G.T), null.basis).T
         length = nonzero(row_norms(X))
         squares = (X / length[:, None]) ** 2
         residuals = null.residuals - X * (X @ null.residuals / length**2)[:, None]
         unexplained = np.maximum(1 - row_norms(null.basis) ** 2 - squares, 1e-8)
-        robust = np.vecdot(squares, residuals**2 / unexplained ** (2 * LEVERAGE_POWER[kind]))
+        sandwich = np.vecdot(squares, residuals**2 / unexplained ** (2 * LEVERAGE_POWER[kind]))
         factor = {"HC1": n / (n - c - 1), "jackknife": (n - 1) / n}.get(kind, 1.0)
         classical = row_norms(residuals) ** 2 / (n - c - 1) if null.root is None else 1.0
-        return np.asarray(np.sqrt(factor * robust / classical))
+        robust = error * np.sqrt(factor * sandwich / classical)
+        # A disease's sandwich rests on the carriers who have the rarer outcome.
+        carriers = np.minimum(1 / nonzero(np.vecdot(squares, squares)), n - c - 1)
+        carriers *= 1.0 if null.root is None else 2 * np.mean(null.root**2)
+        few = carriers < _FEW_CARRIERS
+        robust = np.where(few, np.maximum(robust, error), robust)
+        own = log_t_tail(beta / nonzero(robust), np.maximum(carriers, 1), "two-sided")
+        return np.array([beta, robust, np.where(few, log_p if null.root is not None else np.maximum(own, log_p), own)])
+
+
+def _linear_fit(null: NullModel, G: Matrix) -> tuple[Vector, Vector]:
+    """Return each variant's slope and its standard error, in the null model's linear regression."""
+    X = null.whiten(G.T).T
+    information = np.maximum(row_norms(X) ** 2 - row_norms(X @ null.basis) ** 2, 1e-300)
+    return X @ null.residuals / information, np.linalg.norm(null.residuals) / np.sqrt(X.shape[1]) / np.sqrt(information)
+
+
+def _as_matrix(missing: Missing, n: int) -> scipy.sparse.csr_array:
+    """Return variants × people, with 1 for a missing call."""
+    ends, people = missing
+    return scipy.sparse.csr_array((np.ones(len(people)), people, ends), (len(ends) - 1, n))
+
+
+def _log_p(z: Vector) -> Vector:
+    return np.asarray(math.log(2) + log_ndtr(-np.abs(z)))

@@ -43,6 +43,7 @@ class Oversampling:
 
     @classmethod
     def of(cls, null: NullModel, scores: Mapping[str, Matrix]) -> "Oversampling":
+        """For a chromosome's score s and the others' o, E[sᵀo] = κ·R²·sᵀy, where R² = Var(o). Sum both over them."""
         columns = [null.columns(score) for score in scores.values()]
         slopes = np.linalg.lstsq(np.sum(columns, axis=0), null.residuals, rcond=1e-7)[0]
         own = np.array(columns) @ slopes
@@ -77,6 +78,15 @@ class NullModels:
             models.append(NullModel.of(trait, np.hstack([cohort.covariates, sum(scores.values())])))
         shares = heritabilities(kinship, models)
         return cls(cohort, kinship, models[0], shares[0], shares[-1], scores, oversampling)
+
+    @property
+    def gain(self) -> float:
+        """The factor by which the scores raise a quantity's effective sample size, on a typical chromosome."""
+        if not (self.scores and self.plain.trait.family.linear):
+            return 1.0
+        whole = NullModel.of(self.plain.trait, np.hstack([self.cohort.covariates, sum(self.scores.values())]))
+        explained = 1 - whole.residuals.var() / self.plain.residuals.var()
+        return float(1 / (1 - explained * (1 - 1 / len(self.scores))))
 
     def given_scores(self) -> NullModel:
         """Return `plain` with the covariance that the scores leave to the relatives."""

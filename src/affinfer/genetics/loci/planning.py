@@ -47,7 +47,7 @@ def plan_loci(
     scale = scale_of(cohort, tally, options)
     fitted = fit_studies(sources, cohort, scale, None if listed else testable)
     others = [from_score(path, genome) for path in sources.scores]
-    others += [from_constraints(name, each, cohort, scale.trait_sd) for name, each in constraints.items()]
+    others += [from_constraints(name, each, cohort, scale) for name, each in constraints.items()]
     fitted, others, notes = each_once(fitted, others)
 
     estimable = tally.variance > 1e-12

@@ -75,7 +75,7 @@ def regress_loci(
     def fitted(own: Indices, null: NullModel) -> list[tuple[Estimates, Variance]]:
         solve = None if null.covariance is INDEPENDENT else null.covariance.solve
         X = expected_genotypes(models.cohort, variants.select(variants=own), loci[own], estimable[own], errors, solve)
-        return null.fit_groups(X, members(loci[own]))
+        return null.fit_groups(X, np.isnan(variants.read(own)), members(loci[own]))
 
     for key, own in track(chromosomes.items(), "Fitting loci", len(chromosomes)):
         here = models.on(key, on_x[own])

@@ -58,7 +58,8 @@ def score_facts(scores: Scores, oversampling: Oversampling | None) -> Iterator[t
     if oversampling is not None:
         used = "was adjusted for, and its effect on their scale taken out again"
         unused = "was not adjusted for, since that costs power where cases were oversampled, as they may have been here"
-        how = used if oversampling.score_helps else unused
+        unknown = "was not adjusted for, as it is too weak, or on too few chromosomes, to show that this would help"
+        how = used if oversampling.score_helps else unused if oversampling.std_error < 0.5 else unknown
         yield "Log odds", f"are given the covariates and not the score, as a GWAS's are. The score {how}"
 
 

@@ -31,6 +31,8 @@ _CLEAR, _HARMLESS = 4.0, 0.05
 """An overlap is taken out if it stands this many standard errors clear, and ρ exceeds this, which would shift an
 estimate by a twentieth of its error. Otherwise the GWAS stays untouched by the cohort's trait."""
 _NEARLY_ALL = 0.8
+_MOST_CHANCE = 0.5
+"""The largest share of the eigenvalues' scatter that may be due to the cohort's size."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Overlap:
         if self.declared:
             return f"{self.people:,.0f} people in both studies, as declared" + ", were taken out" * bool(self.people)
         if np.isnan(self.estimate):
-            return "assumed to be none, as the variants are too few to tell; declare any with --gwas-overlap"
+            return "assumed to be none, as the variants are too few or unlinked; declare any with --gwas-overlap"
         if self.confounded:
             return "assumed to be none, as it cannot be told from shared structure; declare any with --gwas-overlap"
         found = f"the estimate is {self.estimate:,.0f}, with a standard error of {self.std_error:,.0f}"
@@ -87,7 +89,10 @@ def _estimated(gwas: Aligned, own: LD, trait: Vector, blocks: list[Indices]) -> 
     sums = np.concatenate(spread(partial(_sums, own, trait, gwas.z), pieces, "Looking for an overlap"))
     groups = np.array([group.sum(axis=0) for group in np.array_split(sums, _GROUPS)])
     total = groups.sum(axis=0)
-    if total[0, 0] < 100:
+    # Without real LD, the eigenvalues differ only by chance, and shared effects would pass for an overlap.
+    chance, spread_of_values = total[:, -1][:2]
+    groups, total = groups[..., :-1], total[:, :-1]
+    if total[0, 0] < 100 or chance > _MOST_CHANCE * spread_of_values:
         return Overlap(0)
     whole, *left_out = (np.linalg.lstsq(each[:, :3], each[:, 3:])[0][0] for each in (total, *(total - groups)))
     (rho, *own_intercepts), size = whole, float(np.nanmedian(gwas.size))
@@ -106,15 +111,17 @@ def _estimated(gwas: Aligned, own: LD, trait: Vector, blocks: list[Indices]) -> 
 
 
 def _sums(own: LD, trait: Vector, z: Vector, piece: list[Indices]) -> Matrix:
-    """Return each block's share of the normal equations."""
+    """Return each block's share of the normal equations, and then of its eigenvalues' scatter by chance and in all."""
     sums = []
     for variants, block in zip(piece, own.by_block(piece), strict=True):
         values, vectors = np.linalg.eigh(np.asarray(block @ block.T, dtype=float))
+        scatter = [len(values) ** 2 / own.n, np.sum((values[values > 0] - 1) ** 2), 0]
         values, vectors = values[values > _SMALLEST_EIGENVALUE], vectors[:, values > _SMALLEST_EIGENVALUE]
         theirs, ours = z[variants] @ vectors, np.sqrt(own.n) * (block @ trait.astype(np.float32)) @ vectors
         products = np.column_stack([theirs * ours, theirs**2, ours**2]) / values[:, None]
         # The block's signal in the GWAS, for each unit of eigenvalue. It sets the products' variance and their slope.
         signal = max(np.sum(z[variants] ** 2 - 1), 0) / max(values @ values, 1)
         X = np.column_stack([np.ones(len(values)), values, signal * values])
-        sums.append((X.T / ((1 + values) * (1 + signal * values))) @ np.column_stack([X, products]))
+        equations = (X.T / ((1 + values) * (1 + signal * values))) @ np.column_stack([X, products])
+        sums.append(np.column_stack([equations, scatter]))
     return np.array(sums)

@@ -14,6 +14,7 @@ from affinfer.genetics.formats.alleles import match_variants
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
 from affinfer.genetics.genome.ld import NEAR, in_order, ranks
+from affinfer.genetics.outside.gwas import Scale
 from affinfer.genetics.portable import transfer
 
 
@@ -54,16 +55,16 @@ def from_score(path: PathLike, genome: Genotypes) -> Predictor:
     return Predictor.of(score.name, weights, genome, False, *score.notes, f"{score.name}: {match.note}")
 
 
-def from_constraints(name: str, constraints: Constraints, cohort: Cohort, trait_sd: float) -> Predictor:
+def from_constraints(name: str, constraints: Constraints, cohort: Cohort, scale: Scale) -> Predictor:
     """Return the posterior mean of the effects, if each variant explains alike as much as the constraints suggest."""
-    if constraints.covariance is None or constraints.family == "binomial":
+    if constraints.covariance is None:
         raise InputError(
-            f"{name} holds exact constraints or log odds, which need a joint fit of their own variants. Use it "
+            f"{name} holds exact constraints, which need a joint fit of their own variants. Use it "
             "without --gwas and --score."
         )
     genome = cohort.genotypes
     moved = transfer(constraints, replace(cohort, extracted=None), None)
-    known = moved.constraints.in_units(trait_sd) if constraints.standardised else moved.constraints
+    known = moved.constraints.in_units(scale.trait_sd) if constraints.standardised else moved.constraints
     assert known.terms is not None and known.covariance is not None
     at = np.searchsorted(genome.variant_rows, moved.variants.variant_rows)
     column = {term: j for j, term in enumerate(known.terms)}
@@ -74,4 +75,4 @@ def from_constraints(name: str, constraints: Constraints, cohort: Cohort, trait_
     weights = np.zeros(genome.m)
     weights[at] = each * np.linalg.lstsq(each * products + known.covariance, known.c)[0] @ spread
     notes = (*moved.notes, *known.notes, *([f"{name}: {moved.match.note}"] if moved.match else []))
-    return Predictor.of(name, weights, genome, True, *notes)
+    return Predictor.of(name, weights, genome, scale.log_odds == (constraints.family == "binomial"), *notes)
