@@ -1,5 +1,6 @@
 import gzip
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -142,3 +143,17 @@ def test_a_gwas_finds_more_loci_at_the_same_false_rate(two_ancestries, prevalenc
     for each in scans:
         assert 0.035 < np.mean(each.p_value[silent & ~np.isnan(each.beta)] < 0.05) < 0.065
     assert np.nanmedian(scans[0].std_error / scans[1].std_error) < 0.95
+
+
+def test_chromosome_x_allows_for_the_sexes_means_and_spreads(as_genotypes, tmp_path):
+    rng, male = np.random.default_rng(5), np.arange(1000) % 2
+    alleles = rng.random((2, 1000, 6000)) < 0.3
+    prefix = as_genotypes(np.where(male[:, None], 2 * alleles[0], alleles.sum(axis=0))).path
+    Path(f"{prefix}.bim").write_text("".join(f"X rs{j} 0 {5_000_000 + j} A G\n" for j in range(6000)))
+    Path(f"{prefix}.fam").write_text("".join(f"f{i} p{i} 0 0 {2 - male[i]} -9\n" for i in range(1000)))
+    y = 3 * male + (1 + male) * rng.normal(size=1000)
+    (tmp_path / "y").write_text("FID IID y\n" + "".join(f"f{i} p{i} {y[i]}\n" for i in range(1000)))
+    found = af.genetics.scan(af.genetics.load_cohort(bfile=prefix, pheno=tmp_path / "y", trait="y"))
+    assert np.mean((found.beta / found.std_error) ** 2) == pytest.approx(1, abs=0.06)
+    assert np.median(found.std_error) < 0.08
+    assert_allclose(found.frequency, (alleles[0].sum(axis=0) + (1 - male) @ alleles[1]) / 1500)

@@ -141,7 +141,7 @@ def _test_piece(genome: Genotypes, traits: list[NullModels], piece: tuple[str, I
     """Return traits × `COLUMNS` × variants, from one reading."""
     key, view = piece[0], genome.select(variants=piece[1])
     models = [each.on(key, view.variants.on_x()) for each in traits]
-    tests = [VariantTests(each.given_scores(), each.to_marginal) for each in models]
+    tests = [VariantTests(each.given_scores(), each.to_marginal, each.noise) for each in models]
     rows = [each.cohort.genotypes.sample_rows for each in traits]
     everyone = rows[0] if len(rows) == 1 else np.unique(np.concatenate(rows))
     found = []

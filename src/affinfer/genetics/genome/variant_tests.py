@@ -41,6 +41,8 @@ class VariantTests:
     null: NullModel
     unit: float = 1.0
     """What the effects are multiplied by."""
+    noise: float = 1.0
+    """What a quantity's standard errors are multiplied by besides."""
 
     def __call__(self, G: Matrix) -> Matrix:
         """Return `COLUMNS` × variants, with NaN where there is no test. G is variants × people, and is overwritten."""
@@ -90,8 +92,8 @@ class VariantTests:
         hits = self._scan.test(self.null.whiten(G.T).T, np.arange(len(G)), None if self._related else missing)
         found = np.full((3, len(G)), np.nan)
         found[:, hits.variant] = hits.beta, hits.std_error, hits.log10_p * math.log(10)
-        if self._related and len(missing[1]):
-            noise = self._noise_of_called(missing)
+        noise = self.noise * (self._noise_of_called(missing) if self._related and len(missing[1]) else 1.0)
+        if np.any(noise != 1):
             found[1:] = found[1] * noise, _log_p(ndtri_exp(found[2] - math.log(2)) / noise)
         return found
 

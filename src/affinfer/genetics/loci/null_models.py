@@ -21,8 +21,10 @@ import numpy as np
 from affinfer.arrays import Mask, Matrix
 from affinfer.genetics.adjustment import with_sex
 from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.formats.samples import MALE
 from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.null_model import NullModel, Trait, heritabilities
+from affinfer.variance.robust import LEVERAGE_POWER
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,8 @@ class NullModels:
         if self.scores:
             others = sum((own for key, own in self.scores.items() if key != chromosome), 0 * self.scores[chromosome])
             given = NullModel.of(trait, np.hstack([covariates, others]))
-        return ChromosomeModels(self, self.kinship and self.kinship.without(chromosome), plain, given)
+        noise = _noise_on_x(plain, self.cohort.genotypes.samples.sex == MALE) if on_x.any() else 1.0
+        return ChromosomeModels(self, self.kinship and self.kinship.without(chromosome), plain, given, noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +114,8 @@ class ChromosomeModels:
     kinship: Kinship | None
     plain: NullModel
     plain_given_scores: NullModel
+    noise: float
+    """What the standard errors are to be multiplied by."""
 
     def alone(self) -> NullModel:
         return self.plain.among_relatives(self.kinship, self.genome.heritability)
@@ -126,3 +131,13 @@ class ChromosomeModels:
             return 1.0
         explained = 1 - float(after @ after / (before @ before))
         return (1 - explained) / (1 - oversampling.allowed_for * explained)
+
+
+def _noise_on_x(null: NullModel, male: Mask) -> float:
+    """A male's genotype has twice the variance, so his noise counts double. That matters if the sexes' noise differs."""
+    if not null.trait.family.linear or null.trait.vcov in LEVERAGE_POWER or null.trait.clusters is not None:
+        return 1.0
+    squares = null.residuals**2 / np.mean(null.residuals**2)
+    share = (1 + male) / np.sum(1 + male)
+    excess, error = share @ squares - 1, squares.std() * np.linalg.norm(share - share.mean())
+    return float(np.sqrt(1 + excess)) if abs(excess) > 3 * error else 1.0

@@ -1,5 +1,6 @@
 """Regress the trait on each locus: with the covariates alone, and with the other chromosomes' scores too."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -72,17 +73,16 @@ def regress_loci(
     alone: list[tuple[Estimates, Variance]] = []
     adjusted: list[tuple[Estimates, Variance]] = []
 
-    def fitted(own: Indices, null: NullModel) -> list[tuple[Estimates, Variance]]:
+    def fitted(own: Indices, null: NullModel, unit: float, noise: float) -> Iterator[tuple[Estimates, Variance]]:
         solve = None if null.covariance is INDEPENDENT else null.covariance.solve
         X = expected_genotypes(models.cohort, variants.select(variants=own), loci[own], estimable[own], errors, solve)
-        return null.fit_groups(X, np.isnan(variants.read(own)), members(loci[own]))
+        for estimates, variance in null.fit_groups(X, np.isnan(variants.read(own)), members(loci[own])):
+            yield replace(estimates, value=unit * estimates.value, weights=unit * noise * estimates.weights), variance
 
     for key, own in track(chromosomes.items(), "Fitting loci", len(chromosomes)):
         here = models.on(key, on_x[own])
         places += [own[locus] for locus in members(loci[own])]
-        alone += fitted(own, here.alone())
-        for estimates, variance in fitted(own, here.given_scores()) if models.scores else ():
-            value, weights = here.to_marginal * estimates.value, here.to_marginal * estimates.weights
-            adjusted.append((replace(estimates, value=value, weights=weights), variance))
+        alone += fitted(own, here.alone(), 1.0, here.noise)
+        adjusted += fitted(own, here.given_scores(), here.to_marginal, here.noise) if models.scores else ()
     plain = LocusEstimates.joined(places, alone)
     return plain, LocusEstimates.joined(places, adjusted) if adjusted else plain
