@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import structured
 from timing import Result, best_time
 
 from affinfer.genetics.formats.genotypes import open_genotypes
@@ -142,6 +143,37 @@ def scan(folder: Path, n: int = 20_000, m: int = 100_000, n_traits: int = 100) -
     yield Result(work, "plink2 --glm", seconds, peer_seconds, 2, f"with five folds too; {memory}")
 
 
+def scan_command(folder: Path, n: int = 10_000, m: int = 200_000) -> Iterator[Result]:
+    """Ours also looks for relatives, and draws two plots."""
+    if not shutil.which("plink2"):
+        return
+    prefix = folder / "scan"
+    files = ["--bfile", prefix, "--pheno", f"{prefix}.pheno", "--covar", f"{prefix}.covar"]
+    for size in (100, m):  # The first compiles.
+        write_cohort(prefix, n, size)
+        traits = pl.read_csv(f"{prefix}.pheno", separator="\t")
+        traits.with_columns(disease=1 + (pl.col("trait0") > 1)).write_csv(f"{prefix}.pheno", separator="\t")
+        for kind, trait, goal in (("linear", "trait0", 2), ("logistic", "disease", 3)):
+            own = [*files, "--pheno-name", trait, "--out", f"{prefix}.tsv"]
+            seconds, memory = process(sys.executable, "-m", "affinfer", "scan", *own)
+            peer_seconds, _ = process("plink2", *own, "--glm", "hide-covar", "--threads", thread_count())
+            if size == m:
+                work = f"`scan`, {kind}, {n:,} people, {m:,} variants, 10 covariates, whole process"
+                yield Result(work, "plink2 --glm", seconds, peer_seconds, goal, memory)
+
+
+def mixed_scan(folder: Path, n: int = 4000, m: int = 20_000) -> Iterator[Result]:
+    if not shutil.which("gemma"):
+        return
+    structured.write_cohort(prefix := folder / "siblings", "siblings", n, m)
+    files = ["--bfile", prefix, "--pheno", f"{prefix}.pheno", "--pheno-name", "y0", "--out", f"{prefix}.tsv"]
+    seconds, memory = min(process(sys.executable, "-m", "affinfer", "scan", *files) for _ in range(2))
+    pl.read_csv(f"{prefix}.pheno", separator="\t").select("y0").write_csv(folder / "y", include_header=False)
+    gemma = ["gemma", "-bfile", prefix, "-p", folder / "y", "-outdir", folder]
+    peer_seconds = process(*gemma, "-gk", 2)[0] + process(*gemma, "-k", folder / "result.sXX.txt", "-lmm", 1)[0]
+    yield Result(f"`scan` of {n:,} siblings, {m:,} variants, whole process", "GEMMA", seconds, peer_seconds, 3, memory)
+
+
 def gwas(folder: Path, n_rows: int = 10_000_000) -> Iterator[Result]:
     write_gwas(path := folder / "gwas.tsv.gz", target := folder / "target", n_rows)
     seconds, memory = min(process(*associate_command(target), "--gwas", path) for _ in range(2))
@@ -152,6 +184,6 @@ def gwas(folder: Path, n_rows: int = 10_000_000) -> Iterator[Result]:
 
 
 def run() -> Iterator[Result]:
-    for benchmark in (cross_products, associate, scan, gwas):
+    for benchmark in (cross_products, associate, scan, scan_command, mixed_scan, gwas):
         with tempfile.TemporaryDirectory() as folder:
             yield from benchmark(Path(folder))

@@ -17,3 +17,9 @@ def affinfer(capsys):
         return SimpleNamespace(out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def plants(shared):
+    folder = shared / "arabidopsis"
+    return "--bfile", folder / "arabidopsis", "--pheno", folder / "arabidopsis.pheno.tsv"

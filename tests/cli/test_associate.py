@@ -31,16 +31,6 @@ def hdl(shared):
     return (*files, "--pheno-name", "hdl", "--covar-name", "sex,age")
 
 
-@pytest.fixture
-def plants(shared):
-    return (
-        "--bfile",
-        shared / "arabidopsis" / "arabidopsis",
-        "--pheno",
-        shared / "arabidopsis" / "arabidopsis.pheno.tsv",
-    )
-
-
 def test_the_mice_from_end_to_end_whatever_the_alleles_and_rows(affinfer, shared, hdl, tmp_path):
     mice = open_genotypes(bfile=shared / "mice" / "mice").select(variants=slice(None, None, 4))
     target = mice.select(people=slice(1, None, 3))

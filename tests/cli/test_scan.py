@@ -46,16 +46,6 @@ def test_other_countries_serve_as_sweden_s_gwas_of_asthma(affinfer, shared, tmp_
     assert "logistic regression" in (tmp_path / "out" / "report.html").read_text()
 
 
-@pytest.fixture
-def plants(shared):
-    return (
-        "--bfile",
-        shared / "arabidopsis" / "arabidopsis",
-        "--pheno",
-        shared / "arabidopsis" / "arabidopsis.pheno.tsv",
-    )
-
-
 def test_several_traits_get_the_results_of_their_own_runs(affinfer, plants, shared, tmp_path):
     traits = list(pd.read_table(shared / "arabidopsis" / "arabidopsis.pheno.tsv").columns[2:5])
     several = "--pheno-name", ",".join(traits[:2]), "--pheno-name", traits[2]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, refuse_unused
+from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, Scores, refuse_unused
 from affinfer.cli.groups import Invocation
 from affinfer.cli.gwas import ClumpFlags, GwasFlags
 from affinfer.cli.options import ModelFlags, OutputFlags, Scheduler
@@ -23,9 +23,7 @@ def associate(
     samples: SampleFlags,
     *,
     outside: GwasFlags,
-    score: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="A published score for this trait or a related one. Repeatable.")
-    ] = None,
+    score: Scores = None,
     constraints: Annotated[
         list[Path] | None, Option(metavar="FILE.json", help="From `affinfer constrain`. Repeatable.")
     ] = None,

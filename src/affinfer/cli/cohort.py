@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from affinfer.genetics.formats.genotypes import Genotypes
 
 Family = Annotated[str, choice("--family", ("auto", "gaussian", "binomial"), "For case/control, auto is binomial")]
+Scores = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="A published score for this trait or a related one. Repeatable.")
+]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, refuse_unused
+from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, Scores, refuse_unused
 from affinfer.cli.console import tell
 from affinfer.cli.gwas import ClumpFlags, GwasFlags
 from affinfer.cli.options import Scheduler, choice
@@ -20,9 +20,7 @@ def scan(
     samples: SampleFlags,
     *,
     outside: GwasFlags,
-    score: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="A published score for this trait or a related one. Repeatable.")
-    ] = None,
+    score: Scores = None,
     quality: FilterFlags,
     family: Family = "auto",
     vcov: Annotated[str, choice("--vcov", _VARIANCES, "The variance")] = "auto",

@@ -134,7 +134,7 @@ class ChromosomeModels:
 
 
 def _noise_on_x(null: NullModel, male: Mask) -> float:
-    """A male's genotype has twice the variance, so his noise counts double. That matters if the sexes' noise differs."""
+    """A male's genotype has twice the variance, so his noise counts double. That matters if the sexes' differs."""
     if not null.trait.family.linear or null.trait.vcov in LEVERAGE_POWER or null.trait.clusters is not None:
         return 1.0
     squares = null.residuals**2 / np.mean(null.residuals**2)
