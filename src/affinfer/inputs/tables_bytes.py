@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import math
 import os
 import shutil
 import sys
@@ -14,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-from charset_normalizer import from_bytes
+import chardet
 from xopen import xopen
 
 from affinfer.errors import InputError, listing
@@ -22,8 +21,8 @@ from affinfer.files import PathLike, refuse_pipe
 
 ZIP = b"PK\x03\x04"
 _BLOCK, _LONGEST_LINE = 2**22, 2**27
-_ENCODINGS = {"ascii": 0, "utf_8": 1, "cp1252": 2, "utf_16": 3, "utf_16_le": 3, "utf_16_be": 3, "utf_32": 3}
-"""Those that spreadsheets and shells write, by rank: a table has too few words to be judged by its language."""
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+"""Those that spreadsheets and shells write. A table has too few words to tell other code pages by its language."""
 
 
 @contextmanager
@@ -76,18 +75,15 @@ class Source:
 
     def blocks(self) -> Iterator[bytes]:
         """Yield the text as UTF-8, in blocks of whole lines that each end in a line feed."""
-        encoding, rest, line_ends = "ascii", "", io.IncrementalNewlineDecoder(None, translate=True)
+        encoding = None
+        rest, line_ends = "", io.IncrementalNewlineDecoder(None, translate=True)
         with self.opened() as stream:
             while block := stream.read(_BLOCK):
-                if encoding == "ascii":  # So far.
-                    while block[-1] > 127 and (more := stream.read(4)):  # No character may be cut in two.
-                        block += more
-                    fitting = from_bytes(block, cp_isolation=list(_ENCODINGS), threshold=math.inf)
-                    found = min(fitting, key=lambda own: ("\0" in str(own), _ENCODINGS[own.encoding]), default=None)
-                    encoding = found.encoding if found else "utf_8"
-                    decoder = codecs.getincrementaldecoder(encoding)()
+                if encoding is None or (encoding == "ascii" and not block.isascii()):
+                    encoding = chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]
+                    decoder = codecs.getincrementaldecoder(encoding := encoding or "utf-8")()
                 try:
-                    text = rest + line_ends.decode(decoder.decode(block)).removeprefix("\ufeff")
+                    text = rest + line_ends.decode(decoder.decode(block))
                 except UnicodeError as error:
                     raise InputError('It is not text in one known encoding. Save it as "CSV UTF-8".') from error
                 if "\0" in text or len(rest) > _LONGEST_LINE:

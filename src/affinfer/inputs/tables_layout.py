@@ -108,9 +108,7 @@ def numbered(blocks: Iterable[bytes], first: int, width: int) -> Iterator[Piece]
             start += len(above)
         if len(text) > 2**12 * width:  # Arrow pays for each column of each piece.
             codes, end = np.frombuffer(text, np.uint8), len(text)
-            if (
-                b'"' in text and text.count(b'"') % 2
-            ):  # A quoted value goes on in the next block, or it is an inch mark.
+            if _unpaired(text):  # A quoted value goes on in the next block, or it is an inch mark.
                 ends = np.flatnonzero(codes == 10)[-1000:]
                 end = max(ends[np.searchsorted(np.flatnonzero(codes == 34), ends) % 2 == 0], default=end - 1) + 1
             yield start, (count := int(np.count_nonzero(codes[:end] == 10))), text[:end]
@@ -125,7 +123,9 @@ def cut(piece: Piece, separator: str, width: int, columns: Sequence[int], sieve:
     places = start + np.arange(n_lines)
     if separator == " ":
         text = _single_spaced(text)
-    elif b'"' in text and b' "' in text:
+    elif (
+        b'"' in text and 34 in (codes := np.frombuffer(text, np.uint8))[1:][codes[:-1] == 32]
+    ):  # A space before a quote.
         text = re.sub(rf'(?<=[{separator}]) +"'.encode(), b'"', text)
     if sieve:
         text, places = sieve(text, places)
@@ -150,7 +150,7 @@ def cut(piece: Piece, separator: str, width: int, columns: Sequence[int], sieve:
     except pa.ArrowInvalid:
         if not uneven:
             raise
-    if b'"' in text and (cells is None or len(cells) + len(uneven) < len(places) or text.count(b'"') % 2):
+    if b'"' in text and (cells is None or len(cells) + len(uneven) < len(places) or _unpaired(text)):
         places = np.delete(places, _continued(text, separator, places))
     if cells is None:
         raise InputError(
@@ -159,6 +159,10 @@ def cut(piece: Piece, separator: str, width: int, columns: Sequence[int], sieve:
             f"value that holds the separator {separator!r}. If the file was cut short, copy it again."
         )
     return cells, np.delete(places, [row.number - 1 for row in uneven])
+
+
+def _unpaired(text: bytes) -> bool:
+    return b'"' in text and bool(np.count_nonzero(np.frombuffer(text, np.uint8) == 34) % 2)
 
 
 def _single_spaced(text: bytes) -> bytes:

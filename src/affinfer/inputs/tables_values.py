@@ -152,9 +152,10 @@ def _values(grid: Grid, labels: Mask) -> tuple[Matrix, dict[int, Any]]:
 
     def convert(group: Indices) -> None:
         cells = _joined([columns[j] for j in group])
-        missing = pc.is_in(cells, pa.array(MISSING))
+        missing = pc.binary_length(cells).to_numpy() <= max(map(len, MISSING))
+        missing[missing] = pc.is_in(cells.filter(missing), pa.array(MISSING)).to_numpy()
         try:
-            numbers[group] = _floats(pc.if_else(missing, None, cells) if pc.any(missing).as_py() else cells, n)
+            numbers[group] = _floats(pc.if_else(missing, None, cells) if missing.any() else cells, n)
         except pa.ArrowInvalid:
             plain[group] = False
 

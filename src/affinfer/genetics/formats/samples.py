@@ -1,20 +1,18 @@
 """The people of a cohort, and how one list of them is matched to another."""
 
-import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from affinfer.arrays import Indices, Vector
+from affinfer.arrays import Indices, Mask, Vector
 from affinfer.errors import InputError, listing
 from affinfer.files import PathLike, refuse_pipe
 from affinfer.genetics.formats.headings import find, heading
-from affinfer.genetics.formats.variants import Words
 from affinfer.inputs.tables import Table
 from affinfer.inputs.tables_values import Grid
 
@@ -29,29 +27,34 @@ _SEXES = dict.fromkeys(["1", "M", "MALE"], MALE) | dict.fromkeys(["2", "F", "FEM
 class Samples:
     """Family and individual IDs, as text. A file without family IDs gives everyone `0`, as in PLINK."""
 
-    family: Words
-    individual: Words
+    fid: Any
+    iid: Any
+    """Arrow arrays, which become Python's strings only as `family` and `individual`."""
     sex: Vector
     """1 for a male, 2 for a female, or NaN."""
 
+    family = cached_property(lambda samples: np.asarray(samples.fid))
+    individual = cached_property(lambda samples: np.asarray(samples.iid))
+
     @classmethod
     def of(cls, family: ArrayLike | None, individual: ArrayLike) -> "Samples":
-        ids = np.asarray(individual, str).astype(object)
-        families = np.full(len(ids), NO_FAMILY) if family is None else np.asarray(family, str)
-        return cls(families.astype(object), ids, np.full(len(ids), np.nan))
+        n = np.size(individual)
+        given = ([NO_FAMILY] * n if family is None else family, individual)
+        fid, iid = (pa.array(np.asarray(own, str).tolist(), pa.string()) for own in given)
+        return cls(fid, iid, np.full(n, np.nan))
 
     @classmethod
     def from_grid(cls, grid: Grid) -> "Samples":
         """Take those of `family`, `individual` and `sex` that the grid has."""
-        family = grid["family"].to_numpy() if "family" in grid else np.full(len(grid), NO_FAMILY, dtype=object)
+        family = grid["family"].combine_chunks() if "family" in grid else pa.repeat(NO_FAMILY, len(grid))
         sex = pa.array(_SEXES.values()).take(pc.index_in(pc.ascii_upper(grid["sex"]), pa.array(_SEXES)))
-        return cls(family, grid["individual"].to_numpy(), sex.to_numpy())
+        return cls(family, grid["individual"].combine_chunks(), sex.to_numpy())
 
     def __len__(self) -> int:
-        return len(self.individual)
+        return len(self.iid)
 
     def take(self, positions: Indices) -> "Samples":
-        return Samples(self.family[positions], self.individual[positions], self.sex[positions])
+        return Samples(self.fid.take(positions), self.iid.take(positions), self.sex[positions])
 
     def with_sex(self, sex: Vector) -> "Samples":
         return replace(self, sex=np.asarray(sex, dtype=float))
@@ -59,7 +62,7 @@ class Samples:
     def order(self) -> Indices:
         """Return positions that put the people in one order, whatever the order and format of their file."""
         # Read backwards, an ID sorts alike whether or not a VCF has put the FID and an underscore before it.
-        key = pc.utf8_reverse(pa.array(self._pairs("_") if self.has_families() else self.individual, pa.string()))
+        key = pc.utf8_reverse(self._pairs("_") if self.has_families() else self.iid)
         return np.asarray(pc.sort_indices(pc.replace_substring(key, "_", "\t")), dtype=np.intp)
 
     def rows_in(self, other: "Samples", path: PathLike) -> Indices:
@@ -76,42 +79,46 @@ class Samples:
     def find_in(self, other: "Samples", path: PathLike) -> Indices:
         """Return each person's row in `other`, which was read from `path`, or −1."""
         paired, remedy = self.has_families() and other.has_families(), "Keep one row for each person."
-        if (other.individual == "").all():  # A study of unrelated people may name only their families.
-            stems = np.array([re.sub("_[^_]*$", "", name) for name in self.individual], dtype=object)
-            own_keys = [self.family] if self.has_families() else [self.individual, stems]
-            spellings, remedy = [(key, other.family) for key in own_keys], "Add a column called IID."
+        if pc.all(pc.equal(other.iid, "")).as_py():  # A study of unrelated people may name only their families.
+            stems = pc.replace_substring_regex(self.iid, "_[^_]*$", "")
+            own_keys = [self.fid] if self.has_families() else [self.iid, stems]
+            spellings, remedy = [(key, other.fid) for key in own_keys], "Add a column called IID."
         elif paired:
             spellings = [(self._pairs("\t"), other._pairs("\t"))]
         else:  # PLINK joins the two IDs with an underscore when it writes a VCF.
-            ids, others = self.individual, other.individual
-            spellings = [(ids, others), (ids, other._pairs("_")), (self._pairs("_"), others)]
+            spellings = [(self.iid, other.iid), (self.iid, other._pairs("_")), (self._pairs("_"), other.iid)]
             remedy = "Give both files FIDs, or keep one row."
         for own, theirs in spellings:
-            rows = pc.index_in(pa.array(own, pa.string()), pa.array(theirs, pa.string())).fill_null(-1).to_numpy()
-            if (found := rows >= 0).any():
+            keys = pa.concat_arrays([theirs, own])
+            first = pc.index_in(keys, theirs).fill_null(-1).to_numpy()
+            if (found := (rows := first[len(theirs) :]) >= 0).any():
                 break
-        repeats = np.bincount(rows[found], minlength=len(theirs))
-        first = pc.index_in(*[pa.array(theirs, pa.string())] * 2).to_numpy()
-        if (twice := repeats * np.bincount(first, minlength=len(theirs)) > 1).any():
-            raise InputError(f"{path}: the ID {' '.join(min(theirs[twice]).split())!r} is repeated. {remedy}")
+        uses = (np.bincount(at, minlength=len(theirs)) for at in (rows[found], first[: len(theirs)]))
+        if (twice := next(uses) * next(uses) > 1).any():
+            repeated = " ".join(min(theirs.filter(twice).to_pylist()).split())
+            raise InputError(f"{path}: the ID {repeated!r} is repeated. {remedy}")
         return np.asarray(rows, dtype=np.intp)
 
     def distinct(self) -> "Samples":
-        return self.take(np.flatnonzero(~pd.Index(self._pairs("\t")).duplicated()))
+        return self.take(np.flatnonzero(~self._repeated()))
 
     def check_distinct(self, path: PathLike) -> "Samples":
-        for who in (pairs := pd.Index(self._pairs(" ")))[pairs.duplicated()][:1]:
+        for who in self.take(np.flatnonzero(self._repeated())[:1])._pairs(" ").to_pylist():
             raise InputError(f"{path} lists {who!r} more than once. Give each person an ID of their own.")
         return self
 
     def has_families(self) -> bool:
-        return bool(((self.family != NO_FAMILY) & (self.family != "")).any())
+        return bool(pc.any(pc.invert(pc.is_in(self.fid, pa.array([NO_FAMILY, ""])))).as_py())
+
+    def _repeated(self) -> Mask:
+        codes = self._pairs("\t").dictionary_encode().indices.to_numpy()  # Numbered in order of first appearance.
+        return np.asarray(np.diff(np.maximum.accumulate(codes), prepend=-1) == 0)
 
     def _pairs(self, joint: str) -> Any:
-        return self.family + joint + self.individual
+        return pc.binary_join_element_wise(self.fid, self.iid, joint)
 
     def _examples(self) -> str:
-        return listing(map(repr, self._pairs(" ")[:2]))
+        return listing(map(repr, self._pairs(" ")[:2].to_pylist()))
 
 
 class PeopleTable:
