@@ -137,6 +137,20 @@ def test_labels_name_categories_and_codes_serve_as_numbers(tmp_path, fit, write)
     assert read_covariates(path, people, ["dose"]).names == ("dose[middle]", "dose[high]")
 
 
+@pytest.mark.parametrize("write", [pyreadstat.write_dta, pyreadstat.write_sav])
+def test_labels_say_who_is_a_case_and_missing_codes_are_missing(tmp_path, fit, write):
+    rng, path = np.random.default_rng(0), tmp_path / "t"
+    data = pd.DataFrame({"IID": np.arange(90), "x": rng.normal(size=90)})
+    data["ill"] = (data.x + rng.normal(size=90) > 0).astype(float).mask(data.IID < 5)
+    code, keyword = ("a", "missing_user_values") if write is pyreadstat.write_dta else (9, "missing_ranges")
+    coded = data.assign(ill=[code if np.isnan(ill) else 2 - ill for ill in data.ill])
+    labels = {"ill": {1: "Yes", 2: "No", code: "Refused"}}
+    write(coded, path, variable_value_labels=labels, **{keyword: {"ill": [code]}})
+    found = fit(path, "--formula", "ill ~ x", "--family", "binomial")
+    assert_allclose(found[1:], af.fit("ill ~ x", data, family="binomial").coef)
+    assert_allclose(read_traits(path, Samples.of(None, data.IID), ["ill"]).values[:, 0], data.ill)
+
+
 def test_standard_input_serves_every_reader(monkeypatch, fit):
     content = gzip.compress(HABITS["Excel"].encode("cp1252"))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))

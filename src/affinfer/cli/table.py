@@ -50,11 +50,16 @@ class TableFlags:
         return with_columns(data, {name: as_labels(data[name]) for name in words})
 
     def _needing_codes(self, labels: dict[str, dict[Any, str]], columns: list[str]) -> list[str]:
-        """A labelled column keeps its codes as the outcome and in arithmetic, unless the formula quotes a label."""
+        """A labelled column keeps its codes as the outcome and in arithmetic, unless the formula quotes a label.
+
+        An outcome's labels may also say who is a case, which its codes do not: many surveys write 1 for yes, 2 for no.
+        """
         from affinfer.inputs.formula import parse_formula
+        from affinfer.inputs.labels import case_codes
 
         formula, quoted = parse_formula(self.formula, columns), set(re.split("[\"']", self.formula))
-        numbers = {*formula.outcome.variables}.union(*(term.computed for term in formula.terms))
+        in_words = case_codes(labels.get(formula.outcome.name, {}).values())
+        numbers = set(() if in_words else formula.outcome.variables).union(*(term.computed for term in formula.terms))
         return [name for name, own in labels.items() if name in numbers and quoted.isdisjoint(own.values())]
 
     def read_constraints(self) -> "list[Constraints | str] | None":

@@ -178,7 +178,11 @@ def _read(
     # Only the other columns can say whether 1.672 has a decimal point or a thousands mark.
     heard = offered if any(may_be_grouped(grid.cells.column(j)) for j in wanted) else wanted
     frame = grid.select(heard).frame()[[grid.names[j] for j in wanted]]
-    if not traits:  # The file may say which numbers are codes of categories.
+    if traits:  # Labels say who is a case, whatever the codes.
+        for name, labels in people.table.value_labels.items():
+            if name in frame and (cases := case_codes(labels[code] for code in labels.keys() - {_MISSING})):
+                frame = with_columns(frame, {name: frame[name].map(labels).map(cases)})
+    else:  # The file may say which numbers are codes of categories.
         frame = people.table.labelled(frame)
         discrete = (name for name in frame if people.types.get(name) == "D" and frame[name].dtype.kind in "if")
         frame = with_columns(
