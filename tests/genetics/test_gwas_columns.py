@@ -59,10 +59,10 @@ def aligned(folder):
     cohort = af.genetics.load_cohort(bfile=folder / "c", pheno=folder / "y.csv", trait="y")
     cohort = replace(cohort, genotypes=with_frequencies(cohort.genotypes))
 
-    def read(table, disease=False, **keywords):
+    def read(table, disease=False, sd=1.0, changes=(), **keywords):
         table.to_csv(folder / "gwas.tsv", sep="\t", index=False)
-        own = replace(cohort, binary=disease)
-        return align(OutsideStudy(folder / "gwas.tsv", **keywords), "gwas", own, F, Scale(1.0, 1.0, disease))
+        own = replace(cohort, binary=disease, **dict(changes))
+        return align(OutsideStudy(folder / "gwas.tsv", **keywords), "gwas", own, F, Scale(sd, 1.0, disease))
 
     return read
 
@@ -78,6 +78,9 @@ FAULTS = {
     "SE is the interval's half width": (CLEAN.assign(SE=1.96 * CLEAN.SE), "multiplied by 0.51"),
     "SE disagrees with Z": (CLEAN.assign(SE=CLEAN.SE / 2, Z=Z).drop(columns="P"), "multiplied by 2"),
     "P is of another test": (CLEAN.assign(P=rng.random(M)), "do not follow"),
+    "P alone is under genomic control": (CLEAN.assign(P=2 * stats.norm.sf(np.abs(Z) / 1.94**0.5)), "do not follow"),
+    "P is a bound": (CLEAN.assign(P=CLEAN.P.astype(object).mask(CLEAN.P < 0.001, "<0.001")), ""),
+    "the frequency is a percentage": (CLEAN.assign(FRQ=100 * F), ""),
     "N counts studies": (CLEAN.assign(N=rng.integers(2, 9, M)), "cannot be numbers of people"),
     "the minor allele's frequency": (CLEAN.assign(FRQ=np.minimum(F, 1 - F)), "minor allele"),
     "A2 is the effect allele": (CLEAN.assign(A1=CLEAN.A2, A2=CLEAN.A1), "signs were reversed"),
@@ -104,6 +107,52 @@ def test_a_clean_file_has_no_notes_and_says_which_columns_were_used(aligned):
         gwas = aligned(table)
         assert not gwas.notes
     assert "effect_allele=A1, beta=BETA, standard_error=SE, frequency=FRQ, n=N" in gwas.description
+
+
+def test_the_p_values_make_up_for_three_decimals(aligned):
+    gwas = aligned(CLEAN.round({"BETA": 3, "SE": 3}))
+    assert_allclose(gwas.test_z, Z, atol=0.1)
+    assert_allclose(effects(gwas), CLEAN.BETA, rtol=0.03, atol=5e-4)
+    assert not gwas.notes
+
+
+def test_risk_alleles_without_standard_errors(aligned):
+    def risks(table):
+        turned = table.assign(A1=table.A2, A2=table.A1, FRQ=1 - F, BETA=-table.BETA)
+        return table.mask(table.BETA < 0, turned)[np.abs(Z) > 4].drop(columns="SE")
+
+    around_one = risks(study(1 / risks(CLEAN).BETA.median()))
+    assert_allclose(aligned(around_one).test_z[around_one.index], Z[around_one.index])
+    odds = risks(study(2.5)).assign(BETA=lambda table: np.exp(table.BETA))
+    assert_allclose(aligned(odds, disease=True).beta[odds.index], study(2.5).BETA[odds.index])
+
+
+def test_a_study_without_a_size_is_in_the_cohorts_units_or_standardised(aligned):
+    for spread in (7, 1):
+        assert_allclose(aligned(study(spread).drop(columns="N"), sd=7.0).size, N, rtol=0.01)
+    with pytest.raises(af.InputError, match="--gwas-n"):
+        aligned(study(7).drop(columns="N"), sd=700.0)
+
+
+def test_an_effective_size_above_the_people_sets_the_scale(aligned):
+    gwas = aligned(CLEAN.assign(N=N / 2, n_eff=N))
+    assert_allclose(gwas.z * gwas.unit, CLEAN.BETA)
+    assert "50,000 people" in gwas.description
+    assert_allclose(aligned(CLEAN.assign(n_eff=N / 2)).size, N)
+    assert_allclose(aligned(CLEAN.assign(n_eff=2 * N), n=N).size, N)
+
+
+def test_the_trait_never_chooses_between_two_signs_by_chance(aligned, folder):
+    """Under A1 the frequencies are A2's, but not the effects. A stronger trait goes from one sign to the other."""
+    y, noise = pd.read_csv(folder / "y.csv").y.to_numpy(), np.random.default_rng(2).normal(size=1000)
+    signs = []
+    for share in (0, 0.35, 0.45, 0.6, 1000):
+        try:
+            signs.append(np.sign(aligned(CLEAN.assign(FRQ=1 - F), changes={"y": share * y + noise}).z @ Z))
+        except af.InputError as error:
+            assert "--gwas-columns effect_allele" in str(error)
+            signs.append(0)
+    assert signs == [-1, 0, 0, 0, 1]
 
 
 @pytest.mark.parametrize("floor", [0, 1e-300, 5e-324, 1e-200])
@@ -179,6 +228,15 @@ def test_another_build_is_named_or_lifted(aligned, folder):
     lifted = aligned(OLD, chain=folder / "chain.gz")
     assert_allclose(lifted.beta, CLEAN.BETA)
     assert lifted.match.counts["same"] == M
+
+
+def test_a_chain_loses_no_row_that_has_an_id_and_a_needless_one_is_refused(aligned, folder):
+    (folder / "chain").write_text(CHAIN)
+    others = pd.concat([CLEAN.assign(SNP=SITES.SNP + f"x{k}", CHR=2) for k in range(6)])
+    deep = pd.concat([others, CLEAN])
+    assert_allclose(aligned(deep.drop(columns=["CHR", "BP"]), chain=folder / "chain").beta, CLEAN.BETA)
+    with pytest.raises(af.InputError, match="--chain none"):
+        aligned(deep, chain=folder / "chain")
 
 
 @pytest.mark.parametrize("content", [None, "", "not a chain\n", CHAIN[:70], CHAIN.replace("11000", "x")])

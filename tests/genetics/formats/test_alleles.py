@@ -170,3 +170,40 @@ def test_a_few_true_matches_by_position_are_not_taken_for_chance():
     position = np.where(np.arange(2000) % 50, source["position"] + 10**8, source["position"])
     match = match_variants(Variants.of(**source | {"id": None, "position": position}), Variants.of(**target))
     assert list(match.source) == list(range(0, 2000, 50))
+
+
+def sites(position, pairs, frequency=None, ids=None):
+    effect, other = zip(*((pair[0], pair[1:]) for pair in pairs), strict=True)
+    chromosome = ["1"] * len(pairs)
+    return Variants.of(
+        id=ids, chromosome=chromosome, position=position, effect_allele=effect, other_allele=other, frequency=frequency
+    )
+
+
+@pytest.mark.parametrize("spelling", ["1:{}", "chr1_{}_{}"])
+def test_ids_that_spell_a_position_are_no_proof_of_the_build(spelling):
+    rng = np.random.default_rng(0)
+    position, pairs = np.sort(rng.choice(10**6, 20_000, replace=False)) + 1, rng.choice(["AG", "CT", "AC"], 20_000)
+
+    def build(shift):
+        return sites(position + shift, pairs, ids=list(map(spelling.format, position + shift, pairs)))
+
+    assert len(match_variants(build(0), build(0)).source) == 20_000
+    match = match_variants(build(777), build(0))
+    assert (match.other_build, len(match.source)) == (True, 0)
+
+
+def test_lone_alleles_settle_the_strand_too():
+    target = sites(np.arange(1, 14), ["AG"] * 12 + ["AT"])
+    assert list(match_variants(sites(np.arange(1, 14), "AG" * 6 + "T"), target).sign) == [1, -1] * 6 + [-1]
+    assert 12 not in match_variants(sites(np.arange(1, 14), "AG" * 5 + "TCT"), target).target
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [([0.1, 0.3, 0.2, 0.2], [0.1, 0.3, 0.2, 0.8]), ([0.6, 0.3, 0.2, 0.35], [0.9, 0.2, 0.45, 0.62])],
+    ids=["minor frequencies", "another ancestry"],
+)
+def test_among_a_few_variants_a_doubtful_frequency_reverses_none(theirs, ours):
+    source, target = (sites([1, 2, 3, 4], ["AG", "CT", "AC", "AT"], own) for own in (theirs, ours))
+    assert list(match_variants(source, target).sign) == [1, 1, 1]

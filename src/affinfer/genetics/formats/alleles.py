@@ -85,9 +85,12 @@ def match_variants(source: Variants, target: Variants, smaller: int | None = Non
     placed = (source.site[by_id.left] > 0) & (target.site[by_id.right] > 0)
     # A repeated ID is resolved by the alleles, and then by the position.
     named = by_id.single(by_id.single(by_id.kind >= 0) | (by_id.kind >= 0) & together & placed)
-    free = ~np.isin(by_site.left, by_id.left[named]) & ~np.isin(by_site.right, by_id.right[named])
-    other_build = _builds_differ(together[placed & named], by_site, free, smaller or min(len(source), len(target)))
-    free &= not other_build
+    # An ID such as 1:1200:A:G only repeats the position, so it may be shared by chance as that may.
+    by_word = named & ~(together & _spells_position(source, by_id.left))
+    other_build = _builds_differ(
+        together[placed & by_word], by_site, by_site.beside(by_id, by_word), smaller or min(len(source), len(target))
+    )
+    named, free = by_word if other_build else named, by_site.beside(by_id, named) & (not other_build)
 
     left, right = np.hstack([[by_id.left[named], by_id.right[named]], [by_site.left[free], by_site.right[free]]])
     pairs, by_name = _Pairs(source, target, left, right), np.arange(len(left)) < named.sum()
@@ -122,8 +125,15 @@ class _Pairs:
         self.kind = _kind(*self.alleles)
         self.palindromic = counted_allele + uncounted == 3
         self.indel = (length[effect] != length[other]) & (other != _UNNAMED)
-        self.telling = (self.kind >= 0) & ~self.palindromic & (self.alleles < _UNNAMED).all(axis=0)
+        bases = (self.alleles < _UNNAMED)[[0, 2, 3]].all(axis=0) & (other <= _UNNAMED) & ~self.palindromic
+        self.telling = bases & (self.kind >= 0)
         """The pairs whose alleles alone show the strand."""
+        self.lone_misfit = bases & (self.kind < 0) & (other == _UNNAMED)
+        """A lone allele that is neither of the target's is the complement of one."""
+
+    def beside(self, others: "_Pairs", among: Mask) -> Mask:
+        """Return the pairs that share no variant with these others."""
+        return ~np.isin(self.left, others.left[among]) & ~np.isin(self.right, others.right[among])
 
     def single(self, among: Mask) -> Mask:
         """Return those of these pairs that share neither of their variants with another."""
@@ -138,6 +148,11 @@ def _n_distinct(*rows: Indices) -> int:
 def _other_rsid(one: Any, other: Any) -> Mask:
     both = pc.and_(pc.starts_with(one, "rs"), pc.starts_with(other, "rs"))
     return np.asarray(pc.and_(both, pc.not_equal(one, other)).to_numpy())
+
+
+def _spells_position(variants: Variants, rows: Indices) -> Mask:
+    spelt = pc.extract_regex(variants.columns["id"].take(rows), r"^\w{1,5}?[:_-](?P<position>\d{1,12})")
+    return np.asarray(pc.struct_field(spelt, 0).cast(pa.int64()).fill_null(-1).to_numpy() == variants.position[rows])
 
 
 def _keys(variants: Variants) -> tuple[Any, Any]:
@@ -201,7 +216,8 @@ def _builds_differ(together: Mask, by_site: _Pairs, free: Mask, smaller: int) ->
 
 
 def _spread(gaps: Vector) -> float:
-    return 1.5 * float(np.median(np.abs(gaps))) if len(gaps) >= 10 else 0.03
+    """Return their standard deviation; or, from a few, the largest."""
+    return float(1.5 * np.median(np.abs(gaps)) if len(gaps) >= 10 else np.max(np.abs(gaps), initial=0.03))
 
 
 def _frequencies(pairs: _Pairs, source: Variants, target: Variants) -> tuple[Any, Vector, Vector, Vector]:
@@ -234,7 +250,7 @@ def _with_strands(pairs: _Pairs, kept: Mask, own: Vector, theirs: Vector, gaps: 
         & (np.minimum(np.abs(own), np.abs(theirs)) >= 0.5 - _NEARLY_CLEAR - 1e-9)
         & (2 * np.abs(own * theirs) >= np.log(_ODDS) * _spread(gaps) ** 2)
     )
-    turned, strands = own * theirs < 0, pairs.kind[kept & pairs.telling] >> 1
+    turned, strands = own * theirs < 0, ~np.isin(pairs.kind, (0, 1))[kept & pairs.telling | pairs.lone_misfit]
     usual = bool(2 * strands.sum() > len(strands))
     against = clear & (turned != usual)
     # Files are sometimes put on one strand by their alleles, which leaves exactly these variants mixed.
@@ -246,4 +262,6 @@ def _with_strands(pairs: _Pairs, kept: Mask, own: Vector, theirs: Vector, gaps: 
         gap = np.abs(own - (-theirs if usual else theirs))
         clear = ~(against & (gap > 0.1 + np.quantile(np.abs(gaps) if len(gaps) else 0, 0.999)))
         turned = np.full(len(own), usual)
+    elif len(set(strands)) == 1 and len(gaps) < 10 and not (own > 0).any():  # They may be the minor allele's.
+        clear &= ~against
     return np.where(pairs.palindromic, np.where(clear, pairs.kind ^ 3 * turned, -1), pairs.kind)

@@ -21,7 +21,7 @@ class Chain:
         from liftover import ChainFile, PyTarget
 
         refuse_pipe(path)
-        self._wanted = np.sort(target.position)
+        self._wanted, self._ids = np.sort(target.position), target.columns["id"]
         with explained(path):
             open(path).close()  # noqa: PTH123  For the system's own words on a file that is not there.
             self._file = ChainFile(str(path), one_based=True)
@@ -31,7 +31,7 @@ class Chain:
                 raise ValueError("it holds no chain")
 
     def onto_target(self, grid: Grid, kept: Mask) -> Grid:
-        """Return the rows that land on one of the target's positions, and those `kept` in any case.
+        """Return the rows that land on one of the target's positions or have its ID, and those `kept` in any case.
 
         A site that maps to no place or to several loses its position, as does an indel that changes strand.
         """
@@ -43,6 +43,7 @@ class Chain:
         places = map(getitem, map(contigs.__getitem__, sites[0]), sites[1])
         moved = np.array([own[0][1] if len(own) == 1 else 0 for own in places], dtype=int)
         kept = kept | (moved > 0) & (self._wanted.take(np.searchsorted(self._wanted, moved), mode="clip") == moved)
+        kept[pc.index_in(self._ids, grid["id"].combine_chunks()).drop_null().to_numpy()] = True
         grid, moved = grid.take(kept), moved[kept]
         chromosome, alleles = [], {name: grid[name].to_pylist() for name in ("effect_allele", "other_allele")}
         for row, own in enumerate(contigs[sites[0][at]][sites[1][at]] for at in np.flatnonzero(kept)):

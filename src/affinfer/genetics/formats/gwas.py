@@ -47,11 +47,13 @@ class Gwas:
     effect: Vector
     """The slope, or the log odds ratio."""
     std_error: Vector
+    rounding: float
+    """The most by which the file's decimals may have moved a standard error."""
     floored: Mask
     """Where |z| is only a lower bound, as the p-value was too small to be written."""
     n: Vector
     effective_n: Vector
-    """The size of a study with as many cases as controls, and the same power."""
+    """The size of a plain study with the same power: for a disease, one with as many cases as controls."""
     minor_frequency: Vector
     n_rows: int
     """In the whole file."""
@@ -72,12 +74,14 @@ def read_gwas(path: PathLike, target: Variants, named: Mapping[str, str] = {}, c
     remedy = "It takes z, or an effect with its error or p-value. Name them, as in --gwas-columns beta=NAME,se=NAME."
     header.require(tested or has & {"z", "format"}, "a signed test", remedy)
     grid, n_rows = _sifted(header, target, chain)
+    grid = grid.assign(p_value=pc.replace_substring_regex(grid["p_value"], "^<.*", "0"))  # Too small to write.
     values = dict(zip(_NUMBERS, numbers(grid, *_NUMBERS), strict=True))
     tests = reconcile(grid, values, header.named)
     n, effective_n, size_notes = _sizes(header, values)
     alleles = np.where(np.isnan(values["allele_number"]), 2 * n, values["allele_number"])
     with np.errstate(all="ignore"):
         frequency = np.where(np.isnan(values["frequency"]), values["allele_count"] / alleles, values["frequency"])
+    frequency = frequency / (100 if np.sum(frequency > 1) > np.sum(frequency <= 1) else 1)  # Percentages.
     variants = Variants.from_grid(grid, values["position"], frequency=frequency)
 
     shared = possible_matches(variants, target)
@@ -108,8 +112,8 @@ def read_gwas(path: PathLike, target: Variants, named: Mapping[str, str] = {}, c
     sure = "effect_allele" in header.settled or not header.name("effect_allele").endswith("1")
     source = header.source or "a table of summary statistics"
     return Gwas(
-        variants.take(kept), z, effect, std_error, floored, n, effective_n, minor, n_rows, source, _used(header), sure,
-        tests.odds_ratios, tuple(notes),
+        variants.take(kept), z, effect, std_error, tests.rounding, floored, n, effective_n, minor, n_rows, source,
+        _used(header), sure, tests.odds_ratios, tuple(notes),
     )  # fmt: skip
 
 

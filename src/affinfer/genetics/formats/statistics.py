@@ -14,7 +14,11 @@ from affinfer.inputs.tables_values import Grid
 _ENOUGH = 5
 """The rows that it takes to overrule a column."""
 _APART = 0.15
-"""Two z-scores conflict if they typically differ by this share, which is more than rounding or genomic control."""
+"""Two z-scores conflict if they typically differ by this share, beyond what rounding explains."""
+_TWO_DIGITS = 0.01
+"""About how far a p-value of two digits leaves z in doubt."""
+_MOST_CONTROL = 3**0.5
+"""Genomic control often weakens the p-values alone. It divides z by √λ, and a published λ is seldom near 3."""
 _FLOORS = np.log10([1e-300, 1e-308, 2.2e-308, 2.2e-16, 5e-324])
 """The smallest p-values that programs write."""
 
@@ -23,6 +27,8 @@ _FLOORS = np.log10([1e-300, 1e-308, 2.2e-308, 2.2e-16, 5e-324])
 class Tests:
     effect: Vector
     std_error: Vector
+    rounding: float
+    """The most by which the file's decimals may have moved a standard error."""
     z: Vector
     floored: Mask
     """Where the p-value was too small to be written, so that z is only a bound."""
@@ -53,21 +59,26 @@ def reconcile(grid: Grid, values: dict[str, Vector], named: Collection[str]) -> 
 
         known = beta[np.isfinite(beta)]
         if "beta" not in named and len(known) >= _ENOUGH and known.min() > 0:
-            around_one = known.min() < 1 < known.max() and 0.8 < np.median(known) < 1.25
             as_odds, as_beta = misfit(np.log(beta) / error), misfit(beta / error)
-            if as_odds < as_beta or (around_one and np.isnan(as_beta)):
+            if as_odds < as_beta or (np.isnan(as_beta) and _like_odds(beta, witness, values["frequency"])):
                 effect, odds_ratios = np.log(beta), True
                 notes.append("Its betas are all positive and behave as odds ratios, so they were read as those.")
-        z = effect / error
+        # Where effects and errors have few decimals, as in 0.014 and 0.003, the test shows z more exactly.
+        written, rounding = np.where(np.isnan(beta), odds, beta), _rounding(error)
+        blur = _rounding(written) / np.where(effect == written, 1, written)
+        low, high = ((np.abs(effect) + side * blur) / (error - side * rounding) for side in (-1, 1))
+        sharper = (low <= witness) & (witness <= high) & (np.abs(np.abs(effect / error) - witness) > _TWO_DIGITS)
+        z = np.where(sharper, np.sign(effect) * witness, effect / error)
         if "standard_error" not in named and odds_ratios and 3 * misfit(z * np.exp(effect)) < misfit(z) > _APART / 10:
-            error, z = error / np.exp(effect), z * np.exp(effect)
+            error, z = error / np.exp(effect), effect / error * np.exp(effect)
             notes.append("Its tests show that its standard errors are of the odds ratios, not of their logarithms.")
         if "standard_error" not in named and misfit(z) > _APART:
             scale = np.nanmedian((np.abs(z) / witness)[witness > 0.5])
-            if misfit(z / scale) < _APART and not misfit(stated) > _APART:
-                error, z = error * scale, z / scale
+            if misfit(z / scale) < _APART and not misfit(stated) > _APART and not 1 < scale < _MOST_CONTROL:
+                error, z, rounding = error * scale, z / scale, rounding * scale
                 notes.append(f"Its standard errors were multiplied by {scale:.3g}, to agree with its tests.")
             else:
+                z = effect / error
                 notes.append(
                     "Its p-values or z-scores do not follow from its effects and standard errors, and were not used."
                 )
@@ -77,7 +88,24 @@ def reconcile(grid: Grid, values: dict[str, Vector], named: Collection[str]) -> 
         floored &= ~np.isfinite(z) & np.isnan(stated)
         z = np.where(np.isfinite(z), z, np.where(np.isnan(stated), np.sign(effect) * from_p, stated))
         error = np.where(np.isnan(error) & (np.abs(z) > 0.5) & (effect != 0) & ~floored, effect / z, error)
-    return Tests(effect, error, z, floored, odds_ratios, notes)
+    return Tests(effect, error, rounding, z, floored, odds_ratios, notes)
+
+
+def _rounding(column: Vector) -> float:
+    """Return half a unit of the last decimal, if there are at most five."""
+    known = column[np.isfinite(column)]
+    return next((0.5 / 10**k for k in range(1, 6) if np.allclose(known, known.round(k), rtol=1e-12, atol=0)), 0.0)
+
+
+def _like_odds(beta: Vector, z: Vector, frequency: Vector) -> bool:
+    """Odds ratios lie near 1 and move away from it as |z| grows. The effects of risk alleles move away from 0."""
+    if not 0.8 < np.nanmedian(beta) < 1.25:
+        return False
+    if (tested := np.isfinite(beta * z)).sum() < _ENOUGH:
+        return bool(np.nanmin(beta) < 1 < np.nanmax(beta))
+    sd = np.sqrt(np.nan_to_num(frequency * (1 - frequency), nan=0.25))
+    ranks = np.array([z, np.abs(np.log(beta)) * sd, beta * sd])[:, tested].argsort().argsort()
+    return bool(np.nanmin(beta) >= 1 or ranks[0] @ ranks[1] >= ranks[0] @ ranks[2])
 
 
 def _from_p_values(grid: Grid, p: Vector, minus_log10_p: Vector, effect: Vector) -> tuple[Vector, Mask]:

@@ -24,8 +24,12 @@ _LEAST_LOG_ODDS = 1.4
 """Log odds imply a spread of 2 or more, a standardised trait 1, and a linear model of the risk ½ or less."""
 _FAR_TOO_FEW = 5
 """A stated size is disbelieved where the standard errors are this many times too small for it."""
-_DECISIVE = 3.0
-"""The z-score at which the cohort overrules a doubtful guess at a file's effect allele."""
+_DOUBTFUL, _OVERRULED = 3.0, 8.0
+"""The z-scores at which the cohort's trait stops a guess at a file's effect allele, and at which it reverses one.
+Protected intervals need a sign that does not depend on their own noise. With a refusal between the two, no cohort has
+a fair chance of both signs: if one has 5%, the other has under Φ(1.645 − 5), or 0.04%."""
+_PUBLISHED = 3e4, 3e6
+"""The sizes of the large public studies that state none, such as Pan-UKB. Most of them standardise their traits."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,11 @@ def align(study: OutsideStudy, name: str, cohort: Cohort, like_theirs: Vector, s
     genome = cohort.genotypes
     gwas = read_gwas(study.path, genome.variants, study.named_columns, study.chain)
     match = match_variants(gwas.variants, genome.variants, min(gwas.n_rows, genome.m))
+    if study.chain and match.other_build:
+        raise InputError(
+            f"{study.chain} does not lift {study.path} to the genome build of {genome.path}. Check the chain's "
+            "direction, or give --chain none if the two share a build already."
+        )
     if not len(match.source):
         cause = OTHER_BUILD if match.other_build else f"{match.note} Check that they share IDs or a genome build."
         raise InputError(f"No row of {study.path} matches a variant of {genome.path}. {cause}")
@@ -152,9 +161,13 @@ def align(study: OutsideStudy, name: str, cohort: Cohort, like_theirs: Vector, s
     description = (
         f"{name} ({gwas.format}; {gwas.columns}): {counted(gwas.n_rows, 'row')}, {np.nanmax(size):,.0f} people"
     )
+    if not (gwas.odds_ratios or study.n):  # A mixed model or a score makes a study as precise as a larger one.
+        size = np.where(placed(gwas.effective_n) > size, placed(gwas.effective_n), size)
 
     # A slope's error is sd(y)/(sd(x)·√(N + z²)). The most precise rows give sd(y), as the others may have fewer people.
-    implied_sd = std_error * np.sqrt(size + z**2) * sd
+    factor = np.sqrt(size + z**2) * sd
+    low, high = ((std_error + side * gwas.rounding) * factor for side in (-1, 1))
+    implied_sd = np.clip(_median(std_error * factor), low, high)
     trait_sd = _median(implied_sd[implied_sd <= _median(implied_sd)] if stated.any() else implied_sd)
     share = np.nan_to_num((trait_sd / implied_sd) ** 2, nan=1.0)
     fewer = stated & (share < _FEWER)
@@ -190,8 +203,13 @@ def _oriented(gwas: Gwas, match: Match, cohort: Cohort, name: str) -> tuple[Vect
     if match.frequency_of == "other" and not gwas.effect_allele_is_sure:
         # Programs give the effect allele's frequency, unless it is the minor allele's.
         expected = -1 if np.nanmax(gwas.variants.frequency) > 0.5 else 1
-        agreement = _agreement(cohort, match.target, gwas.z[match.source] * match.sign)
-        reverse = (np.sign(agreement) if abs(agreement) > _DECISIVE else expected) < 0
+        against = -expected * _agreement(cohort, match.target, gwas.z[match.source] * match.sign)
+        if _DOUBTFUL < against < _OVERRULED:
+            raise InputError(
+                f"{note} Its heading and this cohort's trait leave doubt about which allele has the effect. Name "
+                "that column with --gwas-columns effect_allele=NAME."
+            )
+        reverse = (expected if against < _OVERRULED else -expected) < 0
         sign = -sign if reverse else sign
         taken = "to be that allele's too, and their signs were reversed" if reverse else "as they stand"
         note += f" Its effects were taken {taken}. To settle it, give --gwas-columns effect_allele=NAME."
@@ -224,11 +242,14 @@ def _sizes(
     if stated > 1 and not (odds_ratios and trait_sd < _BALANCED / _FAR_TOO_FEW):
         return np.where(n > 1, n, stated), ()
     log_odds = scale.log_odds or odds_ratios
-    implied = ((_BALANCED if log_odds else scale.trait_sd) / error) ** 2
-    if not 100 < implied < 1e8:
+    unlikely = not log_odds and not 100 < (scale.trait_sd / error) ** 2 < _PUBLISHED[1]
+    standardised = unlikely and _PUBLISHED[0] < error**-2 < _PUBLISHED[1]
+    implied = ((_BALANCED if log_odds else 1 if standardised else scale.trait_sd) / error) ** 2
+    if not 100 < implied < 1e7:
         raise InputError(f"{study.path} does not state its sample size. Give it with --gwas-n.")
     fault = "a sample size too small for its odds ratios" if stated > 1 else "no sample size"
-    how = "half of them are cases" if log_odds else "it measured the trait in the same units"
+    units = "it standardised the trait" if standardised else "it measured the trait in the same units"
+    how = "half of them are cases" if log_odds else units
     note = f"The GWAS states {fault}. Its standard errors imply {implied:,.0f} people if {how}."
     return np.full(len(n), implied), (f"{note} Give the true size with --gwas-n.",)
 
