@@ -73,15 +73,21 @@ _HEADINGS = {
 """As R, Stata and statsmodels print them, without capitals or punctuation."""
 
 
+def _heading(name: str) -> str:
+    return _HEADINGS.get(re.sub(r"[\W_]", "", name.lower()), name)
+
+
 def read_published(path: Path | None) -> "list[Constraints]":
     if path is None:
         return []
     from affinfer.constraints.published import as_published
     from affinfer.inputs.names import distinct_names, positions
-    from affinfer.inputs.tables import read_table
+    from affinfer.inputs.tables import Table
 
-    table = read_table(path)
-    table = table.rename(columns=lambda name: _HEADINGS.get(re.sub(r"[\W_]", "", name.lower()), name))
+    file = Table(path)
+    if file.names and not file.names[0] and "term" not in map(_heading, file.names):
+        file.names[0] = "term"  # R and pandas save their row names with no heading.
+    table = file.labelled(file.frame()).rename(columns=_heading)
     distinct_names(table.columns, f"The columns of {path}")
     positions(["term", "estimate", "std_error"], list(table.columns), f"--published needs three columns in {path}")
     table = table.set_index(table["term"].astype(str).str.strip())

@@ -6,7 +6,9 @@ pilot fit (Chatterjee, Chen, Maas and Carroll, 2016). A is found on these rows, 
 regression of μ(Xβ) on Z would in another sample. That regression's sandwich is added to the published covariance.
 """
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -113,11 +115,11 @@ def _description(design: Design, family: Family) -> list[Any]:
 def project(published: Constraints, design: Design, family: Family) -> Constraints:
     assert published.terms is not None and published.covariance is not None
     stated = published.A.argmax(axis=1)
-    names = [published.terms[column] for column in stated]
-    names = [INTERCEPT if name in _INTERCEPTS and name not in design.columns else name for name in names]
+    names = _as_in_model([published.terms[column] for column in stated], design.terms)
     at = positions(names, design.terms, "Each published term must be a term of the model")
     if len(set(names)) < len(names):
-        raise InputError("The published terms hold the intercept twice. Give it once.")
+        twice = Counter(names).most_common(1)[0][0]
+        raise InputError(f"The published terms hold {twice!r} twice, in two spellings. Give it once.")
     data, effects = _rows(design, family)
     problem = Problem(ArrayRows(data), design.intercept, family=family.name, effects=effects)
     columns = at[at >= design.intercept] - design.intercept
@@ -163,6 +165,20 @@ def project(published: Constraints, design: Design, family: Family) -> Constrain
         source=source,
         mask=partial(Numbers, *as_given),
     )
+
+
+def _as_in_model(names: Sequence[str], terms: Sequence[str]) -> list[str]:
+    """Find the terms that R or statsmodels would print in another way, as `factor(k)2:x` for `x:C(k)[T.2]`."""
+    known, bare = set(terms), list(map(_bare, terms))
+    counts = Counter(bare)
+    alike = {key: term for key, term in zip(bare, terms, strict=True) if counts[key] == 1}
+    return [name if name in known else alike.get(_bare(name), name) for name in names]
+
+
+def _bare(name: str) -> tuple[str, ...]:
+    name = INTERCEPT if name in _INTERCEPTS else name.replace("^", "**")
+    name = re.sub(r"\b(?:C|factor)\(([^()]*)\)", r"\1", name)
+    return tuple(sorted(re.sub(r"\s|`|\bnp\.|\[(?:T\.)?|\]|(?<=\))TRUE", "", name).split(":")))
 
 
 def _rows(design: Design, family: Family) -> tuple[Block, FixedEffects | None]:

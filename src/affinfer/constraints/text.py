@@ -139,8 +139,9 @@ class Reader:
                     break
                 if quoted is not None and quoted not in self.positions and spelling.fullmatch(quoted):
                     quoted = whole
-            if smooth and name in FUNCTIONS and text[end:].lstrip().startswith("("):
-                tokens.append((at, end, name))
+            function = (name or "").removeprefix("np.")
+            if smooth and function in FUNCTIONS and text[end:].lstrip().startswith("("):
+                tokens.append((at, end, function))
             elif smooth and symbol == "^" and name is None:
                 tokens.append((at, end, "**"))
             elif quoted is not None or name is not None:

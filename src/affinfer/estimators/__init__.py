@@ -48,6 +48,6 @@ for _name, _family in FAMILIES.items():
     if not _family.linear:
         _mean = f"{_family.scale} are linear in the terms"
         METHODS["least-squares", _name] = Method("likelihood", f"{_mean}, with several events for each coefficient")
-        METHODS["sparse", _name] = Method("sparse_likelihood", f"{_mean}, {_SPARSE}", accepts=_USUAL, sparse=True)
+        METHODS["sparse", _name] = Method("sparse_likelihood", f"{_mean}, {_SPARSE}", sparse=True)
 METHODS["firth", "binomial"] = Method("firth", _LOGISTIC, accepts=_USUAL)
 METHODS["moments", "binomial"] = Method("moments", f"{_LOGISTIC}, {_GAUSSIAN}", ("design_cov",), ())

@@ -18,6 +18,7 @@ from affinfer.estimators.likelihood import (
     Likelihood,
     Outlook,
     separation_note,
+    unobstructed,
     without_constraints,
 )
 from affinfer.family import FAMILIES
@@ -28,7 +29,7 @@ def fit(problem: Problem) -> Likelihood:
     assert problem.effects is not None
     family, data = FAMILIES[problem.family], problem.rows.whole()
     given = np.ones(len(data.y)) if data.weights is None else data.weights.copy()
-    eta, loss = family.start(data.y), np.inf
+    eta, theta, loss = family.start(data.y), np.zeros(problem.n_terms), np.inf
     for _ in range(MOST_STEPS):
         step, variance = family.working(eta, data.y)
         outcome = eta + step - (0.0 if data.offset is None else data.offset)
@@ -51,11 +52,13 @@ def fit(problem: Problem) -> Likelihood:
                 dispersed=problem.least_dispersion is not None,
             )
             free = None if problem.exact is None else partial(without_constraints, problem)
-            return Likelihood(linear.coefficients, noise, free, separation_note(int((~kept).sum())), df, not kept.all())
-        if np.isfinite(loss) and outlook.harm <= SETTLED * outlook.largest and problem.inequalities is None:
+            set_aside = None if kept.all() else partial(np.logical_not, kept)
+            return Likelihood(linear.coefficients, noise, free, separation_note(int((~kept).sum())), df, set_aside)
+        harmless = np.isfinite(loss) and outlook.harm <= SETTLED * outlook.largest
+        if harmless and unobstructed(problem, linear.coef - theta):
             given[np.abs(change) > 1e-4 * outlook.largest] = 0.0
         while outlook.loss > loss * (1 + 1e-10) and outlook.largest > SETTLED:
             change = change / 2
             outlook = Outlook.of(family, replace(data, weights=given), eta, change)
-        eta, loss = eta + change, outlook.loss
+        eta, theta, loss = eta + change, linear.coef, outlook.loss
     raise SolverError(f"Maximum likelihood did not converge in {MOST_STEPS} steps. Use fewer terms or fixed effects.")

@@ -260,8 +260,11 @@ class Estimator(ABC):
         """Return the same method without the exact constraints, or `None` where that does not exist."""
         return None
 
-    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> "Estimator | None":
-        """Return this estimator, told that Aθ = c + error_root·ζ, if it has a better way than the linear update."""
+    def informed(self, A: Matrix, c: Vector, error_root: Matrix, *, projected: bool = False) -> "Estimator | None":
+        """Return this estimator, told that Aθ = c + error_root·ζ, if it has a better way than the linear update.
+
+        `projected` says that A holds the regressions of these very rows' columns on a few of them.
+        """
         return None
 
     def focused(self, loadings: Loadings) -> "Estimator":

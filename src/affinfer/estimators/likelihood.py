@@ -35,7 +35,12 @@ class SeparationError(InputError):
 @dataclass
 class Likelihood(Linear):
     rows_left: int = 0
-    separated: bool = False
+    set_aside: Callable[[], Mask] | None = None
+    """Under separation, marks the rows that are predicted perfectly."""
+
+    @property
+    def separated(self) -> bool:
+        return self.set_aside is not None
 
     @property
     def df_resid(self) -> float:
@@ -159,7 +164,7 @@ def _newton(problem: Problem, state: State) -> Likelihood:
         if outlook.largest < SETTLED and not state.fresh:
             found = finish(problem, state, newton, n, partial(without_constraints, problem))
             return replace(found, notes=separation_note(problem.rows.n - n))
-        if not state.fresh and outlook.harm <= 1e-8 * outlook.largest and _unobstructed(problem, step):
+        if not state.fresh and outlook.harm <= 1e-8 * outlook.largest and unobstructed(problem, step):
             state = replace(state, separating=(*state.separating, step / outlook.largest))
             outlook = attempt(step)
             n = outlook.rows
@@ -176,7 +181,7 @@ def _newton(problem: Problem, state: State) -> Likelihood:
     raise SolverError(f"Maximum likelihood did not converge in {MOST_STEPS} steps. {way_out}")
 
 
-def _unobstructed(problem: Problem, step: Vector) -> bool:
+def unobstructed(problem: Problem, step: Vector) -> bool:
     """Whether the inequalities let θ go on in this direction for ever."""
     rows = problem.inequalities
     return rows is None or bool(np.all(rows.A @ step >= -1e-6 * np.abs(step).max() * np.abs(rows.A).sum(axis=1)))
@@ -209,8 +214,12 @@ def finish(
         None if problem.exact is None else unconstrained,
         (),
         df,
-        bool(state.separating),
+        partial(_set_aside, problem, state) if state.separating else None,
     )
+
+
+def _set_aside(problem: Problem, state: State) -> Mask:
+    return ~state.kept(problem.rows.whole())
 
 
 def _pearson(state: State, block: Block) -> float:

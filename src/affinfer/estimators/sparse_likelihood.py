@@ -28,11 +28,13 @@ from affinfer.estimators.penalised.selection import (
 from affinfer.estimators.sparse import Sparse
 from affinfer.family import BINOMIAL, FAMILIES, Family
 from affinfer.kernels.columns import Columns
+from affinfer.kernels.fixed_effects import FixedEffects
 from affinfer.kernels.linalg import pivoted_cholesky, row_norms, triangular_inverse
 from affinfer.rows import Block
 
 # An omitted effect shrinks all the others, unlike in linear regression, so selection is a little more lenient.
 _LENIENCY = 0.9
+_UNSETTLED = "The likelihood of the selected terms did not converge. Use fewer unpenalised terms."
 
 
 @dataclass(frozen=True)
@@ -86,38 +88,84 @@ def _firth(family: Family, given: Columns, chosen: Indices, data: Block, start: 
             coef, (loss, deviance, step, inverse) = coef + step, trial
         else:
             step = step / 2
-    raise SolverError("The likelihood of the selected terms did not converge. Use fewer unpenalised terms.")
+    raise SolverError(_UNSETTLED)
 
 
-def _linearised(family: Family, given: Columns, pilot: _Pilot, data: Block) -> tuple[Columns, Vector]:
-    """Return the columns and the residuals of the weighted linear regression that stands in for the pilot."""
-    working, variance = family.working(pilot.eta, data.y)
-    columns = Columns.of(data.X, given.root**2 * variance, given.centred, given.replicates)
-    columns = columns.holding(np.append(given.held, pilot.chosen))
-    # What the held columns could still explain is the bias that Firth's prior has removed.
-    return columns, columns.residual(columns.root * working)
+def _firth_within(
+    effects: FixedEffects, family: Family, given: Columns, chosen: Indices, data: Block, start: Vector, prior: float
+) -> _Pilot:
+    """Do the same beside fixed effects, by weighted regressions within them. The prior is on the slopes alone."""
+    wanted, weights, offset, eta = np.append(given.held, chosen), given.root**2, _offset(data), start
+    for _ in range(1000):
+        step, variance = family.working(eta, data.y)
+        weighted = effects.weighted(weights * variance)
+        X, outcome, _ = weighted.within(data.X[:, wanted], eta - offset + step)
+        columns = Columns.of(X, weighted.weights, False, absorbed=effects.n_parameters).holding(np.arange(len(wanted)))
+        pull = prior * row_norms(columns.basis.T) ** 2 * family.skew(eta) / 2 / (weights * variance)
+        outcome = columns.root * (outcome + weighted.within(X[:, :0], pull)[1])
+        change = step + pull - columns.residual(outcome) / columns.root
+        # The effects may take a mean to zero for ever, so a row's change counts by its information.
+        if np.abs(change * np.sqrt(np.minimum(variance / variance.mean(), 1))).max() < 1e-5:
+            wald, new = np.abs(columns.regress(outcome)[columns.held]) / row_norms(columns.inverse), columns.held
+            at = new >= len(given.held)
+            return _Pilot(wanted[new[at]], eta, float(weights @ family.deviance(eta, data.y)), wald[at])
+        # A mean is overshot only from below. And the prior's own curvature is at most that of the rows that it pulls.
+        eta = eta + change / max(change.max(), 1) / (1 + np.max(pull * row_norms(columns.basis.T) ** 2) / 2)
+    raise SolverError(_UNSETTLED)
+
+
+@dataclass(frozen=True)
+class _Linearised:
+    """The weighted linear regression that stands in for a pilot."""
+
+    columns: Columns
+    residuals: Vector
+    coef: Vector
+    effects: FixedEffects | None
+
+    @classmethod
+    def of(cls, problem: Problem, given: Columns, pilot: _Pilot, data: Block) -> "_Linearised":
+        working, variance = FAMILIES[problem.family].working(pilot.eta, data.y)
+        X, fitted, weights, effects = data.X, pilot.eta - _offset(data), given.root**2 * variance, problem.effects
+        if effects is not None:
+            X, fitted, effects = effects.weighted(weights).within(X, fitted)
+            working = effects.within(X[:, :0], working)[1]
+        columns = Columns.of(X, weights, given.centred, given.replicates, problem.n_absorbed)
+        columns = columns.holding(np.append(given.held, pilot.chosen))
+        # What the held columns could still explain is the bias that Firth's prior has removed.
+        return cls(columns, columns.residual(columns.root * working), columns.regress(columns.root * fitted), effects)
+
+
+def _pearson_for_scores(columns: Columns, residuals: Vector) -> float:
+    """A column's score rests on the rows of most information, so where those vary most, their dispersion counts."""
+    squares = residuals**2
+    return float(len(squares) * max(squares.mean(), np.average(squares, weights=columns.root**2)))
 
 
 def _search(problem: Problem, given: Columns, data: Block) -> _Pilot:
     """Let the linear method propose columns at the pilot's weights, and the likelihood ratio judge them."""
     family, edge = FAMILIES[problem.family], FAMILIES[problem.family].edge(data.y)
     threshold = detection_threshold(data.X.shape[1]) * (_LENIENCY if family.attenuation else 1)
-    most = min(np.sum(edge > -1), np.sum(edge < 1)) // 3
+    most = (int(min(np.sum(edge > -1), np.sum(edge < 1))) - problem.n_absorbed) // 3
     # An amount that is not a count has no events, so the smallest one stands in for an event.
     prior = min(float(data.y[data.y > 0].min()), 1.0) if problem.least_dispersion == 0 else 1.0
-    refit = partial(_firth, family, given, data=data, prior=prior)
+    firth = _firth if problem.effects is None else partial(_firth_within, problem.effects)
+    refit = partial(firth, family, given, data=data, prior=prior)
     best = refit(given.held[:0], start=family.start(data.y))
-    threshold *= design_effect(*_linearised(family, given, best, data), data.clusters)
-    while len(best.chosen) < most:
-        columns, residuals = _linearised(family, given, best, data)
+    tried: set[frozenset[int]] = set()  # The price follows the dispersion, so two sets can each prefer the other.
+    while len(best.chosen) < most and frozenset(best.chosen.tolist()) not in tried:
+        linear = _Linearised.of(problem, given, best, data)
+        columns, residuals = linear.columns, linear.residuals
+        threshold *= 1 if tried else design_effect(columns, residuals, data.clusters)
+        tried.add(frozenset(best.chosen.tolist()))
         if columns.room < 3 or not columns.scaling.any():
             break
         unit = float(np.mean(given.root**2))  # So that the choice does not depend on the units of the weights.
         if problem.least_dispersion is not None:
-            unit = problem.noise_scale(columns.room, partial(np.dot, residuals, residuals)) ** 2
+            unit = problem.noise_scale(columns.room, partial(_pearson_for_scores, columns, residuals)) ** 2
         price, scores = unit * threshold**2, np.abs(columns.products(residuals))
         proposed = np.union1d(support(columns, residuals, threshold, np.sqrt(unit)), scores.argmax())
-        proposed = proposed[np.argsort(-scores[proposed])[: int(most) - len(best.chosen)]]
+        proposed = proposed[np.argsort(-scores[proposed])[: most - len(best.chosen)]]
         pilot = refit(np.append(best.chosen, proposed), start=best.eta)
         while len(pilot.chosen):
             smaller = refit(np.delete(pilot.chosen, pilot.wald.argmin()), start=pilot.eta)
@@ -145,7 +193,8 @@ class SparseLikelihood(Sparse):
         return replace(estimates, allowance=shrinkage + allowances(estimates))
 
     def renewed_noise(self, columns: Columns, residuals: Vector, near: Vector) -> Noise:
-        return _noise(columns, residuals, self.clusters, near, self.least_dispersion)
+        noise = _noise(columns, residuals, self.clusters, near, self.least_dispersion)
+        return replace(noise, effects=self.noise.effects)
 
 
 def _noise(columns: Columns, residuals: Vector, clusters: Indices | None, near: Vector, least: float | None) -> Noise:
@@ -164,13 +213,14 @@ def _unconstrained(rows: Distinct, problem: Problem) -> SparseLikelihood:
         raise InputError(f"The outcome is {data.y[0]:g} in every row. {needs}")
     given = prepare(rows, problem)[0]
     pilot = _search(problem, given, data)
-    columns, residuals = _linearised(family, given, pilot, data)
-    coef = columns.regress(columns.root * (pilot.eta - _offset(data)))
+    linear = _Linearised.of(problem, given, pilot, data)
+    columns, residuals, coef = linear.columns, linear.residuals, linear.coef
     scale = problem.noise_scale(columns.room, partial(np.dot, residuals, residuals))
     near = borderline(columns, coef[problem.intercept :], scale, len(given.held))
     noise = _noise(columns, residuals, data.clusters, near, least)
     assert isinstance(noise.influence, Influence)
-    noise = replace(noise, influence=replace(noise.influence, trials=trials(family, pilot.eta, data)))
+    influence = replace(noise.influence, trials=trials(family, pilot.eta, data))
+    noise = replace(noise, influence=influence, effects=linear.effects)
     return SparseLikelihood(
         columns,
         coef,

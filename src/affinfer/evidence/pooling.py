@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 
 from affinfer.arrays import Matrix
 from affinfer.constraints.system import stack
+from affinfer.constraints.value import FROM_PUBLISHED
 from affinfer.estimators.base import Estimates, Estimator
 from affinfer.estimators.update import Gaps, Updated, classical_root, compare
 from affinfer.evidence.knowledge import Evidence
@@ -102,7 +103,9 @@ def pool(
     errors = StudyErrors(tuple(digest for each in widened for digest in each.study.identity), block_diag(*own_errors))
     system = stack([each.study.system for each in widened])
     assert system.error_root is not None
-    return estimator.informed(system.A, system.c, system.error_root) or Updated(estimator, joint_gaps(widened)), errors
+    published = all(each.study.learned_by == FROM_PUBLISHED for each in widened)
+    informed = estimator.informed(system.A, system.c, system.error_root, projected=published)
+    return informed or Updated(estimator, joint_gaps(widened)), errors
 
 
 def joint_gaps(comparisons: Sequence[Comparison]) -> Gaps:

@@ -34,6 +34,8 @@ class Design:
     """Of the rows' noise, each times the root of its weight or information. By default they are independent."""
     frame: Any = None
     """The used rows of the frame's own columns, where it is in memory."""
+    entangled: frozenset[str] = frozenset()
+    """The formula's variables that share a term with another, or are in its offset."""
     groupings: tuple[Grouping, ...] = ()
     """Fixed effects to absorb. They take the intercept's place."""
     has_offset: bool = False

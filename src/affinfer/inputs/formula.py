@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -97,6 +98,16 @@ def split_effects(text: str) -> tuple[str, tuple[tuple[str, ...], ...]]:
             "Instruments are not supported."
         )
     return first, tuple({frozenset(names): names for names in sets if names not in (("0",), ("1",))}.values())
+
+
+def effects_as_terms(text: str) -> str:
+    """Return the same model, with each set of fixed effects written out as categories."""
+    first, sets = split_effects(text)
+    quoted = [
+        [name if name.isidentifier() and not iskeyword(name) else f"`{name}`" for name in names] for names in sets
+    ]
+    written = (":".join(f"C({name})" for name in names) for names in quoted)
+    return " + ".join([" - ".join([first, *(name for names in quoted for name in names)]), *written])
 
 
 def _split(text: str, marks: str) -> list[str]:
@@ -304,6 +315,8 @@ class _Reader:
             self._visit(call.func)
         elif name in _FUNCTIONS:
             self.calls.add(str(name))
+        elif name == "factor":
+            raise InputError(f"In {self.expression}, write C in place of factor.")
         else:
             raise self._refusal()
         self.width *= basis_size(call, self.expression)

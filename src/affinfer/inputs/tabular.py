@@ -119,12 +119,14 @@ class Recipe:
         if self.cases:
             words = " and ".join(f"{code:g} for {level!r}" for level, code in self.cases.items())
             notes.append(f"{formula.outcome.name} is {words}.")
+        shared = (term for term in formula.terms if len(set(term.variables)) > 1)
         return {
             "columns": self.terms.columns,
             "intercept": formula.intercept and not formula.effects,
             "outcome": formula.outcome.name,
             "notes": tuple(notes),
             "encode": self.terms,
+            "entangled": frozenset(name for term in (*shared, *formula.offsets) for name in term.variables),
             "encode_offset": self.offsets,
         }
 

@@ -17,7 +17,7 @@ def time_ranks(column: Any) -> Vector:
     if pd.api.types.infer_dtype(times, skipna=True).startswith(("string", "mixed")):
         words = times.dropna().astype(str)
         numbers = pd.to_numeric(times, errors="coerce")
-        if numbers.count() == len(words):
+        if numbers.count() == len(words) and numbers.nunique() == words.nunique():  # 2020.10 is not 2020.1.
             times = numbers
         elif words.str.fullmatch(r"\d{4}[-/ ]?[QqMmWw-]?\d{1,2}").all():
             parts = times.str.extract(r"(\d{4})\D*(\d+)").astype(float)

@@ -46,7 +46,7 @@ def choose_and_fit(
     elif not FAMILIES[options.family].linear:
         if name == "auto":
             events, n_slopes = problem.rows.reduce(_count_positive, add), n_free - problem.intercept
-            many = problem.effects is None and _many_terms(n_slopes, events, problem.rows.n, problem.rows.n)
+            many = _many_terms(n_slopes, events - problem.n_absorbed, problem.rows.n, problem.n_rows)
             name = "sparse" if many else "least-squares"
     elif name in ("auto", "least-squares", "projected"):
         classical = "least-squares" if name == "auto" else name

@@ -22,6 +22,7 @@ from affinfer.inputs import frames
 from affinfer.inputs.build import Request
 from affinfer.inputs.design import Design
 from affinfer.inputs.dropped import Dropped
+from affinfer.inputs.formula import effects_as_terms
 from affinfer.inputs.names import positions, row_names, spelled
 from affinfer.inputs.tabular import design_from_frame
 from affinfer.kernels.linalg import first_copies, row_norms
@@ -160,6 +161,7 @@ def trial_effects(
 
     `treatment` names a column, and `arms` its treated and control values, unless it holds just 1 and 0, or
     two words of which one is control, placebo, untreated or no.
+    Fixed effects after a bar are strata, such as sites, with a level for each in each arm.
     `by` names a column of subgroups. Constraints hold in both arms, except that those from `from_published` describe
     people like the controls, and inform that arm alone. The other keywords are `af.fit`'s.
     """
@@ -169,17 +171,20 @@ def trial_effects(
     frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
     treated, control = _arm_rows(frame[treatment], arms)
     assigned = frame[treated | control]
-    design = design_from_frame(formula, assigned, Request(True, weights, clusters, (treatment,), offset, trials))
-    settings = Options.of(**options)
-    refused = {
-        "Absorbed fixed effects": design.groupings,
-        "Two-way clusters": design.two_way,
-        "Rows in time": settings.serial,
-    }
+    request, settings = Request(True, weights, clusters, (treatment,), offset, trials), Options.of(**options)
+    design = design_from_frame(formula, assigned, request)
+    if design.groupings:  # The arms must be compared at each level, so the levels become terms that are never shrunk.
+        if 3 * design.by_size[0].size > design.rows.n:
+            raise InputError(
+                f"The strata of {design.by_size[0].name} are too small to be fitted in each arm, as matched pairs are. "
+                f"Fit one model with {treatment!r} as a term before the bar."
+            )
+        slopes, design = design.columns, design_from_frame(effects_as_terms(formula), assigned, request)
+        settings = _never_shrunk(settings, slopes, [name for name in design.columns if name not in slopes])
+    refused = {"Two-way clusters": design.two_way, "Rows in time": settings.serial}
     for name in (name for name, present in refused.items() if present):
         raise InputError(
-            f"{name} tie the arms together, and each arm is fitted by itself. Write strata as C(name), or fit one "
-            "model with the treatment as a term."
+            f"{name} tie the arms together, but each is fitted by itself. Fit one model with the treatment as a term."
         )
     design = recoded(design, settings)  # One arm may show only one of the two codes.
     if treatment in getattr(design.encode, "variables", ()):
@@ -199,10 +204,7 @@ def trial_effects(
         positions([by], [name for name in frame.columns if name != treatment], "Subgroups must come from a column")
         groups = Subgroups.of(frames.typed(assigned[[by]], [by])[by].loc[design.row_labels])
         wider = groups.added_to(design)
-        if settings.design_cov is not None or settings.spectrum is not None:
-            raise InputError("Subgroups add terms that design_cov and spectrum do not describe. Leave those out.")
-        named = [design.columns[at] for at in fits[0].layout.kept_columns[fits[0].problem.unpenalised]]
-        settings = replace(settings, unpenalised=[*named, *wider.columns[len(design.columns) :]])
+        settings = _never_shrunk(settings, design.columns, wider.columns[len(design.columns) :])
         refits = _fit_alike(_arms(wider, in_treated), exact_constraints(fits[0]), settings)
         subgroups, interaction = groups.effects(wider, in_treated, refits, level)
     return TrialEffects(
@@ -217,6 +219,16 @@ def trial_effects(
         subgroups,
         interaction,
     )
+
+
+def _never_shrunk(options: Options, columns: Sequence[str], levels: Sequence[str]) -> Options:
+    """Return the options for a model in which the levels of strata or subgroups follow these columns."""
+    if options.design_cov is not None or options.spectrum is not None:
+        raise InputError("design_cov and spectrum do not describe strata or subgroups. Leave them out.")
+    given = [] if options.unpenalised is None else options.unpenalised
+    given = [given] if isinstance(given, str) else given
+    named = [columns[at] if not isinstance(at, str) and at in range(len(columns)) else at for at in given]
+    return replace(options, unpenalised=[*named, *levels])
 
 
 def _fit_alike(arms: Sequence[Design], constraints: Any, options: Options) -> list[Fit]:

@@ -17,6 +17,7 @@ from affinfer.inference.intervals import Inference
 from affinfer.inputs.names import positions, spelled
 from affinfer.kernels.linalg import nonzero
 from affinfer.model.companions import with_companions
+from affinfer.model.prediction import beyond_terms
 from affinfer.model.smooth import delta_method
 
 if TYPE_CHECKING:
@@ -30,20 +31,21 @@ _JUMP = 0.1
 
 def marginal_effects(fit: "Fit", variables: Any, level: float, alternative: str) -> Inference:
     design = fit.layout.design
-    if design.groupings and not FAMILIES[fit.family].linear:
-        raise InputError(
-            f"Marginal effects for family={fit.family!r} rest on the fixed effects, which were absorbed. Write them as "
-            "C(name), or read each coefficient as a proportional change."
-        )
-    known = list(getattr(design.encode, "variables", design.columns))
+    absorbed = {name for grouping in design.groupings for name in grouping.columns}
+    known = [name for name in getattr(design.encode, "variables", design.columns) if name not in absorbed]
     wanted = known if variables is None else [variables] if isinstance(variables, str) else list(variables)
-    positions(wanted, known, "variables must name those of the model")
+    positions(wanted, known, "variables must name those of the model, other than its fixed effects")
     if not wanted:
         raise InputError("There is no variable to give a marginal effect for.")
     effects = _Effects(fit, wanted)
 
     def answer(fit: "Fit") -> Inference:
-        return delta_method(fit, effects, fit.layout.expand(fit.estimator.coef), effects.names, level, alternative)
+        theta = fit.layout.expand(fit.estimator.coef)
+        found = delta_method(fit, effects, theta, effects.names, linear=effects.family.linear)
+        if effects.through_levels:
+            own = fit.estimator.noise.scale * effects.level_errors(theta)
+            found = replace(found, std_error=np.hypot(found.std_error, own), prior=None)
+        return found.inference(effects.names, level, alternative)
 
     found = with_companions(answer, fit)
     jumps = f"A slope leaves out any jump at a threshold, as there is for {listing(effects.jumping)}."
@@ -52,11 +54,23 @@ def marginal_effects(fit: "Fit", variables: Any, level: float, alternative: str)
 
 @dataclass(frozen=True)
 class _Comparison:
-    """The rows' loadings at the lower setting, their change, and each row's weight over the size of its step."""
+    """The rows' loadings at the lower setting, their change, and each row's weight over the size of its step.
+
+    The last column of each is the offset, whose coefficient is 1.
+    """
 
     lower: Matrix
     change: Matrix
     weights: Vector
+
+
+@dataclass(frozen=True)
+class _Effect:
+    value: float
+    gradient: Vector
+    """In θ, with any fixed effects held as they are."""
+    by_row: Vector | float = 0.0
+    """Its slope in each row's linear predictor."""
 
 
 class _Effects:
@@ -64,9 +78,10 @@ class _Effects:
 
     def __init__(self, fit: "Fit", variables: Sequence[str]) -> None:
         design = fit.layout.design
-        self.layout, self.family, self.variables = fit.layout, FAMILIES[fit.family], variables
+        self.fit, self.layout, self.family, self.variables = fit, fit.layout, FAMILIES[fit.family], variables
+        self.through_levels = fit.effects is not None and not self.family.linear
         self.encoder: Any = design.encode
-        plain = set(getattr(self.encoder, "plain", design.columns))
+        plain = set(getattr(self.encoder, "plain", design.columns)) - design.entangled
         self.plain = {name: at + design.intercept for at, name in enumerate(design.columns) if name in plain}
         self.frame, computed = design.frame, [name for name in variables if name not in self.plain]
         if computed and self.frame is None:
@@ -93,48 +108,71 @@ class _Effects:
         if self.family.linear and not self.levels:  # Each is its coefficient, and the rows need not be read.
             own = np.array([self.plain[name] for name in self.variables])
             return theta[own], 1.0 * (own[:, None] == np.arange(len(theta)))
-        data = self.layout.design.rows.whole()
+        values, gradients = [], []
+        fixed = self.fit.effects if self.through_levels else None
+        on_levels = None if fixed is None else fixed.at(fixed.codes)[:, :-1]
+        for effect in self._each(theta):
+            values.append(effect.value)
+            gradients.append(effect.gradient)
+            if on_levels is not None:  # The fixed effects take back what they can of a change in θ.
+                gradients[-1][self.layout.kept] -= effect.by_row @ on_levels
+        return np.array(values), np.array(gradients)
+
+    def level_errors(self, theta: Vector) -> Vector:
+        """Return the errors that the fixed effects' own estimates bring, for independent rows with unit noise."""
+        fixed = self.fit.effects
+        assert fixed is not None and fixed.weights is not None
+        targets = np.column_stack([effect.by_row / nonzero(fixed.weights) for effect in self._each(theta)])
+        fitted = fixed.within(targets[:, :-1], targets[:, -1])[2].at(fixed.codes)
+        return np.asarray(np.sqrt(fixed.weights @ fitted**2))
+
+    def _each(self, theta: Vector) -> Iterator[_Effect]:
+        data, family = self.layout.design.rows.whole(), self.family
         shares = np.ones(len(data.y)) if data.weights is None else data.weights
-        shares, offset = shares / shares.sum(), 0.0 if data.offset is None else data.offset
-        loadings = self.layout.at_rows(data.X)
-        eta = loadings @ theta + offset
-        slopes = shares * self.family.variance(eta)
-        mean_slope, curvature = slopes.sum(), (slopes * self.family.skew(eta)) @ loadings
-        found: list[tuple[float, Vector]] = []
+        shares, loadings = shares / shares.sum(), self.layout.at_rows(data.X)
+        offset = np.zeros(len(shares)) if data.offset is None else data.offset
+        levels = 0.0 if family.linear else beyond_terms(self.fit, theta, data.y)
+        eta = loadings @ theta + offset + levels
+        slopes = shares * family.variance(eta)
+        bends = slopes * family.skew(eta)
+        curvature = bends @ loadings
+
+        def between(lower: Vector, upper: Vector, weights: Vector) -> tuple[float, Vector, Vector]:
+            """Return the mean change in the outcome, and its slopes in each row's η at the upper and at both."""
+            before, after = family.variance(lower), family.variance(upper)
+            value = float(weights @ (family.mean(upper) - family.mean(lower)))
+            return value, weights * after, weights * (after - before)
+
         for name in self.variables:
             if name not in self.plain:
-                found += (self._compared(each, theta, offset) for each in self._comparisons(name, shares))
+                for rows in self._comparisons(name, shares, offset):
+                    lower, change = rows.lower @ np.append(theta, 1) + levels, rows.change @ np.append(theta, 1)
+                    value, upper, both = between(lower, lower + change, rows.weights)
+                    value = float(rows.weights @ change) if family.linear else value  # This keeps a step's digits.
+                    yield _Effect(value, (upper @ rows.change + both @ rows.lower)[:-1], both)
                 continue
             at = self.plain[name]
             column, unit = data.X[:, at - self.layout.design.intercept], 1.0 * (np.arange(len(theta)) == at)
-            if self.family.linear or self.layout.aside[at] or np.any((column != 0) & (column != 1)):
-                found.append((mean_slope * theta[at], mean_slope * unit + theta[at] * curvature))
+            if family.linear or self.layout.aside[at] or np.any((column != 0) & (column != 1)):
+                yield _Effect(slopes.sum() * theta[at], slopes.sum() * unit + theta[at] * curvature, theta[at] * bends)
                 continue
-            at_zero, at_one = eta - column * theta[at], eta + (1 - column) * theta[at]
-            upper = shares * self.family.variance(at_one)
-            gradient = (upper - shares * self.family.variance(at_zero)) @ loadings
-            gradient[at] = upper.sum()
-            found.append((shares @ (self.family.mean(at_one) - self.family.mean(at_zero)), gradient))
-        return np.array([value for value, _ in found]), np.array([gradient for _, gradient in found])
+            value, upper, both = between(eta - column * theta[at], eta + (1 - column) * theta[at], shares)
+            yield _Effect(value, np.where(unit, upper.sum(), both @ loadings), both)
 
-    def _compared(self, rows: _Comparison, theta: Vector, offset: Vector | float) -> tuple[float, Vector]:
-        if self.family.linear:
-            return float(rows.weights @ rows.change @ theta), rows.weights @ rows.change
-        lower = rows.lower @ theta + offset
-        upper = lower + rows.change @ theta
-        slopes, before = (rows.weights * self.family.variance(eta) for eta in (upper, lower))
-        value = rows.weights @ (self.family.mean(upper) - self.family.mean(lower))
-        return float(value), slopes @ rows.change + (slopes - before) @ rows.lower
+    def _comparisons(self, name: str, shares: Vector, offset: Vector) -> Iterator[_Comparison]:
+        encode_offset = self.layout.design.encode_offset
 
-    def _comparisons(self, name: str, shares: Vector) -> Iterator[_Comparison]:
-        def at(values: Any) -> Matrix:
-            frame = self.frame.copy(deep=False)
+        def at(values: Any, rows: slice = slice(None)) -> Matrix:
+            frame = self.frame.iloc[rows].copy(deep=False)
             frame[name] = values
-            return self.layout.at_rows(self.encoder.encode(frame))
+            known = offset[rows] if encode_offset is None else encode_offset(frame).sum(axis=1)
+            return np.column_stack([self.layout.at_rows(self.encoder.encode(frame)), known])
 
         if self.levels[name]:
             lower = at(self.levels[name][0])
-            yield from (_Comparison(lower, at(level) - lower, shares) for level in self.levels[name][1:])
+            rows = slice(None if name in self.layout.design.entangled else 1)  # Else every row changes alike.
+            for level in self.levels[name][1:]:
+                yield _Comparison(lower, np.broadcast_to(at(level, rows) - lower[rows], lower.shape), shares)
             return
         x = self.frame[name].to_numpy(dtype=float)
         # A spline is not defined beyond the variable's range, nor a logarithm beyond zero.

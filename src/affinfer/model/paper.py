@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".tex", ".docx")
 _LATEX = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"}
+_LATEX |= {"|": "textbar"}
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 class Tabulated:
@@ -27,7 +29,7 @@ class Tabulated:
     )
     __maketables_depvar__ = property(lambda fit: fit.outcome)
     __maketables_fixef_string__ = property(
-        lambda fit: "+".join(each.name for each in fit.layout.design.groupings) or None
+        lambda fit: "+".join(each.name.replace("+", " plus ") for each in fit.layout.design.groupings) or None
     )
 
     @property
@@ -69,10 +71,14 @@ def table(fits: "Fit | Sequence[Fit] | Mapping[str, Fit]", path: PathLike | None
     defaults: dict[str, Any] = {"coef_fmt": f"b:.{digits}f* \n (se:.{digits}f)"}
     defaults |= {"model_heads": list(map(str, fits))} if isinstance(fits, Mapping) else {}
     made = maketables.ETable(listed, **defaults | options)
-    if path is not None and suffix == ".tex":
-        write_file(path, _latex(maketables.ETable(listed, **defaults | options)))
-    elif path is not None:
-        made.make("docx").save(content := io.BytesIO())
+    if path is None:
+        return made
+    written = maketables.ETable(listed, **defaults | options)
+    _reword(written, _escaped if suffix == ".tex" else _printable)
+    if suffix == ".tex":
+        write_file(path, str(written.make("tex")))
+    else:
+        written.make("docx").save(content := io.BytesIO())
         write_file(path, content.getvalue())
     return made
 
@@ -84,15 +90,20 @@ def check_suffix(path: PathLike) -> str:
     return suffix
 
 
-def _latex(made: Any) -> str:
-    """maketables passes names through as LaTeX, in which a name such as gdp_pc or 5% would break the table."""
-    made.df = made.df.rename(index=_escaped, columns=_escaped)
-    made.notes, made.caption = _escaped(made.notes), made.caption and _escaped(made.caption)
-    return str(made.make("tex"))
+def _reword(made: Any, change: Callable[[object], str]) -> None:
+    made.df = made.df.rename(index=change, columns=change)
+    made.notes, made.caption = change(made.notes), made.caption and change(made.caption)
+
+
+def _printable(text: object) -> str:
+    """Neither Word nor LaTeX can hold a control character."""
+    return _UNPRINTABLE.sub(" ", str(text))
 
 
 def _escaped(text: object) -> str:
+    """maketables passes names through as LaTeX, in which a name such as gdp_pc or 5% would break the table."""
+
     def command(match: re.Match[str]) -> str:
         return f"\\{_LATEX[match[0]]}{{}}" if match[0] in _LATEX else "\\" + match[0]
 
-    return re.sub(r"^(?=[\[*])", "{}", re.sub(r"[\\~^<>&%$#_{}]", command, str(text)))
+    return re.sub(r"^(?=[\[*])", "{}", re.sub(r"[\\~^<>|&%$#_{}]", command, _printable(text)))

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from affinfer.model.inequalities import Restricted
     from affinfer.model.result import Fit
 
+_FAR = 1000.0
+"""This far from zero, η gives a mean that is exactly at the edge of its range."""
+
 
 def predict(fit: "Fit", X_new: Any, offset: Any, level: float, alternative: str) -> Inference:
     X, names = fit.layout.new_rows(X_new)
@@ -101,9 +104,15 @@ def fitted_rows(fit: "Fit") -> Block:
     columns = zip(*(vars(part).values() for part in parts), strict=True)
     joined: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
     rows = Block(*joined)
-    if fit.effects is not None:
-        rows.X[:, 0] += _effects_at(fit, (fit.pooled or fit).restricted, fit.theta, fit.effects.codes)
+    rows.X[:, 0] += beyond_terms(fit, fit.theta, rows.y, (fit.pooled or fit).restricted)
     return rows
+
+
+def beyond_terms(fit: "Fit", theta: Vector, y: Vector, restricted: "Restricted | None" = None) -> Vector:
+    """Return the part of each fitted row's η that θ does not show: its fixed effects, and its limit if separated."""
+    found = np.zeros(len(y)) if fit.effects is None else _effects_at(fit, restricted, theta, fit.effects.codes)
+    set_aside = getattr((fit.alone or fit).estimator, "set_aside", None)
+    return found if set_aside is None else found + _FAR * FAMILIES[fit.family].edge(y) * set_aside()
 
 
 def _effects_at(fit: "Fit", restricted: "Restricted | None", theta: Vector, codes: tuple[Indices, ...]) -> Vector:

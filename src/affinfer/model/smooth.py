@@ -11,6 +11,7 @@ from affinfer.constraints.text import Reader
 from affinfer.errors import InputError, listing
 from affinfer.inference.bounded import Bounds
 from affinfer.inference.intervals import Inference
+from affinfer.inference.marginal import Marginals
 from affinfer.model.companions import with_companions
 
 if TYPE_CHECKING:
@@ -21,17 +22,19 @@ Smooth = Callable[[Vector], tuple[Vector, Matrix]]
 
 
 def delta_method(
-    fit: "Fit", function: Smooth, theta: Vector, names: Sequence[str], level: float, alternative: str
-) -> Inference:
+    fit: "Fit", function: Smooth, theta: Vector, names: Sequence[str], *, linear: bool = False
+) -> Marginals:
     """Expand the functions around θ. If that is a shrunken point, the gradient's own estimate takes the bias out."""
     values, gradients = function(theta)
     if undefined := np.flatnonzero(~np.isfinite(values + gradients.sum(axis=1))).tolist():
         raise InputError(f"At the estimates, {listing(names[row] for row in undefined)} has no finite value or slope.")
-    found = fit.affine(gradients, values - gradients @ theta)
-    if fit.restricted is not None:  # A tangent's bounds are not the function's.
+    constants = values - gradients @ theta
+    constants[np.abs(constants) < 1e-10 * np.abs(gradients) @ np.abs(theta)] = 0.0  # Or a bound at zero would move.
+    found = fit.affine(gradients, constants)
+    if fit.restricted is not None and not linear:  # A tangent's bounds are not the function's.
         moved = function(theta + fit.restricted.shift)[0] - values
         found = replace(found, bounds=Bounds.open(found.value + np.where(np.isfinite(moved), moved, np.nan)))
-    return found.inference(names, level, alternative)
+    return found
 
 
 def nonlinear(fit: "Fit", text: Any, level: float, alternative: str) -> Inference:
@@ -44,6 +47,6 @@ def nonlinear(fit: "Fit", text: Any, level: float, alternative: str) -> Inferenc
         theta, (at, lost) = np.ones(len(fit.terms)), fit.restrict(functions.involved)
         if not lost.all():  # A term that was set aside keeps a value that is not zero, so its loading shows.
             theta[functions.involved[~lost]] = fit.estimator.estimate(at[~lost]).value
-        return delta_method(fit, functions, theta, functions.labels, level, alternative)
+        return delta_method(fit, functions, theta, functions.labels).inference(functions.labels, level, alternative)
 
     return with_companions(answer, fit)

@@ -45,7 +45,7 @@ class Clustered(Variance):
 
     def __init__(self, noise: Noise, rows: Rows, kind: str, *, cautious: bool) -> None:
         self.independent = Saddlepoint(noise, rows) if cautious and not noise.working and noise.scale > 0 else None
-        power, self.own_degrees = LEVERAGE_POWER[kind], kind == "HC2"
+        power, self.is_cr2, self.own_degrees = LEVERAGE_POWER[kind], kind == "HC2", kind == "HC2"
         self.on_rows = isinstance(noise.influence, Influence) and noise.influence.basis is None
         labels = self._from_rows(noise, rows, kind) if power or self.on_rows else self._from_sums(noise, rows)
         self._link_units(noise, len(labels))
@@ -53,7 +53,7 @@ class Clustered(Variance):
             self.noise_root = covariance_root(self.noise_root @ self.noise_root.T)
         self.noise_root = self.noise_root * np.sqrt(small_sample_factor(kind, rows.n, len(labels), noise))
         self.n_units, self.df = len(labels), min(noise.df, len(labels) - 1)
-        self.name = f"{'CR2' if self.own_degrees else kind}, over {counted(len(labels), 'cluster')}"
+        self.name = f"{'CR2' if self.is_cr2 else kind}, over {counted(len(labels), 'cluster')}"
         self._keep_what_counts(labels)
         self.tails = self.independent and self._tails
 
@@ -106,7 +106,7 @@ class Clustered(Variance):
 
     def _keep_what_counts(self, labels: Indices) -> None:
         found = replace(self.directions, cluster=np.searchsorted(labels, self.directions.cluster))
-        kept = ~found.seen | self.own_degrees
+        kept = ~found.seen | self.is_cr2
         self.directions = found.take(kept)
         self.summing = csr_array(
             (np.ones(kept.sum()), (np.arange(kept.sum()), self.directions.cluster)), shape=(kept.sum(), len(labels))
@@ -122,7 +122,7 @@ class Clustered(Variance):
             along = self._along(unit)
             unseen = np.sum(along[:, ~self.directions.seen] ** 2, axis=1)
             variances[start : start + step][unseen > _MOST_UNSEEN] = np.nan
-            if self.own_degrees:
+            if self.is_cr2:
                 at = np.flatnonzero((unseen <= _MOST_UNSEEN) & unit.any(axis=1))
                 df[start + at] = np.clip((1 - unseen[at]) ** 2 / self._scatter(unit[at], along[at]), 1, self.df)
         if self.independent is not None:
@@ -130,7 +130,7 @@ class Clustered(Variance):
             at = np.flatnonzero(variances < classical)
             at = at[self._lumpy(weights[at])]
             variances[at] = classical[at]
-        return variances, df if self.own_degrees else self.df
+        return variances, df if self.is_cr2 else self.df
 
     def _lumpy(self, weights: Matrix) -> Mask:
         """Mark the estimates whose error comes from a few rare events or outliers.
@@ -141,7 +141,11 @@ class Clustered(Variance):
         if self.independent is None or not len(weights):
             return np.zeros(len(weights), dtype=bool)
         unit = weights / nonzero(row_norms(weights))[:, None]
-        return self.independent.cumulants(unit, np.zeros(len(unit)))[1] > _MOST_KURTOSIS
+        noise, kurtosis = self.independent.noise, self.independent.cumulants(unit, np.zeros(len(unit)))[1]
+        if self.on_rows and isinstance(noise.influence, Influence) and noise.influence.sizes is not None:
+            # A penalised fit of counts that are all zero leaves even residuals, so their expected number is asked too.
+            kurtosis = np.maximum(kurtosis, noise.scale**2 * unit**4 @ (1 / nonzero(noise.influence.sizes)))
+        return kurtosis > _MOST_KURTOSIS
 
     def _tails(self, estimates: Estimates) -> Vector:
         assert self.independent is not None
@@ -186,7 +190,7 @@ class Clustered(Variance):
 
     def joint_df(self, weights: Matrix) -> float:
         """For CR2 it is clubSandwich's HTZ, which matches the total variance of the covariance's entries."""
-        if not self.own_degrees:
+        if not self.is_cr2:
             return self.df
         unit, (q, units) = np.linalg.qr(weights.T)[0].T, (len(weights), self.summing.shape[1])
         along = self._along(unit)

@@ -21,8 +21,9 @@ MOST_PAIRED = 500
 
 
 def small_sample_factor(kind: str, n: int, units: int, noise: Noise) -> float:
-    if kind == "HC1":  # Stata counts the fitted terms only where the noise level is estimated.
-        return units / (units - 1) * ((n - 1) / (n - noise.n_fitted) if np.isfinite(noise.df) else 1)
+    if kind == "HC1":  # Stata counts the fitted terms only where σ is estimated; fixest, beside its effects, always.
+        counts_terms = np.isfinite(noise.df) or noise.effects is not None
+        return units / (units - 1) * ((n - 1) / (n - noise.n_fitted) if counts_terms else 1)
     # El Karoui and Purdom's factor removes the jackknife's bias when d/n is not small.
     return (units - 1) / units * (1 - noise.n_fitted / n) if kind == "jackknife" else 1.0
 
@@ -65,12 +66,16 @@ class _Summary:
     """The greatest among the light rows."""
 
     @classmethod
-    def of(cls, scale: float, influence: Influence) -> "_Summary":
-        light = influence.leverage < LIGHT
+    def of(cls, scale: float, absorbs: bool, influence: Influence) -> "_Summary":
+        leverage = influence.leverage
+        if absorbs and influence.basis is not None:  # What counts is the slopes' share of what the effects leave.
+            own = row_norms(influence.basis) ** 2
+            leverage = own / nonzero(own + 1 - leverage)
+        light = leverage < LIGHT
         if influence.basis is None or not light.any():
             return cls([influence], 0.0, 0.0)
         rest = influence if light.all() else influence.take(light)
-        return cls([influence.take(~light)], _meat(scale, 0.5, rest), float(rest.leverage.max()))
+        return cls([influence.take(~light)], _meat(scale, 0.5, rest), float(leverage[light].max()))
 
     def merge(self, other: "_Summary") -> "_Summary":
         return _Summary(self.heavy + other.heavy, self.meat + other.meat, max(self.leverage, other.leverage))
@@ -89,7 +94,7 @@ class Cautious(Variance):
     def __init__(self, noise: Noise, rows: Rows) -> None:
         self.df, self.n_units, self.scale = noise.df, rows.n, noise.scale
         self.absorbs = noise.effects is not None
-        summary = noise.reduce(rows, partial(_Summary.of, noise.scale), _Summary.merge)
+        summary = noise.reduce(rows, partial(_Summary.of, noise.scale, self.absorbs), _Summary.merge)
         self.heavy, self.light_leverage = Influence.joined(summary.heavy), summary.leverage
         self.light_meat = summary.meat if isinstance(summary.meat, np.ndarray) else None
         self.residuals, left = scaled_residuals(self.heavy, noise.scale, 0.5), 1 - self.heavy.leverage

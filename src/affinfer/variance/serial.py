@@ -6,19 +6,26 @@ squares of all the moving sums of S scores, over S, which takes one pass whateve
 It is both noisy and too small, and the degrees of freedom allow for each. On 1 + 0.8·T/S of them, Student's 97.5% point
 is within 2% of Kiefer and Vogelsang's (2005), which covers the noise. The weights also lose a share of the variance
 that follows from an estimate's autocorrelation (Sun, Phillips and Jin, 2008), for which the degrees are cut further.
+
+Neither is enough for a series that is short for its persistence. With the default lags, an estimate then takes its
+error from an autoregression instead, if that gives the longer interval.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.estimators.base import Noise
-from affinfer.kernels.linalg import nonzero, whitener
+from affinfer.kernels.groups import compact, summing
+from affinfer.kernels.linalg import compress, nonzero, row_norms, whitener
+from affinfer.kernels.tails import t_quantile
 from affinfer.rows import Rows
 from affinfer.variance.absorbed import for_clusters
+from affinfer.variance.autoregressive import Autoregression
 from affinfer.variance.base import Dependence
 from affinfer.variance.clustered import Clustered
 
@@ -27,6 +34,8 @@ _WINDOW, _AT_CORRELATION = 1.3, 0.7
 the scores have an autocorrelation ρ of 0.7. By their rule S² grows with 2ρ/(1 − ρ²)."""
 _STRETCH = 1.21
 """Student's quantile on ν degrees is about 1 + (z² + 1)/4ν times the normal one, z. This is that numerator at 1.96."""
+_SHORT = 50
+"""In a series that is worth more independent rows, Newey and West's intervals cover 0.93 or more by themselves."""
 
 
 class NeweyWest(Clustered):
@@ -41,6 +50,10 @@ class NeweyWest(Clustered):
         self.df = min(self.df, 1 + 0.8 * times / self.window) if self.window > 1 else self.df
         kind = "Newey-West" if times == rows.n else "Driscoll-Kraay"
         self.name = f"{kind}, with {counted(self.window - 1, 'lag')} over {counted(times, 'time')}"
+        self.floor = None if self.lags is not None else _Floor.of(noise, rows)
+        if self.floor is not None:
+            self.name += "; or a first-order autoregression's, if larger"
+            self.own_degrees = True
 
     def _link_units(self, noise: Noise, count: int) -> None:
         if count < max(3, (self.lags or 0) + 1):
@@ -59,7 +72,12 @@ class NeweyWest(Clustered):
         return _moving_sums(root, self.window) if self.on_rows else root
 
     def own_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
-        return super().own_errors(weights)[0], self._degrees(weights)
+        variances, df = super().own_errors(weights)[0], self._degrees(weights)
+        if self.floor is None:
+            return variances, df
+        least, own_df = self.floor.errors(weights)
+        longer = least * t_quantile(0.975, own_df) ** 2 > variances * t_quantile(0.975, df) ** 2
+        return np.where(longer, least, variances), np.where(longer, own_df, df)
 
     def _degrees(self, weights: Matrix) -> Vector:
         if self.window == 1:
@@ -82,6 +100,38 @@ class NeweyWest(Clustered):
         """Unlike a sample covariance, Bartlett's has full rank, so each equation costs only half a degree."""
         degrees = 1 / np.mean(1 / self._degrees(weights))
         return float(min(degrees + (len(weights) - 1) / 2, (self.n_units or 0) - 1))
+
+
+@dataclass(frozen=True)
+class _Floor:
+    """An autoregression of the noise that each time's rows share."""
+
+    model: Autoregression
+    sums: Any
+    """Sparse, times × rows: it makes that series."""
+    roots: list[Matrix] | None
+    """Of ε's covariance, unless ε is the rows' own noise."""
+
+    @classmethod
+    def of(cls, noise: Noise, rows: Rows) -> "_Floor | None":
+        influence = noise.whole(rows)
+        assert influence.clusters is not None
+        labels, times = compact(influence.clusters)
+        sums = summing(times, len(labels), np.asarray(1 / np.sqrt(np.bincount(times))[times]))
+        columns, residuals = sums @ influence.fitted_basis, sums @ influence.residuals
+        if residuals @ residuals <= 1e-12 * influence.residuals @ influence.residuals:  # Each time has its own effect.
+            return None
+        level = np.sqrt(np.bincount(times))[None][: noise.effects is not None]
+        model = Autoregression.of(np.vstack([level, columns.T[row_norms(columns.T) > 1e-6]]), residuals)
+        if model is None or model.worth > _SHORT:
+            return None
+        roots = None if influence.basis is None else [compress(root.T).T for root in model.roots(columns.T)]
+        return cls(model, sums, roots)
+
+    def errors(self, weights: Matrix) -> tuple[Vector, Vector]:
+        if self.roots is None:
+            return self.model.errors(self.model.roots(weights @ self.sums.T))
+        return self.model.errors([weights @ root for root in self.roots])
 
 
 def _unbiased(rho: Vector, times: int) -> Vector:

@@ -80,7 +80,7 @@ class Constrained(Estimator):
         order = np.argsort(np.argsort(~listed, kind="stable"))
         return replace(Estimates.stacked(parts).combine(order), notes=notes)
 
-    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> Estimator:
+    def informed(self, A: Matrix, c: Vector, error_root: Matrix, *, projected: bool = False) -> Estimator:
         return Constrained(self.inner.informed(A, c, error_root), self.exact, self.free)
 
     def focused(self, loadings: Loadings) -> Estimator:

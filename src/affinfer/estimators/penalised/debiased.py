@@ -10,7 +10,7 @@ import numpy as np
 from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.estimators.base import Estimates, Estimator, Influence, Noise, Problem
-from affinfer.estimators.penalised.informed import Informed
+from affinfer.estimators.penalised.informed import Informed, Subtracted
 from affinfer.estimators.penalised.loadings import Parts, dense, split, widespread
 from affinfer.estimators.penalised.repeats import Distinct
 from affinfer.estimators.penalised.restriction import Restriction
@@ -24,6 +24,8 @@ from affinfer.progress import track
 
 # The effect, in standard errors, that is allowed for on the unselected collinear column where w misses most.
 _HIDDEN = 1.0
+# Subtracting q gaps shrinks an undetected coefficient by about q/n, which this keeps under a tenth.
+_ROWS_FOR_EACH_GAP = 10
 
 
 def prepare(rows: Distinct, problem: Problem) -> tuple[Columns, Vector, float]:
@@ -122,8 +124,9 @@ class Debiased(Estimator):
     def df_resid(self) -> float:
         return self.columns.room
 
-    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> Informed:
-        return Informed(self, A, c, error_root)
+    def informed(self, A: Matrix, c: Vector, error_root: Matrix, *, projected: bool = False) -> Informed:
+        few = _ROWS_FOR_EACH_GAP * len(c) <= self.columns.span
+        return (Subtracted if projected and few else Informed)(self, A, c, error_root)
 
     def focused(self, loadings: Loadings) -> "Debiased":
         return self

@@ -7,6 +7,7 @@ Subtracting debiased estimates of Aθ instead, as one would under least squares,
 between their weights. That shrinks an undetected coefficient by about q/n, while claiming a smaller variance.
 """
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,7 @@ from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.estimators.base import Estimates, Estimator
 from affinfer.estimators.penalised.loadings import Errors, dense, involved, split, widespread
 from affinfer.estimators.penalised.point import correction
+from affinfer.estimators.update import Gaps, compare
 from affinfer.kernels.columns import batches
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
 
@@ -129,14 +131,29 @@ class Informed(Estimator):
         reduced[row_norms(reduced * units) <= 1e-9 * size[:, 0]] = 0.0
         return gain, reduced
 
-    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> "Informed":
+    def informed(self, A: Matrix, c: Vector, error_root: Matrix, *, projected: bool = False) -> "Informed":
         errors = block_diag(self.error_root, error_root)
         return Informed(self.base, np.vstack([self.A, A]), np.append(self.c, c), errors)
 
     def focused(self, loadings: Loadings) -> "Informed":
         base = self.base.focused(loadings)
-        return self if base is self.base else Informed(base, self.A, self.c, self.error_root)
+        return self if base is self.base else type(self)(base, self.A, self.c, self.error_root)
 
     @property
     def df_resid(self) -> float:
         return self.base.df_resid
+
+
+class Subtracted(Informed):
+    """For a published regression on a few columns, whose slopes are Aθ with a small entry of A on every other column.
+
+    A reduced loading would be dense, and gain nothing. But the same regression on these rows estimates Aθ with no bias
+    at all, so its gap from c is safe to subtract.
+    """
+
+    @cached_property
+    def _gaps(self) -> Gaps:
+        return compare(self.base.estimate(self.A), self.c, self.noise.scale, self.error_root)
+
+    def estimate(self, loadings: Loadings) -> Estimates:
+        return self._gaps.update(self.base.estimate(loadings))
