@@ -49,6 +49,16 @@ def serial(rng, runs):
             return covers(own, 0)[:2], joint, np.abs(usual.statistic) < 1.96, length(own)[1] / 3.92 / usual.std_error
 
         show(f"T = {times}, rho = {rho}", draw, runs)
+    other_noise = {
+        "0.9 under white noise": lambda: autoregressive(rng, 0.9, 100) + rng.normal(size=100),
+        "second order, 1.3 and -0.5": lambda: lfilter([1], [1, -1.3, 0.5], rng.normal(size=300))[200:],
+    }
+    for name, noise in other_noise.items():
+
+        def misspecified(noise=noise):
+            return [covers(af.fit(autoregressive(rng, 0.9, 100), noise(), vcov="HAC").coefficients(), 0)]
+
+        show(f"T = 100, {name}", misspecified, runs)
     for times in (20, 50):
 
         def panel(times=times):
@@ -112,6 +122,17 @@ def counts(rng, runs):
 
         show(f"sparse, shape {shape}: signals, nulls", wide, runs // 5)
 
+    def wide_panel():
+        firm, beta = np.arange(300) // 5, np.append([0.5, -0.5, 0.4], np.zeros(397))
+        level = 0.7 * rng.normal(size=60)[firm]
+        X = rng.normal(size=(300, 400)) + 0.7 * level[:, None]
+        y = rng.poisson(np.exp(1 + level + X @ beta) * rng.gamma(2, 1 / 2, 300))
+        data = pd.DataFrame(X).add_prefix("x").assign(y=y, firm=firm)
+        covered = covers(af.fit("y ~ . | firm", data, family="poisson").coefficients(range(13)), beta[:13])
+        return covered[:3].mean(), covered[3:].mean()
+
+    show("the same, with 60 firms' effects", wide_panel, runs // 5)
+
 
 def inequalities(rng, runs):
     print("x0 >= 0 and x1 <= x2 <= x3, each holding by so many standard errors. Coverage of x0, x2 and x3 - x2;")
@@ -171,7 +192,34 @@ def published(rng, runs):
         print(f"{f'{name}, {family}, n = {n}':<34}", *(f"{value:.3f}" for value in figures), flush=True)
 
 
-STUDIES = {"serial": serial, "two-way": two_way, "counts": counts, "inequalities": inequalities, "published": published}
+def wide_published(rng, runs):
+    print("Two published terms among 300, in 150 rows. Coverage, protected and pooled; squared error against alone.")
+    sigma = 0.5 ** np.abs(np.arange(300)[:, None] - np.arange(300))
+    root, beta = np.linalg.cholesky(sigma), np.append([1, 0.5, 1, -1], np.zeros(296))
+    slopes = np.linalg.solve(sigma[:2, :2], sigma[:2] @ beta)
+    covariance = (1 + beta @ sigma @ beta - slopes @ sigma[:2] @ beta) * np.linalg.inv(sigma[:2, :2]) / 3000
+
+    def draw():
+        X = rng.normal(size=(150, 300)) @ root.T
+        y, paper = X @ beta + rng.normal(size=150), dict(enumerate(rng.multivariate_normal(slopes, covariance)))
+        found = af.fit(X, y, af.Constraints.from_published(paper, None, X, y, covariance=covariance)).coefficients(
+            [0, 1]
+        )
+        errors = (np.mean((each.estimate - beta[:2]) ** 2) for each in (found.pooled, found.alone))
+        return covers(found, beta[:2]).mean(), covers(found.pooled, beta[:2]).mean(), *errors
+
+    protected, pooled, error, alone = np.mean([draw() for _ in range(runs // 2)], axis=0)
+    print(f"{protected:.3f} {pooled:.3f} {error / alone:.3f}")
+
+
+STUDIES = {
+    "serial": serial,
+    "two-way": two_way,
+    "counts": counts,
+    "inequalities": inequalities,
+    "published": published,
+    "wide-published": wide_published,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -53,9 +53,12 @@ def test_fit(affinfer, panel, formula, flags, options):
     assert_allclose(column(record, "tests", "p_value"), [fit.test(text).p_value for text in ("a = b = 0", "a <= 0")])
 
 
-def test_a_published_table_and_a_table_for_a_paper(affinfer, panel, tmp_path):
+@pytest.mark.parametrize(
+    "text", ["Variable,Estimate,Std. Error\na,0.9,0.05\n", '"","Estimate","Std. Error","t value"\n"a",0.9,0.05,18\n']
+)
+def test_a_published_table_and_a_table_for_a_paper(affinfer, panel, tmp_path, text):
     path, data = panel
-    (tmp_path / "paper.csv").write_text("Variable,Estimate,Std. Error\na,0.9,0.05\n")
+    (tmp_path / "paper.csv").write_text(text)
     flags = ("--published", tmp_path / "paper.csv", "--paper-table", tmp_path / "fits.tex", "--beside", "y ~ a | firm")
     record = json.loads(affinfer("fit", path, "--formula", "y ~ a + b", *flags, "--format", "json").out)
     fit = af.fit("y ~ a + b", data, af.Constraints.from_published({"a": 0.9}, {"a": 0.05}, data[["a", "b"]], data.y))

@@ -112,3 +112,32 @@ def test_log_odds_are_not_taken_for_a_linear_model():
     data = study(np.random.default_rng(3), 200, "binomial")
     with pytest.raises(af.InputError, match="taken to be for family='binomial'"):
         af.fit(data, "y", af.Constraints.from_published({"a": 1}, {"a": 0.1}, data, "y"))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("b:a", "I(a**2)", "np.exp(b)", "C(k)[T.1]"), ("a:b", "I(a^2)", "exp(b)", "factor(k)1")],
+    ids=["statsmodels", "R"],
+)
+def test_terms_are_found_as_other_programs_print_them(names):
+    data = study(np.random.default_rng(0), 150).assign(k=np.arange(150) % 2)
+    model, own = "y ~ a:b + I(a**2) + exp(b) + C(k) + c", ("a:b", "I(a ** 2)", "exp(b)", "C(k)[T.1]")
+    first, second = (
+        af.Constraints.from_published(pd.Series([1, 2, 3, 4], each), pd.Series(0.1, each), model, data)
+        for each in (names, own)
+    )
+    assert_allclose(first.A, second.A)
+
+
+def test_a_sparse_fit_gains_too(assert_covers):
+    rng, covered, errors = np.random.default_rng(5), [], []
+    for _ in range(150):
+        X = rng.normal(size=(100, 150))
+        y = X[:, 0] + 0.7 * X[:, 1] + rng.normal(size=100)
+        paper = af.Constraints.from_published({0: rng.normal(1, 0.02)}, {0: 0.02}, X, y)
+        found = af.fit(X, y, paper).coefficients([0])
+        covered.append(found.pooled.conf_low < 1 < found.pooled.conf_high)
+        errors.append([found.pooled.estimate - 1, found.alone.estimate - 1])
+    assert_covers(covered)
+    pooled, alone = np.mean(np.square(errors), axis=0)
+    assert pooled < 0.7 * alone

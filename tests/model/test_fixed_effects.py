@@ -119,7 +119,6 @@ def test_sparse_fits_cover_beside_fixed_effects(assert_covers, clusters):
     ("formula", "options", "message"),
     [
         ("I(y > 0) ~ a | firm", {"family": "binomial"}, "cannot be absorbed"),
-        ("count ~ a | firm", {"family": "poisson", "method": "sparse"}, "absorbing fixed effects has no meaning"),
         ("y ~ a | firm", {"method": "ridge", "design_cov": [[1.0]]}, "absorbing fixed effects has no meaning"),
         ("y ~ a | frim", {}, "Did you mean 'firm'"),
         ("y ~ a | firm | b ~ w", {}, "Instruments"),
@@ -132,3 +131,65 @@ def test_sparse_fits_cover_beside_fixed_effects(assert_covers, clusters):
 def test_refusals(formula, options, message):
     with pytest.raises(af.InputError, match=message):
         af.fit(formula, panel(), **options)
+
+
+@pytest.mark.parametrize("constraint", [None, "a >= 0.5"])
+def test_counts_that_a_term_predicts_to_be_zero_are_fitted_exactly(constraint):
+    data = panel().assign(shut=lambda rows: 1.0 * ((rows["count"] == 0) & (rows.b > 0)))
+    rest = af.fit("count ~ a + C(firm)", data[data.shut == 0], constraint, family="poisson")
+    for effects in ("| firm", "+ C(firm)"):
+        fit = af.fit(f"count ~ a + shut {effects}", data, constraint, family="poisson")
+        assert_allclose(fit.residuals[data.shut == 0], rest.residuals, atol=1e-4)
+        assert np.abs(fit.residuals[data.shut == 1]).max() < 1e-12
+    slopes = af.fit("count ~ a + shut + C(firm)", data, family="poisson").marginal_effects(["a", "shut"]).estimate
+    free = rest.unconstrained.params["a"]
+    assert slopes[0] == pytest.approx(free * data["count"].mean()) and np.isnan(slopes[1])
+
+
+def test_marginal_effects_of_counts_equal_those_with_dummies():
+    model, options = "count ~ a * plant + b + offset(log(exposure))", {"family": "poisson", "vcov": "classical"}
+    found = af.fit(f"{model} | firm + year", panel(), **options).marginal_effects()
+    dummies = af.fit(f"{model} + C(firm) + C(year)", panel(), **options).marginal_effects(["a", "plant", "b"])
+    assert_allclose([found.estimate, found.std_error], [dummies.estimate, dummies.std_error], rtol=1e-5)
+    assert af.fit("y ~ a:C(year) | year", panel()).marginal_effects().terms == ("a",)
+
+
+def test_hc1_of_counts_counts_the_effects_as_fixest_does():
+    plain, scaled = (af.fit("count ~ a | firm", panel(), family="poisson", vcov=v).covariance() for v in ("HC0", "HC1"))
+    assert_allclose(scaled, plain * 400 / (400 - 26))
+
+
+def test_sparse_counts_with_few_terms_are_nearly_the_likelihood_s():
+    data, model = panel(), "count ~ a + b + w + offset(log(exposure)) | firm + year"
+    sparse, full = (af.fit(model, data, "a = b", family="poisson", method=method) for method in ("sparse", "auto"))
+    for ask in (lambda fit: fit.coefficients(), lambda fit: fit.predict(data.head())):
+        assert np.all(np.abs(ask(sparse).estimate - ask(full).estimate) < 0.5 * ask(full).std_error)
+        assert_allclose(ask(sparse).std_error, ask(full).std_error, rtol=0.15)
+
+
+@pytest.mark.parametrize(("level", "shape"), [(1, 2), (-0.5, 1e6)])
+def test_sparse_counts_cover_beside_fixed_effects(assert_covers, level, shape):
+    rng, firm, covered = np.random.default_rng(3), np.arange(240) // 4, []
+    beta = np.append([0.5, -0.5, 0.4], np.zeros(247))
+    for _ in range(60):
+        own = 0.7 * rng.normal(size=60)[firm]
+        X = rng.normal(size=(240, 250)) + own[:, None]
+        y = rng.poisson(np.exp(level + own + X @ beta) * rng.gamma(shape, 1 / shape, 240))
+        fit = af.fit("y ~ . | firm", pd.DataFrame(X).add_prefix("x").assign(y=y, firm=firm), family="poisson")
+        found = fit.coefficients(range(5))
+        covered += list((found.conf_low < beta[:5]) & (beta[:5] < found.conf_high))
+    assert_covers(covered)
+
+
+def test_a_sparse_term_with_no_events_is_not_known_precisely():
+    data = panel().assign(shut=lambda rows: 1.0 * ((rows["count"] == 0) & (rows.b > 0)))
+    fit = af.fit("count ~ a + shut", data, family="poisson", method="sparse", unpenalised=["shut"], clusters="firm")
+    assert fit.coefficients("shut").std_error[0] > 1  # Half of an event gives √2.
+
+
+def test_small_groups_do_not_make_every_row_one_of_high_leverage():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=20_000), "y": rng.normal(size=20_000), "pair": np.arange(20_000) // 2})
+    fit = af.fit("y ~ x | pair", data)
+    assert not fit.variance.stretch.size  # Each prediction would cost a pass over them.
+    assert_allclose(fit.covariance(), af.fit("y ~ x | pair", data, vcov="HC2").covariance(), rtol=0.05)

@@ -98,3 +98,26 @@ def test_a_table_for_a_paper(data, tmp_path):
     assert {"gdp_%&", "g", "300", f"{fits['Within'].r_squared:.3f}".rstrip("0")} <= set(cells)
     assert any(cell.startswith(f"{slope.estimate[0]:.3f}***") for cell in cells)
     assert ETable([fits["Within"], smf.ols("y ~ d", data).fit()]).df.shape[1] == 2
+
+
+def test_a_marginal_effect_goes_through_the_offset_too(data):
+    fit = af.fit("count ~ a + log(s) + offset(log(s))", data, family="poisson")
+    slope = np.mean((data["count"] - fit.residuals) * (1 + fit.params["log(s)"]) / data.s)
+    assert fit.marginal_effects("s").estimate[0] == pytest.approx(slope, rel=1e-5)
+
+
+def test_a_linear_marginal_effect_keeps_its_coefficient_s_bounds(data):
+    fit = af.fit("y ~ a + s", data, "s >= 0")
+    found, own = fit.marginal_effects("s"), fit.coefficients("s")
+    assert_allclose([found.conf_low, found.conf_high, found.p_value], [0 * own.conf_low, own.conf_high, own.p_value])
+    assert fit.nonlinear("np.exp(a)").estimate[0] == pytest.approx(np.exp(fit.params["a"]))
+
+
+def test_odd_names_reach_a_paper_s_table(data, tmp_path):
+    data = data.rename(columns={"a": "a|b\x01", "g": "g+1"})
+    fits = [af.fit(data[["a|b\x01"]], data.y), af.fit("y ~ s | `g+1`", data)]
+    af.table(fits, tmp_path / "table.tex")
+    assert r"a\textbar{}b " in (tmp_path / "table.tex").read_text()
+    af.table(fits, tmp_path / "table.docx")
+    names = {row.cells[0].text for row in docx.Document(tmp_path / "table.docx").tables[0].rows}
+    assert {"a|b ", "g plus 1"} <= names

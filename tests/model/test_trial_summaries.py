@@ -89,7 +89,7 @@ def test_a_published_regression_informs_the_control_arm_alone():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ x | site", {}, "Absorbed fixed effects"),
+        ("y ~ x | pair", {}, "too small to be fitted in each arm"),
         ("y ~ x", {"vcov": "HAC"}, "Rows in time"),
         ("y ~ x", {"clusters": ["site", "count"]}, "Two-way clusters"),
         ("y ~ x", {"by": "x"}, "Cut a measurement"),
@@ -98,4 +98,19 @@ def test_a_published_regression_informs_the_control_arm_alone():
 )
 def test_refusals(formula, options, message):
     with pytest.raises(af.InputError, match=message):
-        af.trial_effects(formula, trial(np.random.default_rng(6)), "treat", **options)
+        af.trial_effects(formula, trial(np.random.default_rng(6)).assign(pair=np.arange(300) // 2), "treat", **options)
+
+
+@pytest.mark.parametrize("method", ["auto", "sparse"])
+def test_strata_give_the_stratified_difference(method):
+    data = trial(np.random.default_rng(7)).rename(columns={"site": "the site"})
+    means = data.groupby(["the site", "treat"]).y.mean().unstack()
+    expected = (means[1] - means[0]) @ data["the site"].value_counts(normalize=True)
+    found = af.trial_effects("y ~ 1 | `the site`", data, "treat", method=method).average
+    assert found.estimate[0] == pytest.approx(expected)
+
+
+def test_a_small_subgroup_s_risk_difference_has_welch_s_degrees():
+    data = pd.DataFrame({"treat": np.tile([1, 0], 60), "few": np.arange(120) < 20, "y": np.arange(120) % 5 < 2})
+    found = af.trial_effects("y ~ 1", data, "treat", by="few", family="binomial").subgroups
+    assert found.conf_high[1] == pytest.approx(2.10092 * np.sqrt(2 * 0.4 * 0.6 / 10), rel=1e-4)  # t on 18 degrees

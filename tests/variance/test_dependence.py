@@ -93,3 +93,31 @@ def test_refusals(options, message):
     data = pd.DataFrame({"x": np.sin(np.arange(30)), "y": np.cos(np.arange(30)), "t": range(30)})
     with pytest.raises(af.InputError, match=message):
         af.fit("y ~ x", data.assign(day=[f"{day + 1}/1/2020" for day in range(30)]), **options)
+
+
+def test_a_short_persistent_series_is_covered(assert_covers):
+    rng, covered = np.random.default_rng(8), []
+    for _ in range(300):
+        fit = af.fit(series(rng, 0.9, 100, 2), series(rng, 0.9, 100), vcov="HAC")
+        found = fit.coefficients()
+        covered.append([*(found.conf_low * found.conf_high < 0)[:2], fit.test("x0 = x1 = 0").p_value > 0.05])
+    for each in np.transpose(covered):
+        assert_covers(each, most=0.99)
+
+
+def test_the_autoregression_s_variance_is_the_dense_formula():
+    rng = np.random.default_rng(9)
+    X, y = sm.add_constant(series(rng, 0.9, 80)), series(rng, 0.9, 80)
+    fit = af.fit(X[:, 1], y, vcov="HAC")
+    rho = fit.variance.floor.model.rho[1]
+    shape = rho ** np.abs(np.arange(80) - np.arange(80)[:, None])
+    expected = sm.GLS(y, X, shape).fit().scale * np.linalg.pinv(X) @ shape @ np.linalg.pinv(X).T
+    assert fit.coefficients().std_error[1] ** 2 == pytest.approx(expected[1, 1])
+    assert fit.test("x0 = 0").p_value == pytest.approx(fit.coefficients().p_value[1])
+    assert af.fit(X[:, 1], y, vcov="HAC", lags=4).variance.floor is None
+
+
+def test_months_after_a_point_are_not_taken_for_decimals():
+    months = [f"{year}.{month}" for year in (2019, 2020) for month in range(1, 13)]
+    with pytest.raises(af.InputError, match="order is not plain"):
+        af.fit(np.arange(24.0), np.cos(np.arange(24)), vcov="HAC", time=months)

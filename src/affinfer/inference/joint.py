@@ -62,6 +62,9 @@ def wald_test(gaps: Gaps, variance: Variance, null: str, *, heavy_tails: bool) -
                 "single cluster. Test fewer at once, or use test_group."
             )
         test = hotelling(null, statistic, q, df)
+        if variance.floor and (least := _robust_statistic(gaps, variance.floor)) is not None:
+            other = _referred_to_f(null, "F", least, q, variance.floor.df)
+            test = other if other.log10_p > test.log10_p else test
         # Stata reports Wald's F itself, and clubSandwich the multiple of it that follows the F distribution.
         return test if variance.own_degrees else replace(test, statistic=statistic / q)
     test = _referred_to_f(null, "F", _statistic(gaps, variance, cautious=heavy_tails), q, variance.df)
@@ -92,6 +95,8 @@ def _statistic(gaps: Gaps, variance: Variance, *, cautious: bool) -> float:
         robust = gaps.statistic / float(
             np.mean(np.where(np.isnan(variance.std_errors(gaps.testable)), 1.0, effects)) or 1.0
         )
+    if variance.floor and (least := _robust_statistic(gaps, variance.floor)) is not None:
+        robust = min(robust, least)
     return min(robust, gaps.statistic) if variance.own_degrees and not variance.clustered else robust
 
 

@@ -37,7 +37,13 @@ class Means:
             weights = weights * (1.0 if own.weights is None else own.weights)
             residuals = family.residual(linear_predictor(theta, True, own), own.y)
             penalty = -weights @ residuals / np.maximum(weights.sum(axis=1), 1e-300)
-        return cls(slopes @ loadings, fit.marginals(slopes @ loadings).shifted(constants - penalty), penalty)
+        found = fit.marginals(slopes @ loadings).shifted(constants - penalty)
+        if members is not None and fit.variance.n_units is None and not family.linear:
+            # The variance follows from the subgroup's own mean, and so rests on its people alone.
+            counts = fit.layout.design.rows.whole().weights
+            people = members.sum(axis=1) if counts is None else members @ counts
+            found = replace(found, df=np.maximum(people - 1, 1))
+        return cls(slopes @ loadings, found, penalty)
 
 
 def average_effect(X: Matrix, shares: Vector, level: float, treated: Fit, control: Fit) -> Inference:

@@ -47,6 +47,8 @@ class Variance(ABC):
     own_degrees: bool = False
     """Whether each estimate has degrees of freedom of its own."""
     tails: Tails | None = None
+    floor: "Variance | None" = None
+    """One from a model of the noise, under which a joint test must be significant too."""
 
     @abstractmethod
     def own_root(self, weights: Matrix) -> Matrix:

@@ -11,7 +11,7 @@ Neither is enough for a series that is short for its persistence. With the defau
 error from an autoregression instead, if that gives the longer interval.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +26,7 @@ from affinfer.kernels.tails import t_quantile
 from affinfer.rows import Rows
 from affinfer.variance.absorbed import for_clusters
 from affinfer.variance.autoregressive import Autoregression
-from affinfer.variance.base import Dependence
+from affinfer.variance.base import Dependence, Variance
 from affinfer.variance.clustered import Clustered
 
 _WINDOW, _AT_CORRELATION = 1.3, 0.7
@@ -75,7 +75,7 @@ class NeweyWest(Clustered):
         variances, df = super().own_errors(weights)[0], self._degrees(weights)
         if self.floor is None:
             return variances, df
-        least, own_df = self.floor.errors(weights)
+        least, own_df = self.floor.own_errors(weights)
         longer = least * t_quantile(0.975, own_df) ** 2 > variances * t_quantile(0.975, df) ** 2
         return np.where(longer, least, variances), np.where(longer, own_df, df)
 
@@ -102,15 +102,13 @@ class NeweyWest(Clustered):
         return float(min(degrees + (len(weights) - 1) / 2, (self.n_units or 0) - 1))
 
 
-@dataclass(frozen=True)
-class _Floor:
+class _Floor(Variance):
     """An autoregression of the noise that each time's rows share."""
 
-    model: Autoregression
-    sums: Any
-    """Sparse, times × rows: it makes that series."""
-    roots: list[Matrix] | None
-    """Of ε's covariance, unless ε is the rows' own noise."""
+    def __init__(self, model: Autoregression, sums: Any, basis: Matrix | None) -> None:
+        """`sums` makes that series from the rows, and `basis` is its sums of ε's basis, if ε has one."""
+        self.model, self.sums, self.df, self.n_units = model, sums, model.df, sums.shape[0]
+        self.on_basis = None if basis is None else [compress(root.T).T for root in model.roots(basis.T)]
 
     @classmethod
     def of(cls, noise: Noise, rows: Rows) -> "_Floor | None":
@@ -125,13 +123,18 @@ class _Floor:
         model = Autoregression.of(np.vstack([level, columns.T[row_norms(columns.T) > 1e-6]]), residuals)
         if model is None or model.worth > _SHORT:
             return None
-        roots = None if influence.basis is None else [compress(root.T).T for root in model.roots(columns.T)]
-        return cls(model, sums, roots)
+        return cls(model, sums, None if influence.basis is None else columns)
 
-    def errors(self, weights: Matrix) -> tuple[Vector, Vector]:
-        if self.roots is None:
-            return self.model.errors(self.model.roots(weights @ self.sums.T))
-        return self.model.errors([weights @ root for root in self.roots])
+    def _roots(self, weights: Matrix) -> list[Matrix]:
+        if self.on_basis is None:
+            return self.model.roots(weights @ self.sums.T)
+        return [weights @ root for root in self.on_basis]
+
+    def own_root(self, weights: Matrix) -> Matrix:
+        return self._roots(weights)[-1]
+
+    def own_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
+        return self.model.errors(self._roots(weights))
 
 
 def _unbiased(rho: Vector, times: int) -> Vector:
