@@ -4,19 +4,16 @@ The inputs are generated in a temporary folder, which needs about 1 GB.
 """
 
 import gzip
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import structured
-from timing import Result, best_time
+from timing import Result, best_time, process
 
 from affinfer.genetics.formats.genotypes import open_genotypes
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
@@ -86,21 +83,6 @@ def write_gwas(path: Path, target: Path, n_rows: int) -> None:
     write_cohort(target, 2000, n_rows // 100)
     bim = pl.concat(kept).select("chromosome", "rsid", pl.lit(0), "base_pair_location", "effect_allele", "other_allele")
     bim.write_csv(target.with_suffix(".bim"), separator="\t", include_header=False)
-
-
-def process(*command: object) -> tuple[float, str]:
-    """Run a whole process. Return its seconds, and its peak memory in words."""
-    start = time.perf_counter()
-    # A child's peak starts from its parent's size, so a small process stands between the two.
-    launcher = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    threads = os.environ | {"POLARS_MAX_THREADS": str(thread_count())}
-    done = subprocess.run([sys.executable, "-c", launcher, *map(str, command)], env=threads, capture_output=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr.decode())
-    return time.perf_counter() - start, f"{int(done.stdout) / 2 ** (30 if sys.platform == 'darwin' else 20):.2f} GiB"
 
 
 def cross_products(folder: Path, n: int = 65_536, p: int = 2048) -> Iterator[Result]:
