@@ -1,5 +1,7 @@
-"""Simulated cohorts of siblings or of villages, for the mixed model's calibration and timings."""
+"""Simulated cohorts of siblings, of villages or of an isolate, for the mixed model's calibration and timings."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -7,29 +9,56 @@ import pandas as pd
 from bed_reader import to_bed
 
 VILLAGES, F_ST = 40, 0.02
+FOUNDERS, GENERATIONS, CHILDREN = 100, 8, 4
+
+
+def unlinked(rng: np.random.Generator, kind: str, group: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the counts (variants × people) of each chromosome of siblings or villagers."""
+    for m in sizes:
+        frequency = rng.uniform(0.1, 0.9, (m, 1))
+        if kind == "villages":
+            a = (1 - F_ST) / F_ST
+            frequency = rng.beta(a * frequency, a * (1 - frequency), (m, VILLAGES)).astype(np.float32)[:, group]
+        alleles = rng.integers(256, size=(2, m, len(group)), dtype=np.uint8) < (255 * frequency).astype(np.uint8)
+        if kind == "siblings":
+            second = alleles[:, :, 1::2]
+            second ^= (second ^ alleles[:, :, : len(group) - 1 : 2]) & rng.integers(2, size=second.shape, dtype=bool)
+        yield alleles.sum(axis=0, dtype=np.int8)
+
+
+def descended(rng: np.random.Generator, n: int, sizes: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the same for a population that grew from a few founders, with two crossovers in each meiosis."""
+    people = np.geomspace(FOUNDERS, n, GENERATIONS + 1).round().astype(int)
+    pedigree = [
+        rng.permutation(before)[2 * (np.arange(after) // CHILDREN % (before // 2)) + [[0], [1]]]
+        for before, after in pairwise(people)
+    ]
+    for m in sizes:
+        alleles = rng.random((2, FOUNDERS, m)) < rng.uniform(0.1, 0.9, m)
+        for parents in pedigree:
+            cuts = rng.integers(m, size=(2, *parents.shape, 1))
+            strand = (np.arange(m) < cuts[0]) ^ (np.arange(m) < cuts[1]) ^ (rng.random(cuts[0].shape) < 0.5)
+            alleles = np.where(strand, alleles[0][parents], alleles[1][parents])
+        yield alleles.sum(axis=0, dtype=np.int8).T
 
 
 def write_cohort(prefix: Path, kind: str, n: int, m: int = 10_000, traits: int = 4, seed: int = 0) -> None:
-    """Write a fileset of `"siblings"` or `"villages"`, and `prefix.pheno` with quantities y0… and diseases d0….
+    """Write `"siblings"`, `"villages"` or an `"isolate"`, and `prefix.pheno` with quantities y0… and diseases d0….
 
     Variants on odd chromosomes explain 40% of each trait, and the family or village 20%. The rest are null.
     """
     rng = np.random.default_rng(seed)
-    group = np.arange(n) // 2 if kind == "siblings" else rng.integers(VILLAGES, size=n)
+    group = (
+        rng.integers(VILLAGES, size=n) if kind == "villages" else np.arange(n) // (CHILDREN if kind == "isolate" else 2)
+    )
     chromosome, counts, genetic = 1 + 22 * np.arange(m) // m, np.empty((m, n), np.int8), np.zeros((traits, n))
-    for start in range(0, m, 200):
-        rows = slice(start, min(start + 200, m))
-        frequency = rng.uniform(0.1, 0.9, (rows.stop - start, 1))
-        if kind == "villages":
-            a = (1 - F_ST) / F_ST
-            frequency = rng.beta(a * frequency, a * (1 - frequency), (len(frequency), VILLAGES))[:, group]
-        alleles = rng.integers(256, size=(2, len(frequency), n), dtype=np.uint8) < (255 * frequency).astype(np.uint8)
-        if kind == "siblings":
-            second = alleles[:, :, 1::2]
-            second ^= (second ^ alleles[:, :, : n - 1 : 2]) & rng.integers(2, size=second.shape, dtype=bool)
-        counts[rows] = alleles.sum(axis=0, dtype=np.int8)
-        if (causal := chromosome[rows] % 2 == 1).any():
-            genetic += rng.standard_normal((traits, causal.sum()), np.float32) @ counts[rows][causal]
+    sizes = np.bincount(chromosome)[1:]
+    for number, own in enumerate(
+        descended(rng, n, sizes) if kind == "isolate" else unlinked(rng, kind, group, sizes), 1
+    ):
+        counts[chromosome == number] = own
+        if number % 2:
+            genetic += rng.standard_normal((traits, len(own)), np.float32) @ own
     genetic = (genetic - genetic.mean(axis=1, keepdims=True)) / genetic.std(axis=1, keepdims=True)
     shared = rng.standard_normal((traits, group.max() + 1))[:, group]
     y = np.sqrt(0.4) * genetic + np.sqrt(0.2) * shared + np.sqrt(0.4) * rng.standard_normal((traits, n))

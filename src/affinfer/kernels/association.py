@@ -1,9 +1,12 @@
 """The loops of a scan that BLAS cannot do, because each variant has missing calls of its own."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.kernels.jit import compiled
+
+Floats = NDArray[np.float32]
 
 _DEPENDENT = 1e-10
 """The covariates have unit length, so one with less than this left over lies in the span of the others."""

@@ -1,12 +1,10 @@
 """A logistic regression for each of many variants, all starting from the fit of the covariates alone."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.kernels.association import Floats
 from affinfer.kernels.jit import compiled
-
-Floats = NDArray[np.float32]
 
 _NO_EFFECT, _LIKELIHOOD, _FIRTH = range(3)
 

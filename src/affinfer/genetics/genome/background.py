@@ -16,10 +16,15 @@ _MOST_VARIANTS = 50_000
 
 def background(genotypes: Genotypes, most: int = _MOST_VARIANTS, maf: float = 0.01) -> Genotypes:
     """Return up to `most` common, well-called autosomal variants, spread evenly over the file."""
-    view = genotypes.select(variants=_evenly(np.flatnonzero(genotypes.variants.autosomal()), 10 * most))
-    tally = view.tally()
-    common = (np.minimum(tally.mean, 2 - tally.mean) >= 2 * maf - 1e-9) & (tally.variance > 1e-12)
-    return view.select(variants=_evenly(np.flatnonzero(common & (tally.called >= 0.9 * view.n)), most))
+    autosomal = np.flatnonzero(genotypes.variants.autosomal())
+    for looked_at in (2 * most, 10 * most):  # On an array most variants are common, and in sequence few are.
+        candidates = _evenly(autosomal, looked_at)
+        tally = genotypes.select(variants=candidates).tally()
+        common = (np.minimum(tally.mean, 2 - tally.mean) >= 2 * maf - 1e-9) & (tally.variance > 1e-12)
+        found = candidates[common & (tally.called >= 0.9 * genotypes.n)]
+        if len(found) >= most or len(candidates) == len(autosomal):
+            break
+    return genotypes.select(variants=_evenly(found, most))
 
 
 def required(variants: Genotypes) -> Genotypes:

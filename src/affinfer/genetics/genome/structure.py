@@ -10,9 +10,12 @@ from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background, standardised
 from affinfer.genetics.genome.markers import halves
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
+from affinfer.kernels.association import Floats
+from affinfer.parallel import local_map
 
 _FEWEST_VARIANTS = 1000
 _SAMPLE = 2000
+_AT_ONCE = 128
 _CLEAR = 4.0
 """The z-score from which the two halves are taken to agree."""
 
@@ -64,7 +67,8 @@ def assess_relatedness(
     first, second = (_excess_kinship(variants.select(variants=half), basis) for half in dealt)
     if family is not None:
         first[family[people] == family[people, None]] = 0
-    products, chance = first * second, np.vdot(first, first) * np.vdot(second, second) / first.size**2
+    chance = _squares(first) * _squares(second) / first.size**2
+    products = np.multiply(first, second, out=first)
     z, covariance = _agreement(products, chance, np.where(chosen, 0.0, 1.0))
     inflation = genotypes.n * (covariance - n_components * chance / 4) * (z > _CLEAR)
     if influence is not None:
@@ -93,18 +97,35 @@ def _sample(genotypes: Genotypes, influence: Vector | None) -> tuple[Indices, Ma
     return order[kept], priority[kept] < 0
 
 
-def _agreement(products: Matrix, chance: float, weights: Vector) -> tuple[float, float]:
+def _agreement(products: Floats, chance: float, weights: Vector) -> tuple[float, float]:
     """Return the z-score of the products' weighted sum, and their weighted mean. `chance` is one's null variance."""
-    total, squares = weights @ products @ weights, weights**2
+    weights = weights / weights.max()
+    single, squares = weights.astype(np.float32), weights**2
+    total, own = weights @ (products @ single), squares @ (np.square(products) @ single**2)
     # A few pairs of close relatives swell the products' own variance, so the null one is tried too.
-    variance = min(squares @ products**2 @ squares, chance * squares.sum() ** 2)
+    variance = min(own, chance * squares.sum() ** 2)
     return float(total / np.sqrt(2 * variance + 1e-300)), float(total / (weights.sum() ** 2 - squares.sum()))
 
 
-def _excess_kinship(variants: Genotypes, basis: Matrix) -> Matrix:
+def _squares(K: Floats) -> float:
+    return float(np.vecdot(K, K).sum(dtype=float))
+
+
+def _excess_kinship(variants: Genotypes, basis: Matrix) -> Floats:
     """Return the kinship of the residuals, less its expectation for unrelated people, with a zero diagonal."""
-    Z = residualised(standardised(variants, slice(None)), basis).astype(np.float32)
-    K, Q = Z @ Z.T / variants.m, basis.astype(np.float32)
-    K += Q @ (Q.T * (K.trace() / (len(Q) - Q.shape[1])))
+    Z, Q = np.empty((variants.m, variants.n), np.float32), basis.astype(np.float32)
+
+    def read(start: int) -> None:
+        Z[start : start + _AT_ONCE] = standardised(variants, slice(start, start + _AT_ONCE)).T
+
+    list(local_map(read, range(0, variants.m, _AT_ONCE)))
+    K = Z.T @ Z
+    K /= variants.m
+    KQ = K @ Q
+    between = Q.T @ KQ
+    typical = (K.trace() - between.trace()) / (len(Q) - Q.shape[1])
+    # (I − QQᵀ)K(I − QQᵀ) + typical·QQᵀ is K − QHᵀ − HQᵀ.
+    H = KQ - (Q @ between + typical * Q) / 2
+    K -= np.hstack([Q, H]) @ np.hstack([H, Q]).T
     np.fill_diagonal(K, 0)
-    return np.asarray(K, dtype=float)
+    return K
