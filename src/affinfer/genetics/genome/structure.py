@@ -74,7 +74,7 @@ def assess_relatedness(
     if influence is not None:
         own_z, covariance = _agreement(products, chance, influence[people])
         own = (covariance - n_components * chance / 4) / (influence @ influence) * (own_z > _CLEAR)
-        z, inflation = max(z, own_z), max(inflation, own)
+        z, inflation = max(z, own_z), max(float(inflation), float(own))
     inflation = 1 + max(float(inflation), 0)
     if z <= _CLEAR:
         return Relatedness("unrelated", 1.0, "The genotypes show no relatives or ancestry groups that matter.")
