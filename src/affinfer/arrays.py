@@ -14,3 +14,5 @@ Loadings: TypeAlias = NDArray[Any]
 """A matrix with one loading in each row, or the positions of single coefficients (one-dimensional)."""
 
 Seed: TypeAlias = int | np.random.Generator
+Singles = NDArray[np.float32]
+"""A matrix in single precision, whose products take half the time."""

@@ -18,12 +18,13 @@ import scipy.linalg
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.constraints import masking
 from affinfer.constraints.value import FROM_MARGINAL, Constraints, Numbers
-from affinfer.constraints.z_scores import contradicted, correlations, without_overlap
+from affinfer.constraints.z_scores import correlations, without_overlap
 from affinfer.errors import InputError, counted, listing
 from affinfer.inputs.build import Request, build_design
 from affinfer.inputs.names import column_names
 from affinfer.inputs.numbers import as_named_vector
 from affinfer.kernels.linalg import nonzero
+from affinfer.kernels.z_blocks import contradicted
 from affinfer.limits import require_memory
 from affinfer.rows import constant_values, extremes, merge_extremes
 

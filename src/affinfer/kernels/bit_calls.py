@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from affinfer.arrays import Indices, Matrix
+from affinfer.arrays import Indices
 from affinfer.kernels.jit import compiled
 
 Bytes = NDArray[np.uint8]
@@ -60,7 +60,7 @@ def count_codes(packed: Bytes, variants: Indices, selection: Bits) -> Indices:
 
 
 @compiled
-def unpack(packed: Bytes, variants: Indices, people: Indices, values: Matrix, calls: Matrix) -> None:
+def unpack(packed: Bytes, variants: Indices, people: Indices, values: NDArray[Any], calls: NDArray[Any]) -> None:
     """Fill `calls` (variants × people) with `values[j, code]` for each call of variant j."""
     if not len(people):
         return

@@ -1,24 +1,28 @@
 """Cut a sequence into runs, where cuts are cheapest."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from affinfer.arrays import Indices, Vector
+from affinfer.arrays import Indices, Singles, Vector
 from affinfer.kernels.jit import compiled
 
 
 @compiled
-def add_crossings(R: NDArray[np.float32], least: float, start: int, changes: Vector) -> None:
+def add_crossings(tiles: Singles, least: float, changes: Vector) -> None:
     """For each pair with r² above `least`, add r² to the cuts between them, as a rise and a fall in `changes`.
 
-    R[i, j] is the correlation of items start + i and start + j.
+    With w items to a tile, tiles[t, j, i] is the correlation of items tw + j and tw + i. A pair counts if j is after
+    i, by no more than the tile's height exceeds w. The cut after item k is at k.
     """
-    for i in range(len(R)):
-        for j in range(i + 1, min(R.shape[1], i + len(R) + 1)):
-            r2 = R[i, j] ** 2
-            if r2 > least:
-                changes[start + i + 1] += r2
-                changes[start + j + 1] -= r2
+    height, width = tiles.shape[1:]
+    for t in range(len(tiles)):
+        rises = changes[t * width :]
+        for j in range(1, height):
+            row, fall = tiles[t, j], 0.0
+            for i in range(np.uintp(max(j + width - height, 0)), np.uintp(min(j, width))):
+                r2 = row[i] ** 2 if row[i] ** 2 > least else 0.0
+                rises[i] += r2
+                fall += r2
+            rises[j] -= fall
 
 
 @compiled

@@ -7,9 +7,8 @@ first met, so each one is then also lifted and put back on any free variant, in 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Matrix, Singles, Vector
 from affinfer.kernels.jit import compiled
 
 _STEP, _STEPS = 0.02, 500
@@ -58,7 +57,9 @@ def _effect(z: float, shrinkage: float, sweep: int, variant: int, purpose: int) 
 @compiled
 def _choose(log_weights: Vector, uniform: float) -> int:
     """Draw a position. The weights are spent."""
-    top, total = log_weights.max(), 0.0
+    top, total = -np.inf, 0.0
+    for k in range(len(log_weights)):
+        top = log_weights[k] if log_weights[k] > top else top
     for k in range(len(log_weights)):
         if log_weights[k] > top - 12:
             total += np.exp(log_weights[k] - top)
@@ -70,56 +71,60 @@ def _choose(log_weights: Vector, uniform: float) -> int:
 
 
 @compiled
-def _subtract(residual: Vector, row: NDArray[np.float32], amount: float) -> None:
+def _subtract(residual: Vector, R: Singles, j: int, amount: float) -> None:
     for k in range(len(residual)):
-        residual[k] -= row[k] * amount
+        residual[k] -= R[j, k] * amount
 
 
 @compiled
 def sample_effects(
-    z: Vector, R: NDArray[np.float32], scale: Indices, slabs: Slabs, burn_in: int, sweeps: int, draws: Matrix
+    z: Vector, R: Singles, scale: Indices, slabs: Slabs, burn_in: int, sweeps: int, draws: Matrix
 ) -> tuple[Vector, Vector]:
     """Return the posterior mean of b, and the mean number of effects in each class. `draws` gets evenly spaced draws.
 
     `scale` gives each variant's row of the slabs.
     """
-    (m,), classes = z.shape, slabs.shrinkage.shape[1]
+    shrinkage, log_odds, inclusion, mean_factor = slabs
+    (m,), classes, rows = z.shape, shrinkage.shape[1], scale.astype(np.uintp)  # Unsigned indices need no wrapping.
     b, mean, counts, residual = np.zeros(m), np.zeros(m), np.zeros(classes), z.copy()
-    kind, by_class, by_variant = np.full(m, -1), np.empty(classes), np.empty(m)
-    top = np.argmax(z * z)
+    kind, by_class, by_variant, uniforms = np.full(m, -1), np.empty(classes), np.empty(m), np.empty(m)
+    to_lift, top = np.empty(m, np.intp), int(np.argmax(z * z))
     b[top] = z[top]  # Starting from the strongest variant spares the chain a slow escape from its weaker proxies.
-    _subtract(residual, R[top], z[top])
+    _subtract(residual, R, top, z[top])
     for sweep in range(burn_in + sweeps):
-        counted = sweep >= burn_in
+        counted, n_lifted = sweep >= burn_in, 0
         for j in range(m):
-            own, row = residual[j] + b[j], scale[j]
-            step, new = int(abs(own) / _STEP), 0.0
-            kind[j] = -1
-            if step >= _STEPS or _uniform(sweep, j, 0) < slabs.inclusion[row, step]:
+            uniforms[j], kind[j] = _uniform(sweep, j, 0), -1
+        for j in range(m):
+            own, row, new = residual[j] + b[j], rows[j], 0.0
+            step = np.uintp(np.intp(abs(own) * (1 / _STEP)))
+            certain = step >= np.uintp(_STEPS)
+            if certain or uniforms[j] < inclusion[row, step]:
                 for k in range(classes):
-                    by_class[k] = slabs.log_odds[row, k] + slabs.shrinkage[row, k] * own * own / 2
-                kind[j] = _choose(by_class, _uniform(sweep, j, 1))
-                new = _effect(own, slabs.shrinkage[row, kind[j]], sweep, j, 2)
-                counts[kind[j]] += counted
-            if counted:
-                mean[j] += own * (slabs.shrinkage[row, kind[j]] if step >= _STEPS else slabs.mean_factor[row, step])
+                    by_class[k] = log_odds[row, k] + shrinkage[row, k] * own * own / 2
+                c = kind[j] = _choose(by_class, _uniform(sweep, j, 1))
+                new = _effect(own, shrinkage[row, c], sweep, j, 2)
+                counts[c] += counted
+                to_lift[n_lifted], n_lifted = j, n_lifted + (c > 0)  # The smallest class moves freely by itself.
+            mean[j] += counted * own * (shrinkage[row, kind[j]] if certain else mean_factor[row, step])
             if new != b[j]:
-                _subtract(residual, R[j], new - b[j])
+                _subtract(residual, R, j, new - b[j])
                 b[j] = new
-        for lifted in np.flatnonzero(kind > 0):  # The smallest class moves freely enough by itself.
-            j, c = int(lifted), kind[lifted]
-            _subtract(residual, R[j], -b[j])
+        for lifted in range(n_lifted):
+            j = to_lift[lifted]
+            c = kind[j]
+            _subtract(residual, R, j, -b[j])
             b[j], kind[j] = 0.0, -1
             for k in range(m):
-                log_odds = slabs.log_odds[scale[k], c] + slabs.shrinkage[scale[k], c] * residual[k] ** 2 / 2
-                by_variant[k] = log_odds if kind[k] < 0 else -np.inf
+                odds = log_odds[rows[k], c] + shrinkage[rows[k], c] * residual[k] ** 2 / 2
+                by_variant[k] = odds if kind[k] < 0 else -np.inf
             k = _choose(by_variant, _uniform(sweep, j, 4))
-            b[k], kind[k] = _effect(residual[k], slabs.shrinkage[scale[k], c], sweep, j, 5), c
-            _subtract(residual, R[k], b[k])
-        if counted and len(draws):
-            draw = draws[(sweep - burn_in) * len(draws) // sweeps]
+            b[k], kind[k] = _effect(residual[k], shrinkage[rows[k], c], sweep, j, 5), c
+            _subtract(residual, R, k, b[k])
+        draw = (sweep - burn_in) * len(draws) // sweeps
+        if counted and draw < (sweep + 1 - burn_in) * len(draws) // sweeps:
             for j in range(m):
-                draw[j] = b[j]
+                draws[draw, j] = b[j]
     for j in range(m):
         mean[j] /= sweeps
     for k in range(classes):

@@ -69,8 +69,9 @@ def unsettled(variants: Variants) -> Mask:
 def possible_matches(target: Variants, source: Variants) -> Mask:
     """Return the target's variants that share an ID or a site with the source, which spares reading the rest."""
     found = np.zeros(len(target), dtype=bool)
-    for own, other in zip(_keys(target), _keys(source), strict=True):
-        found |= _codes(own, other)[0] >= 0
+    for own, other in ((target.id_key, source.id_key), (target.site, source.site)):
+        start, stop = _places(own[~found], np.sort(other))
+        found[~found] = stop > start
     return found
 
 
@@ -80,7 +81,8 @@ def match_variants(source: Variants, target: Variants, smaller: int | None = Non
     The alleles may be swapped, on the other strand, or both. If either side has been cut down to its
     `possible_matches`, `smaller` is the size that the smaller side had before.
     """
-    by_id, by_site = (_Pairs(source, target, *_join(*keys)) for keys in zip(_keys(source), _keys(target), strict=True))
+    by_id = _Pairs(source, target, *_join(source.id_key, target.id_key))
+    by_site = _Pairs(source, target, *_join(source.site, target.site))
     together = source.site[by_id.left] == target.site[by_id.right]
     placed = (source.site[by_id.left] > 0) & (target.site[by_id.right] > 0)
     # A repeated ID is resolved by the alleles, and then by the position.
@@ -155,29 +157,21 @@ def _spells_position(variants: Variants, rows: Indices) -> Mask:
     return np.asarray(pc.struct_field(spelt, 0).cast(pa.int64()).fill_null(-1).to_numpy() == variants.position[rows])
 
 
-def _keys(variants: Variants) -> tuple[Any, Any]:
-    """Return the IDs and the sites, with nulls for those that are unknown."""
-    ids, sites = variants.columns["id"], pa.array(variants.site, mask=variants.site == 0)
-    return pc.if_else(pc.equal(ids, ""), None, ids), pa.chunked_array([sites])
+def _places(keys: Indices, known: Indices) -> tuple[Indices, Indices]:
+    """Return where each key's copies start and stop among sorted ones. The key 0 is unknown, and has none."""
+    order, places = np.argsort(keys), np.empty((2, len(keys)), dtype=np.intp)  # A search in order stays in cache.
+    places[:, order] = [known.searchsorted(keys[order], side) for side in ("left", "right")]
+    return places[0], np.where(keys == 0, places[0], places[1])
 
 
-def _codes(left: Any, right: Any) -> tuple[Indices, Indices]:
-    """Number the keys that both sides have, and give the others −1. Only the shorter side is hashed."""
-    known = min(left, right, key=len)
-    one, other = (pc.index_in(keys, known, skip_nulls=True).fill_null(-1).to_numpy() for keys in (left, right))
-    return np.where(np.isin(one, other), one, -1), np.where(np.isin(other, one), other, -1)
-
-
-def _join(left: Any, right: Any) -> tuple[Indices, Indices]:
+def _join(left: Indices, right: Indices) -> tuple[Indices, Indices]:
     """Return every pair of rows with one key."""
-    one, other = _codes(left, right)
-    rows = np.flatnonzero(other >= 0)
-    rows = rows[np.argsort(other[rows], kind="stable")]
-    start, stop = np.searchsorted(other[rows], [one, one + 1])
+    rows = np.argsort(right)
+    start, stop = _places(left, right[rows])
     # No site has this many alleles: such a key is a placeholder, and would pair everything with everything.
     count = np.where(stop - start <= 100, stop - start, 0)
     within = np.arange(count.sum()) - np.repeat(np.cumsum(count) - count, count)
-    return np.repeat(np.arange(len(one)), count), rows[np.repeat(start, count) + within]
+    return np.repeat(np.arange(len(left)), count), rows[np.repeat(start, count) + within]
 
 
 def _numbered(*columns: Any) -> tuple[Indices, Indices]:

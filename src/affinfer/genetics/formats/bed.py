@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Matrix, Singles, Vector
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike, refuse_pipe, replacing
 from affinfer.genetics.formats.calls import Calls, Tally
@@ -60,13 +60,24 @@ class BedCalls(Calls):
         unpack(self.packed(), variants, people, values, counts)
         return counts
 
+    def centred(self, variants: Indices, people: Indices) -> tuple[Singles, Tally]:
+        packed, rows = self.packed(), np.empty((len(variants), len(people)), np.float32)
+        tally = _tally(packed, variants, people)
+        values = (_COPIES - tally.mean[:, None]).astype(np.float32)
+        values[:, 1] = 0
+        unpack(packed, variants, people, values, rows)
+        return rows, tally
+
     def tally(self, variants: Indices, people: Indices) -> Tally:
-        counts = count_codes(self.packed(), variants, selection_bits(people, -(-self.row_bytes // 8)))
-        counts[:, 1] = 0
-        called = counts.sum(axis=1)
-        mean = counts @ _COPIES / np.maximum(called, 1)
-        variance = (counts * (_COPIES - mean[:, None]) ** 2).sum(axis=1) / np.maximum(called, 1)
-        return Tally.diploid(called, mean, variance, np.zeros(len(variants), dtype=bool))
+        return _tally(self.packed(), variants, people)
+
+
+def _tally(packed: Bytes, variants: Indices, people: Indices) -> Tally:
+    twos, _, ones, zeros = count_codes(packed, variants, selection_bits(people, -(-packed.shape[1] // 8))).T
+    called, total = twos + ones + zeros, 2 * twos + ones
+    divisor = np.maximum(called, 1)
+    variance = (called * (4 * twos + ones) - total**2) / divisor**2
+    return Tally.diploid(called, total / divisor, variance, np.zeros(len(variants), dtype=bool))
 
 
 def fileset(prefix: PathLike, *suffixes: str) -> list[Path]:

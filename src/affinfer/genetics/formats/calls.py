@@ -8,8 +8,9 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Singles, Vector
 from affinfer.kernels.bit_calls import Bytes
+from affinfer.kernels.dosages import centre
 from affinfer.kernels.linalg import nonzero
 
 DOSAGE_STEPS = 2**14
@@ -77,17 +78,17 @@ class Calls(ABC):
         counts = self.read(variants, people)
         missing = np.isnan(counts)
         if missing.any():
-            fill = _means(counts, ~missing) if fill is None else fill
-            np.copyto(counts, fill[:, None], where=missing)
+            np.copyto(counts, (centre(counts.copy())[1] if fill is None else fill)[:, None], where=missing)
         return counts
 
+    def centred(self, variants: Indices, people: Indices) -> tuple[Singles, Tally]:
+        """Return the calls less each variant's mean, with 0 for a missing one; and their tally."""
+        counts = np.ascontiguousarray(self.read(variants, people))
+        tally = Tally.diploid(*centre(counts))
+        return counts.astype(np.float32), tally
+
     def tally(self, variants: Indices, people: Indices) -> Tally:
-        counts = self.read(variants, people)
-        present = ~np.isnan(counts)
-        called, mean = present.sum(axis=1), _means(counts, present)
-        imputed = (counts != np.rint(counts)).any(axis=1, where=present)
-        counts -= mean[:, None]
-        return Tally.diploid(called, mean, _means(counts * counts, present), np.asarray(imputed))
+        return Tally.diploid(*centre(np.ascontiguousarray(self.read(variants, people))))
 
 
 def expected_copies(probabilities: Matrix, ploidy: Indices, n_alleles: int) -> Matrix:
@@ -106,8 +107,3 @@ def _genotypes(n_alleles: int, ploidy: int) -> Matrix:
     """Return each genotype's copies of each allele, in the order of VCF and BGEN: AA, AB, BB, AC, BC, CC."""
     genotypes = sorted(combinations_with_replacement(range(n_alleles), ploidy), key=lambda alleles: alleles[::-1])
     return np.array([np.bincount(alleles, minlength=n_alleles) for alleles in genotypes], dtype=float)
-
-
-def _means(values: Matrix, present: Mask) -> Vector:
-    means: Vector = values.sum(axis=1, where=present) / np.maximum(present.sum(axis=1), 1)
-    return means

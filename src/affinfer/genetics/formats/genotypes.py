@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from affinfer.arrays import Indices, Mask, Matrix
+from affinfer.arrays import Indices, Mask, Matrix, Singles
 from affinfer.errors import InputError, counted, listing
 from affinfer.files import PathLike
 from affinfer.genetics.formats.bed import open_bed
@@ -98,6 +98,10 @@ class Genotypes:
     def filled(self, variants: Selection = _EVERY) -> Matrix:
         """Return people × variants, with the variant's mean among these people for a missing call."""
         return self.calls.filled(self._rows(variants), self.sample_rows).T
+
+    def centred(self, variants: Selection = _EVERY) -> tuple[Singles, Tally]:
+        """Return variants × people: `filled`, less its means. The tally takes everyone to have two chromosomes."""
+        return self.calls.centred(self._rows(variants), self.sample_rows)
 
     def blocks(self) -> list[slice]:
         """Cut the variants into blocks of a size that suits `read`."""

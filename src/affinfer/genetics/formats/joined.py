@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Matrix, Singles, Vector
 from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.formats.calls import Calls, Tally
 from affinfer.genetics.formats.patterns import natural
@@ -50,6 +50,10 @@ class JoinedCalls(Calls):
             return self.files[k].filled(rows, self._people(k, people), None if fill is None else fill[at])
 
         return self._gathered(variants, of_file)
+
+    def centred(self, variants: Indices, people: Indices) -> tuple[Singles, Tally]:
+        (k, rows, _), *others = self._shares(variants)
+        return super().centred(variants, people) if others else self.files[k].centred(rows, self._people(k, people))
 
     def tally(self, variants: Indices, people: Indices) -> Tally:
         shares = self._shares(variants)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.inputs.tables_values import MISSING, Grid
+from affinfer.kernels.fingerprints import fingerprints
 
 Words = NDArray[np.object_]
 
@@ -44,6 +45,8 @@ class Variants:
     id = _column("id")
     name = _column("name")
     """The ID; for one that is absent or repeated, the chromosome, position and alleles."""
+    id_key = _column("id_key")
+    """The ID as a number, or 0 if there is none."""
     chromosome = _column("chromosome")
     position = _column("position")
     effect_allele = _column("effect_allele")
@@ -83,6 +86,7 @@ class Variants:
         tidy["position"] = np.where((position >= 0) & (position <= 2**40), position, 0).astype(np.int64)
         tidy["frequency"] = np.where((frequency >= 0) & (frequency <= 1), frequency, np.nan)
         table = pa.table(tidy | {"quality": quality}).combine_chunks()
+        table = table.append_column("id_key", pa.array(fingerprints(table["id"].combine_chunks())))
         return cls(table.append_column("name", _distinct_names(table)))
 
     def __len__(self) -> int:
@@ -91,6 +95,8 @@ class Variants:
     def take(self, which: Indices | Mask | slice) -> "Variants":
         """Return the variants at these positions, or where a mask is true."""
         rows = np.arange(*which.indices(len(self))) if isinstance(which, slice) else np.asarray(which)
+        if rows.dtype == bool and rows.all():
+            return self
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp)
         return Variants(self.columns.take(np.where(rows < 0, rows + len(self), rows)))
 
@@ -155,8 +161,8 @@ class Variants:
 
 
 def _distinct_names(table: Any) -> Any:
-    ids = table["id"]
-    if len(pc.unique(ids)) == len(ids) and not pc.any(pc.equal(ids, "")).as_py():
+    ids, keys = table["id"], np.sort(table["id_key"].to_numpy())
+    if keys.all() and (keys[1:] != keys[:-1]).all():
         return ids
     # The alleles are sorted, so that a name does not depend on which of them is counted.
     one, other = table["effect_allele"], table["other_allele"]

@@ -1,16 +1,15 @@
 """Linkage disequilibrium: the correlations of variants among some people, and the blocks that it cuts a genome into."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.lib.stride_tricks import sliding_window_view
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Singles, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.genome.measurement import Errors, Standardised
+from affinfer.genetics.genome.measurement import Errors, Standardised, standardise
 from affinfer.genetics.genome.residuals import covariate_basis
-from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.partition import add_crossings, run_starts
 from affinfer.parallel import spread
 
@@ -20,6 +19,8 @@ NEAR = 500_000
 _LARGEST_BLOCK = 1500
 _BAND, _PEOPLE_FOR_CUTS = 200, 500
 """Cuts are judged on the pairs that are at most this many variants apart, among this many people."""
+_TILE, _TILES = 32, 100
+"""The variants whose band is one product, and the products from one reading. A wider tile computes needless pairs."""
 _SIZE_COST = 1e-4
 """Where a cut severs a total r² of 1, as any cut between near variants is taken to, blocks have about 100 variants."""
 
@@ -46,24 +47,26 @@ class LD:
     def n(self) -> int:
         return self.genotypes.n
 
+    @cached_property
+    def basis(self) -> Matrix:
+        return covariate_basis(self.covariates)
+
     def among(self, most: int) -> "LD":
         """Return the LD among at most this many people. They go by ID, so the file's order has no effect."""
         order = self.genotypes.samples.order()
         people = order[np.arange(min(most, self.n)) * self.n // min(most, self.n)]
         return replace(self, genotypes=self.genotypes.select(people), covariates=self.covariates[people])
 
-    def unit_rows(self, variants: Indices) -> NDArray[np.float32]:
+    def unit_rows(self, variants: Indices) -> Singles:
         """Return variants × people, so that products of rows are the correlations of the calls as they stand.
 
         A missing call is filled with the variant's mean, and what does not vary has zeros.
         """
-        G, basis = self.genotypes.filled(self.source[variants]).T, covariate_basis(self.covariates)
-        G -= np.dot(G @ basis, basis.T)
-        length = row_norms(G)
-        scale = self.sign[variants] * (length > 1e-6) / nonzero(length)
-        return np.multiply(G, scale[:, None], out=np.empty(G.shape, np.float32), casting="same_kind")
+        rows = self.genotypes.centred(self.source[variants])[0]
+        standardise(rows, self.basis, self.sign[variants])
+        return rows
 
-    def by_block(self, blocks: list[Indices]) -> list[NDArray[np.float32]]:
+    def by_block(self, blocks: list[Indices]) -> list[Singles]:
         """Return each block's unit rows, from one reading."""
         return np.split(self.unit_rows(np.concatenate(blocks)), np.cumsum([len(block) for block in blocks[:-1]]))
 
@@ -73,9 +76,7 @@ class LD:
 
     def standardised(self, variants: Indices) -> Standardised:
         """Return the calls in the form that gives the true genotypes' correlations."""
-        counts = self.genotypes.read(source := self.source[variants]).T
-        quality = self.errors.quality(self.genotypes, source, counts)
-        return Standardised.of(counts, covariate_basis(self.covariates), quality, self.sign[variants])
+        return Standardised.of(self.genotypes, self.source[variants], self.basis, self.errors, self.sign[variants])
 
     def standardised_blocks(self, blocks: list[Indices]) -> list[Standardised]:
         """Return each block's, from one reading."""
@@ -89,14 +90,15 @@ class LD:
 
 
 def _cut(ld: LD, position: Indices, variants: Indices) -> list[Indices]:
-    changes, beyond_chance = np.zeros(len(variants) + 1), 16 / ld.n  # Four standard errors of a correlation.
-    for first in range(0, len(variants), 16 * _BAND):
-        rows = ld.unit_rows(variants[first : first + 17 * _BAND])
-        for start in range(0, min(len(rows), 16 * _BAND), _BAND):
-            band = rows[start : start + _BAND] @ rows[start : start + 2 * _BAND].T
-            add_crossings(band, beyond_chance, first + start, changes)
+    changes, beyond_chance = np.zeros(len(variants) + _TILE + _BAND), 16 / ld.n  # Four standard errors.
+    for first in range(0, len(variants), step := _TILE * _TILES):
+        rows = ld.unit_rows(variants[first : first + step + _BAND])
+        if lacking := min(-(-len(rows) // _TILE) * _TILE, step) + _BAND - len(rows):
+            rows = np.pad(rows, ((0, lacking), (0, 0)))
+        bands = sliding_window_view(rows, _TILE + _BAND, axis=0)[::_TILE].mT
+        add_crossings(bands @ bands[:, :_TILE].mT, beyond_chance, changes[first:])
     near: Mask = np.diff(position[variants], prepend=-NEAR) < NEAR
-    starts = run_starts(np.cumsum(changes)[:-1] + near, _SIZE_COST, _LARGEST_BLOCK)
+    starts = run_starts(np.append(0, np.cumsum(changes[: len(variants) - 1])) + near, _SIZE_COST, _LARGEST_BLOCK)
     edges = [len(variants)]
     while edges[-1]:
         edges.append(starts[edges[-1]])

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Singles, Vector
+from affinfer.genetics.formats.calls import Tally
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.samples import MALE
 from affinfer.genetics.genome.residuals import covariate_basis
@@ -52,9 +52,11 @@ class Errors:
             _JUDGED[genotypes] = _judged(genotypes)
         return _JUDGED[genotypes]
 
-    def quality(self, genotypes: Genotypes, variants: Indices, counts: Matrix) -> Vector:
+    def quality(self, genotypes: Genotypes, variants: Indices, tally: Tally | None = None) -> Vector:
         """Return the factor by which errors of dosage lower each variant's covariances with others."""
-        return _quality(genotypes, variants, counts) if self.independent else np.ones(len(counts))
+        if not self.independent:
+            return np.ones(len(variants))
+        return _quality(genotypes, variants, tally or genotypes.centred(variants)[1])
 
 
 _JUDGED: WeakKeyDictionary[Genotypes, Errors] = WeakKeyDictionary()
@@ -64,7 +66,7 @@ _JUDGED: WeakKeyDictionary[Genotypes, Errors] = WeakKeyDictionary()
 class Standardised:
     """Some variants' calls, given covariates."""
 
-    rows: NDArray[np.float32]
+    rows: Singles
     """Variants × people, of length 1, or 0 where there is no variation. So are calls that are `often` missing."""
     length: Vector
     """What each was divided by."""
@@ -73,18 +75,19 @@ class Standardised:
     quality: Vector
 
     @classmethod
-    def of(cls, counts: Matrix, basis: Matrix, quality: Vector, sign: Vector | float = 1.0) -> "Standardised":
-        """`counts` is variants × people, and is overwritten. `basis` is orthonormal."""
-        missing = fill_with_means(counts)
-        gaps = often(missing)
-        along = counts @ basis
-        along[gaps] = slopes_among_called(counts[gaps], ~missing[gaps], basis)
-        counts -= np.dot(along, basis.T)
-        counts[gaps] *= ~missing[gaps]
-        length = row_norms(counts)
-        scale = sign * (length > 1e-6) / nonzero(length)
-        rows = np.multiply(counts, scale[:, None], out=np.empty(counts.shape, np.float32), casting="same_kind")
-        return cls(rows, length, ~(missing & gaps[:, None]) if gaps.any() else None, quality)
+    def of(
+        cls, genotypes: Genotypes, variants: Indices, basis: Matrix, errors: Errors, sign: Vector | float = 1.0
+    ) -> "Standardised":
+        """`basis` is a `covariate_basis`."""
+        rows, tally = genotypes.centred(variants)
+        length, called = standardise(rows, basis, sign), None
+        if (gaps := often(genotypes.n - tally.called, genotypes.n)).any():
+            counts, called = genotypes.read(variants[gaps]).T, np.ones(rows.shape, dtype=bool)
+            called[gaps] = present = ~fill_with_means(counts)
+            left = (counts - np.dot(slopes_among_called(counts, present, basis), basis.T)) * present
+            length[gaps] = standardise(left, basis[:, :0], np.broadcast_to(sign, len(rows))[gaps])
+            rows[gaps] = left
+        return cls(rows, length, called, errors.quality(genotypes, variants, tally))
 
     def take(self, which: Indices | slice) -> "Standardised":
         called = None if self.called is None else self.called[which]
@@ -117,7 +120,8 @@ class Standardised:
         A negative eigenvalue is noise, and so are positive ones as small. Dropping only the negative ones would add
         to the diagonal, and so attenuate the rest again.
         """
-        if self.kept.min(initial=1) >= 1 - noticeable(len(self.rows.T)):
+        complete = self.called is None and self.quality.min(initial=1) == 1
+        if complete or self.kept.min() >= 1 - noticeable(len(self.rows.T)):
             return np.asarray(self.rows @ self.rows.T, dtype=float)
         values, vectors = np.linalg.eigh(R := self.correlations())
         clear = values > max(-values[0], 0)
@@ -126,6 +130,17 @@ class Standardised:
         consistent: Matrix = root @ root.T
         np.fill_diagonal(consistent, R.diagonal())
         return consistent
+
+
+def standardise(rows: Singles | Matrix, basis: Matrix, sign: Vector | float) -> Vector:
+    """Take a `covariate_basis` out of centred rows and scale them to length 1, in place. Return their lengths."""
+    length = before = np.sqrt(np.vecdot(rows, rows), dtype=float)
+    if basis.shape[1] > 1:
+        rows -= np.dot(rows @ (single := basis.astype(np.float32)), single.T)
+        length = np.sqrt(np.vecdot(rows, rows), dtype=float)
+    varies = length > 1e-6 + 1e-4 * before  # Less than this is left by rounding.
+    rows *= (sign * varies / nonzero(length)).astype(rows.dtype)[:, None]
+    return np.asarray(length)
 
 
 def fill_with_means(counts: Matrix) -> Mask:
@@ -145,11 +160,9 @@ def noticeable(n: int) -> float:
     return float(2 / np.sqrt(n))
 
 
-def often(missing: Mask) -> Mask:
-    """Return the variants that lack a `noticeable` share of their calls."""
-    if not missing.any():
-        return np.zeros(len(missing), dtype=bool)
-    return np.asarray(np.count_nonzero(missing, axis=1) > len(missing.T) * noticeable(len(missing.T)))
+def often(n_missing: Indices, n: int) -> Mask:
+    """Return the variants that lack a `noticeable` share of their n calls."""
+    return n_missing > n * noticeable(n)
 
 
 def slopes_among_called(filled: Matrix, called: Mask, basis: Matrix) -> Matrix:
@@ -174,14 +187,13 @@ def slopes_among_called(filled: Matrix, called: Mask, basis: Matrix) -> Matrix:
     return np.asarray(slopes)
 
 
-def _quality(genotypes: Genotypes, variants: Indices, counts: Matrix) -> Vector:
+def _quality(genotypes: Genotypes, variants: Indices, tally: Tally) -> Vector:
     """Return the dosages' variance over that of true genotypes, or 1 for whole numbers."""
-    filled = counts.copy()
-    missing = fill_with_means(filled)
-    mean, males = filled.mean(axis=1), np.mean(genotypes.samples.sex == MALE)
-    expected = mean * (1 - mean / 2) * (1 + males * genotypes.variants.take(variants).on_x())
-    ratio = filled.var(axis=1) / nonzero(expected * (1 - missing.mean(axis=1)))
-    return np.where(((filled != np.rint(filled)) & ~missing).any(axis=1), ratio.clip(_LEAST_KEPT, 1), 1.0)
+    if not tally.imputed.any():
+        return np.ones(len(variants))
+    males = np.mean(genotypes.samples.sex == MALE) * genotypes.variants.take(variants).on_x()
+    ratio = tally.variance / nonzero(tally.expected_variance * (1 + males))
+    return np.where(tally.imputed, ratio.clip(_LEAST_KEPT, 1), 1.0)
 
 
 def _judged(genotypes: Genotypes) -> Errors:
@@ -194,15 +206,13 @@ def _judged(genotypes: Genotypes) -> Errors:
     view, at_cap, above, called, quality, sizes = genotypes.select(people), 0, 0, [], [], []
     basis, chance = covariate_basis(np.empty((view.n, 0))), 4 / np.sqrt(view.n)  # Four standard errors.
     order = np.concatenate([*view.variants.by_chromosome().values()])
-    runs = np.array_split(order, -(-view.m // _RUN))
-    for run in runs[:: -(-len(runs) // _RUNS)]:
-        counts = view.read(run).T
-        called.append(np.mean(~np.isnan(counts), axis=1))
-        quality.append(_quality(view, run, counts))
-        mean = np.nansum(counts, axis=1) / np.maximum(called[-1] * view.n, 1)
-        sizes.append(mean * (2 - mean))
+    for start in range(0, view.m, _RUN * -(-view.m // (_RUN * _RUNS))):
+        tally = view.centred(run := order[start : start + _RUN])[1]
+        called.append(tally.called / view.n)
+        quality.append(_quality(view, run, tally))
+        sizes.append(tally.expected_variance)
         if quality[-1].min() < 1:
-            r = np.abs(Standardised.of(counts, basis, np.ones(len(run))).correlations())
+            r = np.abs(Standardised.of(view, run, basis, Errors()).correlations())
             cap = np.sqrt(np.outer(quality[-1], quality[-1]))
             telling = (r > chance) & (cap < 1 - chance) & (cap > chance) & ~np.eye(len(run), dtype=bool)
             excess = np.arctanh(np.minimum(r, 0.999)) - np.arctanh(np.minimum(cap, 0.999))

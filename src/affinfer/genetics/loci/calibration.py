@@ -39,7 +39,7 @@ def expected_genotypes(
 ) -> Matrix:
     """Return people × variants, with zeros for those that are not `fitted`. Complete calls stay as they are."""
     counts = variants.read().T
-    quality = (errors or Errors.of(cohort.genotypes)).quality(variants, np.arange(variants.m), counts)
+    quality = (errors or Errors.of(cohort.genotypes)).quality(variants, np.arange(variants.m))
     missing = fill_with_means(counts)
     counts[~fitted] = 0
     usable, basis = np.ptp(counts, axis=1) > 0, covariate_basis(cohort.covariates)

@@ -8,14 +8,14 @@ import numpy as np
 
 from affinfer.arrays import Indices, Mask, Matrix
 from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.ld import ranks
 from affinfer.genetics.genome.measurement import Errors, fill_with_means, often, slopes_among_called
 from affinfer.genetics.genome.residuals import covariate_basis, residualised, span
 from affinfer.genetics.loci.calibration import expected_genotypes, members, score_weights
 from affinfer.genetics.outside.predictors import Predictor
+from affinfer.kernels.dosages import add_weighted
 from affinfer.parallel import spread
-
-__all__ = ["Predictions", "members", "predict"]
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ def predict(
     chromosomes, errors = cohort.genotypes.variants.by_chromosome(), Errors.of(cohort.genotypes)
     scoring = score_weights(cohort, np.column_stack([each.weights for each in predictors]))
     fitted = np.ones(len(rows), dtype=bool) if estimable is None else estimable
-    task = partial(_on_chromosome, cohort, errors, predictors, scoring, ranks(cohort.genotypes), rows, loci, fitted)
-    found = spread(task, list(chromosomes.values()), "Scoring")
-    scores, through_rows, here, means, variances = zip(*found, strict=True)
+    scores = spread(partial(_score, cohort.genotypes, scoring), list(chromosomes.values()), "Scoring")
+    task = partial(_on_chromosome, cohort, errors, predictors, ranks(cohort.genotypes), rows, loci, fitted)
+    through_rows, here, means, variances = zip(*spread(task, list(chromosomes.values()), "Forecasting"), strict=True)
     order = np.argsort(np.concatenate(here))
     by_chromosome = dict(zip(chromosomes, scores, strict=True))
     return Predictions(
@@ -50,60 +50,70 @@ def predict(
     )
 
 
+def _score(genome: Genotypes, weights: Matrix, variants: Indices) -> Matrix:
+    """Return people × studies, with a mean of zero."""
+    variants, scores = variants[weights[variants].any(axis=1)], np.zeros((weights.shape[1], genome.n))
+    for part in _parts(variants, genome.n):
+        add_weighted(genome.centred(part)[0], weights[part], scores)
+    return scores.T
+
+
+def _parts(variants: Indices, people: int) -> list[Indices]:
+    step = max(2**20 // people, 16)
+    return [variants[start : start + step] for start in range(0, len(variants), step)]
+
+
 def _on_chromosome(
     cohort: Cohort,
     errors: Errors,
     predictors: Sequence[Predictor],
-    scoring: Matrix,
     rank: Indices,
     rows: Indices,
     loci: Indices,
     fitted: Mask,
     own: Indices,
-) -> tuple[Matrix, Matrix, Indices, Matrix, Matrix]:
-    genome, here = cohort.genotypes, np.flatnonzero(np.isin(rows, own))
-    own = own[scoring[own].any(axis=1)]
-    weights, basis = np.column_stack([each.weights[own] for each in predictors]), covariate_basis(cohort.covariates)
+) -> tuple[Matrix, Indices, Matrix, Matrix]:
+    """Return the part of the scores that its rows carry, those rows, and their forecasts' means and variances."""
+    genome, here, basis = cohort.genotypes, np.flatnonzero(np.isin(rows, own)), covariate_basis(cohort.covariates)
     leads = expected_genotypes(cohort, genome.select(variants=rows[here]), loci[here], fitted[here], errors)
     leads = residualised(leads, basis)
-    # Each row of `projection` turns a genetic value into one variant's effect, given the others at its locus.
-    projection = np.empty(leads.T.shape)
-    first, last = np.stack([each.reach[:, rows[here]] for each in predictors], axis=-1)
+    own = own[np.argsort(rank[own])]
+    weights, rank = np.array([each.weights[own] for each in predictors]), rank[own]
+    mean, variance = np.zeros((2, len(here), len(predictors)))
     for locus in members(loci[here]):
-        X = leads[:, locus] * (np.abs(leads[:, locus]).max(axis=0) > 1e-8)
-        projection[locus] = np.linalg.pinv(X.T @ X, rtol=1e-10, hermitian=True) @ X.T
-
-    scores, mean = np.zeros((cohort.n, len(predictors))), np.zeros(first.shape)
-    draws = {k: each.draws[:, own] for k, each in enumerate(predictors) if each.draws is not None}
-    drawn = {k: np.zeros((sparse.shape[0], len(here))) for k, sparse in draws.items()}
-    for start in range(0, len(own), step := max(2**19 // cohort.n, 16)):
-        part = slice(start, start + step)
-        G, place = genome.read(own[part]).T, rank[own[part]]
-        quality, missing = errors.quality(genome, own[part], G), fill_with_means(G)
-        scores += G.T @ scoring[own[part]]
+        at = here[locus]
         # Distant weights are left out. Their correlations with a locus are chance, and part of its estimate's noise.
-        within = (first[..., None] <= place) & (place <= last[..., None])
-        reached = within.any(axis=(1, 2))
-        near = np.flatnonzero(np.isin(loci[here], loci[here][reached]))
-        of_locus = np.tensordot(1.0 * (loci[here][near, None] == loci[here][reached]), within[reached], 1) > 0
-        slopes, incomplete = projection[near] @ G.T, often(missing)
-        for locus in members(loci[here][near]) if incomplete.any() else ():
-            # A variant's slopes on a locus are those among the people who have its call.
-            gaps = np.flatnonzero(incomplete & of_locus[locus[0]].any(axis=0))
-            columns = np.hstack([basis, span(leads[:, near[locus]])])
-            among = slopes_among_called(G[gaps], ~missing[gaps], columns)
-            slopes[np.ix_(locus, gaps)] = projection[near[locus]] @ columns @ among.T
+        reached = [_reached(rank, *each.reach[:, rows[at]]) for each in predictors]
+        near = np.unique(np.concatenate([places[weights[k, places] != 0] for k, places in enumerate(reached)]))
+        slopes = _slopes(genome, own[near], leads[:, locus], basis)
         if errors.independent:
             # A variant that is itself fitted has a slope of 1 on itself, and none on the rest of its locus.
-            itself = (rows[here][near, None] == own[part]) & fitted[here][near, None]
-            in_locus = (loci[here][near, None] == loci[here][near]) @ itself
-            slopes = np.where(in_locus, itself, slopes / quality)
-        tagging = slopes[:, None] * of_locus
-        mean[near] += np.vecdot(tagging, weights[part].T)
-        for k, sparse in draws.items():
-            drawn[k][:, near] += sparse[:, part] @ tagging[:, k].T
-    variance = np.zeros(mean.shape)
-    for k, values in drawn.items():
-        variance[:, k] = values.var(axis=0)
+            itself = (rows[at, None] == own[near]) & fitted[at, None]
+            slopes = np.where(itself.any(axis=0), itself, slopes / errors.quality(genome, own[near]))
+        for k, each in enumerate(predictors):
+            tagging = slopes * np.isin(near, reached[k])
+            mean[locus, k] = tagging @ weights[k, near]
+            if each.draws is not None:
+                variance[locus, k] = np.var(each.draws[:, own[near]] @ tagging.T, axis=0)
     covered = np.column_stack([each.covers[rows[here]] for each in predictors])
-    return scores, leads @ mean, here, np.where(covered, mean, np.nan), variance
+    return leads @ mean, here, np.where(covered, mean, np.nan), variance
+
+
+def _reached(rank: Indices, first: Indices, last: Indices) -> Indices:
+    """Return the places of the ranks, which are in order, that lie in any of these ranges."""
+    ranges = set(zip(*np.searchsorted(rank, [first, last + 1]), strict=True))
+    return np.concatenate([np.arange(start, stop) for start, stop in ranges])
+
+
+def _slopes(genome: Genotypes, variants: Indices, leads: Matrix, basis: Matrix) -> Matrix:
+    """Regress each variant on a locus's leads, which are orthogonal to the covariates' basis: leads × variants."""
+    X = leads * (np.abs(leads).max(axis=0) > 1e-8)
+    projection, found = np.linalg.pinv(X.T @ X, rtol=1e-10, hermitian=True) @ X.T, [np.empty((X.shape[1], 0))]
+    for part in _parts(variants, genome.n):
+        missing = fill_with_means(G := genome.read(part).T)
+        found.append(projection @ G.T)
+        if missing.any() and (gaps := often(missing.sum(axis=1), genome.n)).any():
+            # Those slopes are taken among the people who have the variant's call.
+            columns = np.hstack([basis, span(leads)])
+            found[-1][:, gaps] = projection @ columns @ slopes_among_called(G[gaps], ~missing[gaps], columns).T
+    return np.hstack(found)

@@ -12,19 +12,19 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
-from affinfer.constraints.z_scores import contradicted
+from affinfer.arrays import Indices, Mask, Matrix, Singles, Vector
 from affinfer.genetics.genome.ld import LD, batched, evenly
 from affinfer.genetics.outside.signals import SignalRule
 from affinfer.kernels.spike_slab import Slabs, sample_effects
+from affinfer.kernels.z_blocks import contradicted, with_ld_noise
 from affinfer.parallel import local_map, spread
 
 _VARIANCES = 2 * 4.0 ** np.arange(10)
 """Of an effect in each class, as a z-score: from 2 up to about 700²."""
 _SCALES = 2 ** (np.arange(-32, 5) / 2)
 """The multiples of those to which each variant's own are rounded."""
+_EDGES = np.sqrt(_SCALES[:-1] * _SCALES[1:])
 _FIRST_RATES, _WORTH = 0.02 / 2 ** np.arange(1, 11), 50
 """The shares that the learning starts from, and the number of variants that they count for."""
 _ROUNDS, _LEARNED_ON = 6, 20_000
@@ -63,7 +63,7 @@ class _Block:
 
     variants: Indices
     z: Vector
-    R: NDArray[np.float32]
+    R: Singles
     precision: Vector
     """The root of each effect's, which multiplies it in b."""
     scale: Indices
@@ -140,19 +140,5 @@ def _read(study: Statistics, piece: list[Indices]) -> tuple[list[tuple[Indices, 
 
 
 def _model(study: Statistics, variants: Indices, R: Matrix) -> _Block:
-    """With noise covariance C = sR − (s − 1)rrᵀ, the likelihood is that of RC⁻¹z and RC⁻¹R, which need no inverse."""
-    z = study.z[variants]
-    top = int(np.argmax(z**2))
-    s = 1 + study.ld_noise * z[top] ** 2
-    # Proxies that the panel cannot tell apart could take huge opposite effects, to fit what is only its error.
-    # Shrinking R by that error, on the scale of the block's noise, prevents it.
-    shrinkage = min(np.sqrt(study.ld_noise * s), 0.25)
-    information = R * ((1 - shrinkage) / s)
-    np.fill_diagonal(information, 1 / s)
-    r = s * information[top]
-    information += np.outer((1 - 1 / s) * r, r)
-    precision = np.sqrt(information.diagonal())
-    scale = np.searchsorted(_SCALES[:-1] * 2**0.25, study.prior_scale[variants] * precision**2)
-    score = z / s + (1 - 1 / s) * r * z[top]
-    unit = (information / precision / precision[:, None]).astype(np.float32)
-    return _Block(variants, score / precision, unit, precision, scale)
+    z, information, precision = with_ld_noise(study.z[variants], R, study.ld_noise)
+    return _Block(variants, z, information, precision, _EDGES.searchsorted(study.prior_scale[variants] * precision**2))
