@@ -5,14 +5,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from affinfer.arrays import Mask
 from affinfer.kernels.jit import compiled
 
 
 def fingerprints(words: Any) -> NDArray[np.int64]:
-    """Hash an Arrow array of strings. The empty word alone gives 0. Two others agree by a chance of 2⁻⁶³."""
-    _, ends, text = words.buffers()
-    ends = np.frombuffer(ends or bytes(4), np.int32)[words.offset :][: len(words) + 1]
-    return _hashed(np.frombuffer(memoryview(text or b"").toreadonly(), np.uint8), ends.copy())
+    """Hash an Arrow column of strings. The empty word alone gives 0. Two others agree by a chance of 2⁻⁶³."""
+    found = [np.empty(0, np.int64)]
+    for chunk in filter(len, words.chunks):
+        _, ends, text = chunk.buffers()
+        ends = np.frombuffer(ends, np.int32)[chunk.offset :][: len(chunk) + 1].copy()
+        found.append(_hashed(np.frombuffer(memoryview(text or b"").toreadonly(), np.uint8), ends))
+    return np.concatenate(found)
+
+
+def repeated(keys: NDArray[np.int64]) -> Mask:
+    """Return where a key is not the only one of its kind."""
+    ordered = np.sort(keys)
+    return np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])
 
 
 @compiled

@@ -6,10 +6,11 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.errors import counted
-from affinfer.genetics.formats.variants import Variants
+from affinfer.genetics.formats.variants import UNNAMED, Variants
 
 OTHER_BUILD = "They seem to be on different genome builds. Lift a GWAS with --chain, or give both the same IDs."
 
@@ -30,8 +31,6 @@ _DROPPED = {
     "repeated": "repeated",
     "absent": "absent",
 }
-_UNNAMED = 4
-"""Alleles are numbered. A, C, G and T are 0 to 3, so that a base and its complement sum to 3."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Match:
 
 def unsettled(variants: Variants) -> Mask:
     """Return where a variant is A/T or C/G and its frequency could not tell its strand to another study."""
-    (effect, other), _ = _numbered(variants.columns["effect_allele"], variants.columns["other_allele"])
+    effect, other = variants.alleles
     return np.asarray((effect + other == 3) & ~(np.abs(variants.frequency - 0.5) >= 0.5 - _CLEAR - 1e-9))
 
 
@@ -82,23 +81,24 @@ def match_variants(source: Variants, target: Variants, smaller: int | None = Non
     `possible_matches`, `smaller` is the size that the smaller side had before.
     """
     by_id = _Pairs(source, target, *_join(source.id_key, target.id_key))
-    by_site = _Pairs(source, target, *_join(source.site, target.site))
     together = source.site[by_id.left] == target.site[by_id.right]
     placed = (source.site[by_id.left] > 0) & (target.site[by_id.right] > 0)
     # A repeated ID is resolved by the alleles, and then by the position.
     named = by_id.single(by_id.single(by_id.kind >= 0) | (by_id.kind >= 0) & together & placed)
     # An ID such as 1:1200:A:G only repeats the position, so it may be shared by chance as that may.
-    by_word = named & ~(together & _spells_position(source, by_id.left))
-    other_build = _builds_differ(
-        together[placed & by_word], by_site, by_site.beside(by_id, by_word), smaller or min(len(source), len(target))
-    )
+    by_word = named & ~(together & _spells_position(source)[by_id.left])
+    sites = source.site.copy(), target.site.copy()
+    sites[0][by_id.left[by_word]] = sites[1][by_id.right[by_word]] = 0
+    by_site = _Pairs(source, target, *_join(*sites))
+    other_build = _builds_differ(together[placed & by_word], by_site, smaller or min(len(source), len(target)))
     named, free = by_word if other_build else named, by_site.beside(by_id, named) & (not other_build)
 
     left, right = np.hstack([[by_id.left[named], by_id.right[named]], [by_site.left[free], by_site.right[free]]])
     pairs, by_name = _Pairs(source, target, left, right), np.arange(len(left)) < named.sum()
     frequency_of, own, theirs, gaps = _frequencies(pairs, source, target)
     # An insertion and a deletion at one site are mirror images, and may even share an ID.
-    gap, renamed = np.abs(own - theirs), _other_rsid(source.columns["id"].take(left), target.columns["id"].take(right))
+    gap, renamed = np.abs(own - theirs), _has_rsid(source)[left] & _has_rsid(target)[right]
+    renamed &= source.id_key[left] != target.id_key[right]
     mirrored = np.where(np.isnan(gap), ~by_name & (pairs.kind == 1), gap > 0.1 + 4 * _spread(gaps))
     fitting = (pairs.kind >= 0) & ~(pairs.indel & (mirrored | renamed))
     kept = pairs.single(fitting)
@@ -119,18 +119,15 @@ class _Pairs:
 
     def __init__(self, source: Variants, target: Variants, left: Indices, right: Indices) -> None:
         self.left, self.right = left, right
-        sides = ((source, left), (target, right))
-        self.alleles, length = _numbered(
-            *(v.columns[f"{k}_allele"].take(at) for v, at in sides for k in ("effect", "other"))
-        )
-        effect, other, counted_allele, uncounted = self.alleles
-        self.kind = _kind(*self.alleles)
+        self.alleles = np.vstack([source.alleles.take(left, axis=1), target.alleles.take(right, axis=1)])
+        _, other, counted_allele, uncounted = self.alleles
+        self.kind = _kind(self.alleles)
         self.palindromic = counted_allele + uncounted == 3
-        self.indel = (length[effect] != length[other]) & (other != _UNNAMED)
-        bases = (self.alleles < _UNNAMED)[[0, 2, 3]].all(axis=0) & (other <= _UNNAMED) & ~self.palindromic
+        self.indel = source.is_indel()[left]
+        bases = (self.alleles < UNNAMED)[[0, 2, 3]].all(axis=0) & (other <= UNNAMED) & ~self.palindromic
         self.telling = bases & (self.kind >= 0)
         """The pairs whose alleles alone show the strand."""
-        self.lone_misfit = bases & (self.kind < 0) & (other == _UNNAMED)
+        self.lone_misfit = bases & (self.kind < 0) & (other == UNNAMED)
         """A lone allele that is neither of the target's is the complement of one."""
 
     def beside(self, others: "_Pairs", among: Mask) -> Mask:
@@ -147,21 +144,24 @@ def _n_distinct(*rows: Indices) -> int:
     return int(np.count_nonzero(np.bincount(np.concatenate(rows))))
 
 
-def _other_rsid(one: Any, other: Any) -> Mask:
-    both = pc.and_(pc.starts_with(one, "rs"), pc.starts_with(other, "rs"))
-    return np.asarray(pc.and_(both, pc.not_equal(one, other)).to_numpy())
+def _has_rsid(variants: Variants) -> Mask:
+    return np.asarray(pc.starts_with(variants.columns["id"], "rs").to_numpy())
 
 
-def _spells_position(variants: Variants, rows: Indices) -> Mask:
-    spelt = pc.extract_regex(variants.columns["id"].take(rows), r"^\w{1,5}?[:_-](?P<position>\d{1,12})")
-    return np.asarray(pc.struct_field(spelt, 0).cast(pa.int64()).fill_null(-1).to_numpy() == variants.position[rows])
+def _spells_position(variants: Variants) -> Mask:
+    found = ~_has_rsid(variants)
+    spelt = pc.extract_regex(variants.columns["id"].filter(found), r"^\w{1,5}?[:_-](?P<position>\d{1,12})")
+    found[found] = pc.struct_field(spelt, 0).cast(pa.int64()).fill_null(-1).to_numpy() == variants.position[found]
+    return found
 
 
 def _places(keys: Indices, known: Indices) -> tuple[Indices, Indices]:
     """Return where each key's copies start and stop among sorted ones. The key 0 is unknown, and has none."""
-    order, places = np.argsort(keys), np.empty((2, len(keys)), dtype=np.intp)  # A search in order stays in cache.
-    places[:, order] = [known.searchsorted(keys[order], side) for side in ("left", "right")]
-    return places[0], np.where(keys == 0, places[0], places[1])
+    places, order = np.zeros((2, len(keys)), dtype=np.intp), np.flatnonzero(keys)
+    order = order[np.argsort(keys[order])]  # A search in order stays in cache.
+    ordered = keys[order]
+    places[0, order], places[1, order] = known.searchsorted(ordered), known.searchsorted(ordered, "right")
+    return places[0], places[1]
 
 
 def _join(left: Indices, right: Indices) -> tuple[Indices, Indices]:
@@ -174,36 +174,31 @@ def _join(left: Indices, right: Indices) -> tuple[Indices, Indices]:
     return np.repeat(np.arange(len(left)), count), rows[np.repeat(start, count) + within]
 
 
-def _numbered(*columns: Any) -> tuple[Indices, Indices]:
-    """Return the columns of alleles as numbers, and each number's length in bases."""
-    known = pc.unique(pa.chunked_array([pa.array([*"ACGT", ""]), *(chunk for own in columns for chunk in own.chunks)]))
-    return np.array([pc.index_in(own, known).to_numpy() for own in columns]), pc.binary_length(known).to_numpy()
-
-
-def _kind(effect: Indices, other: Indices, counted_allele: Indices, uncounted: Indices) -> Indices:
-    unnamed = other == _UNNAMED  # Then the strand must be taken on trust: any base is some allele's complement.
+def _kind(alleles: NDArray[np.int32]) -> Indices:
+    effect, other, counted_allele, uncounted = alleles
+    unnamed = other == UNNAMED  # Then the strand must be taken on trust: any base is some allele's complement.
     rules = (
-        (-1, (effect == other) | (effect == _UNNAMED) | (counted_allele == uncounted)),
-        (0, (effect == counted_allele) & ((other == uncounted) | unnamed | (uncounted == _UNNAMED))),
-        (1, (effect == uncounted) & ((other == counted_allele) | unnamed | (counted_allele == _UNNAMED))),
-        (0, (counted_allele == _UNNAMED) & (other == uncounted)),  # PLINK 1 does not name an allele that nobody has.
+        (-1, (effect == other) | (effect == UNNAMED) | (counted_allele == uncounted)),
+        (0, (effect == counted_allele) & ((other == uncounted) | unnamed | (uncounted == UNNAMED))),
+        (1, (effect == uncounted) & ((other == counted_allele) | unnamed | (counted_allele == UNNAMED))),
+        (0, (counted_allele == UNNAMED) & (other == uncounted)),  # PLINK 1 does not name an allele that nobody has.
         (2, (effect + counted_allele == 3) & (other + uncounted == 3)),
         (3, (effect + uncounted == 3) & (other + counted_allele == 3)),
     )
     return np.select([holds for _, holds in rules], [kind for kind, _ in rules], -1)
 
 
-def _builds_differ(together: Mask, by_site: _Pairs, free: Mask, smaller: int) -> bool:
+def _builds_differ(together: Mask, by_site: _Pairs, smaller: int) -> bool:
     """`together` says which pairs by ID have one position. Failing those, the alleles of pairs by position tell."""
     weight = np.log((1 - _ODD_ONES) / _ODD_ONES)
     evidence = weight * (2 * together.sum() - len(together))
-    n_sites = _n_distinct(by_site.right[free])
+    n_sites = _n_distinct(by_site.right)
     if len(together) >= 10 or not n_sites:
         return bool(evidence < -np.log(_ODDS))
-    n_fitting = _n_distinct(by_site.right[free & (by_site.kind >= 0)])
+    n_fitting = _n_distinct(by_site.right[by_site.kind >= 0])
     # Each variant is set beside a neighbour's alleles, to see how often they fit by chance.
-    theirs, own = by_site.alleles[:2, free], np.roll(by_site.alleles[2:, free], 1, axis=1)
-    chance = min((np.sum(_kind(*theirs, *own) >= 0) + 1) / (free.sum() + 2), 1 - _ODD_ONES)
+    shifted = np.vstack([by_site.alleles[:2], np.roll(by_site.alleles[2:], 1, axis=1)])
+    chance = min((np.sum(_kind(shifted) >= 0) + 1) / (len(by_site.kind) + 2), 1 - _ODD_ONES)
     evidence += n_fitting * np.log((1 - _ODD_ONES) / chance) + (n_sites - n_fitting) * np.log(_ODD_ONES / (1 - chance))
     thin = n_sites < _THIN_OVERLAP * smaller and not together.any()
     return bool(evidence < (1 if thin else -1) * np.log(_ODDS))

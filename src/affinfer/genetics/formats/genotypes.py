@@ -18,7 +18,7 @@ from affinfer.genetics.formats.joined import Fileset, join
 from affinfer.genetics.formats.patterns import Names, named
 from affinfer.genetics.formats.pgen import open_pgen
 from affinfer.genetics.formats.samples import MALE, Samples, read_samples
-from affinfer.genetics.formats.variants import Variants
+from affinfer.genetics.formats.variants import Variants, release_text
 from affinfer.genetics.formats.vcf import open_vcf
 from affinfer.inputs.tables_bytes import lines
 from affinfer.limits import require_memory
@@ -196,6 +196,7 @@ def _opened(files: Sequence[tuple[str, PathLike]], sample: Sequence[PathLike], k
         if len(absent := np.delete(np.where(listed.individual == "", listed.family, listed.individual), rows)):
             notes = (f"The genotypes lack {counted(len(absent), 'sample')} that --keep lists: {listing(absent)}.",)
     variants = whole.variants.with_x_marked()
+    release_text()
     return Genotypes(
         whole.path, variants, whole.samples, whole.calls, np.arange(len(variants)), whole.sample_rows, notes
     )

@@ -19,8 +19,9 @@ from affinfer.genetics.formats.chain import Chain
 from affinfer.genetics.formats.filters import Filters
 from affinfer.genetics.formats.headings import Header, numbers, read_header
 from affinfer.genetics.formats.statistics import reconcile
-from affinfer.genetics.formats.variants import Variants
+from affinfer.genetics.formats.variants import Variants, release_text
 from affinfer.inputs.tables_values import Grid
+from affinfer.kernels.fingerprints import fingerprints, repeated
 from affinfer.kernels.sieve import sieve
 
 _NUMBERS = (
@@ -74,8 +75,12 @@ def read_gwas(path: PathLike, target: Variants, named: Mapping[str, str] = {}, c
     remedy = "It takes z, or an effect with its error or p-value. Name them, as in --gwas-columns beta=NAME,se=NAME."
     header.require(tested or has & {"z", "format"}, "a signed test", remedy)
     grid, n_rows = _sifted(header, target, chain)
-    grid = grid.assign(p_value=pc.replace_substring_regex(grid["p_value"], "^<.*", "0"))  # Too small to write.
-    values = dict(zip(_NUMBERS, numbers(grid, *_NUMBERS), strict=True))
+    if "p_value" in grid:
+        grid = grid.assign(p_value=pc.replace_substring_regex(grid["p_value"], "^<.*", "0"))  # Too small to write.
+    given, absent = [name for name in _NUMBERS if name in grid], np.broadcast_to(np.nan, len(grid))
+    values = dict.fromkeys(_NUMBERS, absent) | dict(zip(given, numbers(grid, *given), strict=True))
+    grid = grid.select([j for j, name in enumerate(grid.names) if name == "p_value" or name not in given])
+    release_text()
     tests = reconcile(grid, values, header.named)
     n, effective_n, size_notes = _sizes(header, values)
     alleles = np.where(np.isnan(values["allele_number"]), 2 * n, values["allele_number"])
@@ -91,6 +96,8 @@ def read_gwas(path: PathLike, target: Variants, named: Mapping[str, str] = {}, c
             f"{_examples(target)}. {OTHER_BUILD}"
         )
     several = listing(traits) if len(traits := pc.unique(grid["trait"].filter(shared))) > 1 else ""
+    del grid
+    release_text()
     if several and any("#" in name for name in variants.name[shared]):  # A repeated variant's name is numbered.
         raise header.table.source.refusal(f"It tests variants for several traits: {several}. Keep the rows of one.")
     usable, imputed_well = np.isfinite(tests.z), ~(values["quality"] < Filters.info)
@@ -107,13 +114,13 @@ def read_gwas(path: PathLike, target: Variants, named: Mapping[str, str] = {}, c
     notes += [f"{Path(path).name}: {note} --gwas-columns overrides this." for note in tests.notes + size_notes]
     notes += [f"The GWAS mixes several traits: {several}."] * bool(several)
     minor = np.where(np.isnan(frequency), values["minor_frequency"], variants.frequency)
-    columns = (tests.z, tests.effect, tests.std_error, tests.floored, n, effective_n, np.minimum(minor, 1 - minor))
-    z, effect, std_error, floored, n, effective_n, minor = (column[kept] for column in columns)
+    columns = (tests.z, tests.effect, tests.std_error, n, effective_n, np.minimum(minor, 1 - minor))
+    z, effect, std_error, n, effective_n, minor = (column[kept] for column in columns)
     sure = "effect_allele" in header.settled or not header.name("effect_allele").endswith("1")
     source = header.source or "a table of summary statistics"
     return Gwas(
-        variants.take(kept), z, effect, std_error, tests.rounding, floored, n, effective_n, minor, n_rows, source,
-        _used(header), sure, tests.odds_ratios, tuple(notes),
+        variants.take(kept), z, effect, std_error, tests.rounding, tests.floored[kept], n, effective_n, minor, n_rows,
+        source, _used(header), sure, tests.odds_ratios, tuple(notes),
     )  # fmt: skip
 
 
@@ -160,11 +167,18 @@ def _sifted(header: Header, target: Variants, chain: PathLike | None) -> tuple[G
         if not additive.any():
             raise table.source.refusal(f"It has no additive tests (TEST is {grid['test'][0]}, not ADD). Run those.")
         grid = grid.take(additive)
-    whole = pc.binary_join_element_wise(*grid.cells.columns, "\t")
-    grid = grid.take(pc.index_in(whole, whole).to_numpy() == np.arange(len(grid)))
+    grid = _distinct(grid)
     if header.source == "GWAS-SSF" and "27" not in target.by_chromosome():  # It numbers the mitochondria 25.
         grid = grid.assign(chromosome=pc.if_else(pc.equal(grid["chromosome"], "25"), "MT", grid["chromosome"]))
     return _with_bases(_unpacked(grid) if "format" in grid else grid, target), sum(counts)
+
+
+def _distinct(grid: Grid) -> Grid:
+    """Drop each row that repeats an earlier one."""
+    kept = ~repeated(fingerprints(grid["id"]) - fingerprints(grid["position"]) // 2)
+    whole = pc.binary_join_element_wise(*grid.cells.filter(~kept).columns, "\t")
+    kept[~kept] = pc.index_in(whole, whole).to_numpy() == np.arange(len(whole))
+    return grid.take(kept)
 
 
 def _unpacked(grid: Grid) -> Grid:

@@ -85,7 +85,8 @@ def is_missing(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def numbers(grid: Grid, *names: str) -> Matrix:
-    blanked = {name: pc.if_else(is_missing(grid[name]), "", grid[name]) for name in names if name in grid}
+    missing = {name: is_missing(grid[name]) for name in names if name in grid}
+    blanked = {name: pc.if_else(where, "", grid[name]) for name, where in missing.items() if pc.any(where).as_py()}
     return grid.assign(**blanked).numbers(*names)
 
 

@@ -13,9 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.inputs.tables_values import MISSING, Grid
-from affinfer.kernels.fingerprints import fingerprints
+from affinfer.kernels.fingerprints import fingerprints, repeated
 
 Words = NDArray[np.object_]
+
+UNNAMED = 4
+"""The number, among `Variants.alleles`, of one that the file does not state."""
 
 _PLINK_CODES = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "M": "26", "MT": "26"}
 _WORDS = ("id", "chromosome", "effect_allele", "other_allele")
@@ -29,6 +32,11 @@ def chromosome_key(chromosome: str) -> str:
     """Spell chromosomes one way, as PLINK numbers them: `chr1` is `1`, `X` is `23`, and unknown is empty."""
     bare = chromosome.upper().removeprefix("CHR").lstrip("0").removesuffix(".0")
     return _PLINK_CODES.get(bare, bare)
+
+
+def release_text() -> None:
+    """Have Arrow give back the memory of text that has been read. NumPy could not use it otherwise."""
+    pa.default_memory_pool().release_unused()
 
 
 def _column(name: str) -> Any:
@@ -86,7 +94,7 @@ class Variants:
         tidy["position"] = np.where((position >= 0) & (position <= 2**40), position, 0).astype(np.int64)
         tidy["frequency"] = np.where((frequency >= 0) & (frequency <= 1), frequency, np.nan)
         table = pa.table(tidy | {"quality": quality}).combine_chunks()
-        table = table.append_column("id_key", pa.array(fingerprints(table["id"].combine_chunks())))
+        table = table.append_column("id_key", pa.array(fingerprints(table["id"])))
         return cls(table.append_column("name", _distinct_names(table)))
 
     def __len__(self) -> int:
@@ -95,10 +103,12 @@ class Variants:
     def take(self, which: Indices | Mask | slice) -> "Variants":
         """Return the variants at these positions, or where a mask is true."""
         rows = np.arange(*which.indices(len(self))) if isinstance(which, slice) else np.asarray(which)
-        if rows.dtype == bool and rows.all():
-            return self
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp)
-        return Variants(self.columns.take(np.where(rows < 0, rows + len(self), rows)))
+        if len(rows) == len(self) and np.array_equal(rows, np.arange(len(self))):
+            return self
+        table = self.columns.take(np.where(rows < 0, rows + len(self), rows))
+        name = table.column_names.index("name")
+        return Variants(table.set_column(name, "name", table["id"]) if table["id"].equals(table[name]) else table)
 
     def with_frequency(self, frequency: Vector) -> "Variants":
         return self._with("frequency", np.asarray(frequency, dtype=float))
@@ -122,6 +132,26 @@ class Variants:
         spelt, places = self._spellings
         keys = np.array([zlib.crc32(chromosome_key(name).encode()) << 30 for name in spelt], dtype=np.int64)[places]
         return np.where((keys > 0) & (self.position > 0), keys + self.position, 0)
+
+    @cached_property
+    def alleles(self) -> NDArray[np.int32]:
+        """2 × variants: the effect allele and the other, as numbers that are the same in every file.
+
+        A, C, G and T are 0 to 3, so that a base and its complement sum to 3. Then come `UNNAMED`, and hashes.
+        """
+        bases = fingerprints(pa.chunked_array([[*"ACGT", ""]]))
+
+        def numbered(keys: NDArray[np.int64]) -> NDArray[np.int32]:
+            numbers = ((keys >> 8) % 2**29 + len(bases)).astype(np.int32)
+            for number, key in enumerate(bases):
+                numbers += (number - numbers) * (keys == key)
+            return numbers
+
+        return np.array([numbered(fingerprints(self.columns[name])) for name in _WORDS[2:]])
+
+    def is_indel(self) -> Mask:
+        effect, other = (pc.binary_length(self.columns[name]).to_numpy() for name in _WORDS[2:])
+        return np.asarray((effect != other) & (other > 0))
 
     def by_chromosome(self) -> dict[str, Indices]:
         """Return each chromosome's variants, under its `chromosome_key`."""
@@ -161,8 +191,8 @@ class Variants:
 
 
 def _distinct_names(table: Any) -> Any:
-    ids, keys = table["id"], np.sort(table["id_key"].to_numpy())
-    if keys.all() and (keys[1:] != keys[:-1]).all():
+    ids, keys = table["id"], table["id_key"].to_numpy()
+    if keys.all() and not repeated(keys).any():
         return ids
     # The alleles are sorted, so that a name does not depend on which of them is counted.
     one, other = table["effect_allele"], table["other_allele"]

@@ -83,7 +83,8 @@ def fit_gwas(
     reach = np.array([rank, rank])
     for block in blocks:
         reach[:, block] = rank[block[[0, -1]], None]
-    notes = (*gwas.notes, *_notes(gwas, panel, genome.variants.name[posterior.contradicted].tolist(), given & ~usable))
+    contradicted = genome.variants.take(posterior.contradicted).name.tolist()
+    notes = (*gwas.notes, *_notes(gwas, panel, contradicted, given & ~usable))
     predictor = Predictor(
         gwas.name, posterior.mean * unit, True, usable, reach, (posterior.draws * unit).tocsc(), notes
     )
