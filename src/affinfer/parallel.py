@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -110,7 +111,10 @@ def spread(function: Callable[[T], R], items: Sequence[T], label: str, *, proces
 
     with _losses_explained(client):
         ahead = 4 * max(1, _worker_threads(client))
-        shared = client.compute(delayed(function))  # Sent once, and sent again if its worker dies.
+        with warnings.catch_warnings():
+            # The scheduler must hold the function's data, however large, to send them again if a worker dies.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            shared = client.compute(delayed(function))
         submit = partial(client.submit, _call, shared, pure=False)
         return list(track(_in_order(submit, partial(_awaited, client), items, ahead), label, len(items)))
 

@@ -1,27 +1,34 @@
-"""Long loops report here. The library is silent; the command line installs a progress bar."""
+"""Long work reports here. The library is silent; the command line installs progress bars."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeVar
 
 T = TypeVar("T")
-Tracker = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
+Tracker = Callable[[str, int | None], AbstractContextManager[Callable[[], None]]]
+"""Takes a label and the number of steps, if it is known. Its context gives a function to call after each step."""
 
-_tracker: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
+_trackers: list[Tracker] = []
 
 
-def track(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
-    """Yield `items`, telling the installed tracker (if any) of each."""
-    tracker = _tracker.get()
-    return items if tracker is None else tracker(items, label, total)
+def working(label: str, total: int | None = None) -> AbstractContextManager[Callable[[], None]]:
+    """Show that the work in this block is under way, from any thread."""
+    return _trackers[-1](label, total) if _trackers else nullcontext(lambda: None)
+
+
+def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
+    """Yield `items`, and report each as a step."""
+    with working(label, len(items) if total is None and isinstance(items, Sized) else total) as advance:
+        for item in items:
+            yield item
+            advance()
 
 
 @contextmanager
 def tracking(tracker: Tracker) -> Iterator[None]:
-    """Send every `track` in this block to `tracker`."""
-    token = _tracker.set(tracker)
+    """Send all of this process's reports to `tracker`, for the length of this block."""
+    _trackers.append(tracker)
     try:
         yield
     finally:
-        _tracker.reset(token)
+        _trackers.remove(tracker)

@@ -2,6 +2,7 @@ import io
 import os
 import subprocess
 import sys
+import time
 from typing import get_args
 
 import pytest
@@ -84,11 +85,19 @@ def test_bars_appear_only_on_a_terminal_and_obey_no_color(monkeypatch, terminal)
     screen = io.StringIO()
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(console, "_PATIENCE", -1)
+    monkeypatch.setattr(console, "_PATIENCE", 0)
     monkeypatch.setenv("NO_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
+
+    def slow(items):
+        """The first step lasts until its bar is up."""
+        deadline = time.monotonic() + 20
+        while terminal and "Inner" not in screen.getvalue() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        yield from items
+
     with console.progress_bars():
-        pairs = [(i, j) for i in track(range(2), "Outer [/loop]") for j in track(iter("ab"), "Inner")]
+        pairs = [(i, j) for i in track(range(2), "Outer [/loop]") for j in track(slow("ab"), "Inner [/loop]")]
     assert pairs == [(0, "a"), (0, "b"), (1, "a"), (1, "b")]
-    assert ("Outer [/loop]" in screen.getvalue()) == terminal
+    assert ("Inner [/loop]" in screen.getvalue()) == terminal
     assert "\x1b[35m" not in screen.getvalue()

@@ -1,5 +1,7 @@
 """`associate` with a GWAS or scores, on the project's own two ancestries."""
 
+import os
+import pickle
 import re
 from dataclasses import replace
 from types import SimpleNamespace
@@ -15,6 +17,8 @@ import affinfer as af
 from affinfer.genetics import OutsideStudy
 from affinfer.genetics.formats.bed import write_bed
 from affinfer.genetics.loci.replication import _difference
+from affinfer.genetics.outside import posterior
+from affinfer.parallel import cluster
 from affinfer.studies.genetic_example import PROTEINS, two_ancestries
 
 
@@ -329,3 +333,21 @@ def test_an_overlap_is_found_and_taken_out(world, associate, tmp_path):
     assert associate(together, study={"overlap": 0}, **options).scores.r_squared > clean.scores.r_squared + 0.03
     with pytest.raises(af.InputError, match="these very people"):
         associate(table(own, 1000), **options)
+
+
+def test_the_fit_is_the_same_when_a_worker_dies_in_it(world, gwas, associate, scheduler, tmp_path, monkeypatch):
+    here, mark, fit_piece = associate(gwas), tmp_path / "died", posterior._fit_piece
+
+    def dying(*arguments):
+        try:
+            mark.touch(exist_ok=False)
+        except FileExistsError:
+            return pickle.loads(healthy)(*arguments)
+        os._exit(1)
+
+    healthy = pickle.dumps(fit_piece)
+    monkeypatch.setattr(posterior, "_fit_piece", dying)
+    with cluster(scheduler):
+        there = associate(gwas)
+    assert mark.exists()
+    pd.testing.assert_frame_equal(here.to_pandas(), there.to_pandas(), rtol=1e-6)

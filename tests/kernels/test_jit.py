@@ -1,7 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+
 import numba
 import pytest
 
 from affinfer.kernels.jit import compiled
+from affinfer.progress import tracking
 
 
 def double(x):
@@ -18,3 +22,12 @@ def test_a_damaged_cache_is_written_afresh(tmp_path, monkeypatch, suffix, kept):
     assert compiled(double)(2) == 4
     again = compiled(double)
     assert again(3) == 6 and again.stats.cache_hits
+
+
+def test_only_a_compilation_is_announced(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    labels = []
+    with tracking(lambda label, _: nullcontext(labels.append(label))), ThreadPoolExecutor(1) as pool:
+        for _ in range(2):
+            pool.submit(compiled(double), 1).result()
+    assert labels == ["Compiling, on first use only"]

@@ -3,16 +3,17 @@
 import shutil
 import sys
 import textwrap
-import time
-from collections.abc import Iterable, Iterator, Sized
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from affinfer.display.text import printable
 from affinfer.progress import tracking
 
 _PATIENCE = 0.3
-"""The seconds that a loop runs before it is given a bar."""
+"""The seconds that work runs before it is given a bar."""
 
 
 def tell(message: str) -> None:
@@ -27,40 +28,64 @@ def tell(message: str) -> None:
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
-    """Show a bar for each slow loop in this block, unless standard error is piped."""
+    """Show a bar for each slow piece of work in this block, unless standard error is piped."""
     with ExitStack() as stack:
         if sys.stderr.isatty():
             bars = _Bars()
             stack.callback(bars.close)
-            stack.enter_context(tracking(bars.track))
+            stack.enter_context(tracking(bars.working))
         yield
 
 
+@dataclass(eq=False)
+class _Work:
+    label: str
+    total: int | None
+    done: int = 0
+    task: Any = None
+    """Its bar, once it has one."""
+
+
 class _Bars:
-    """One display for loops that may be nested. It is gone whenever none is running."""
+    """One display for work that may be nested, or on several threads. It is gone whenever none is running."""
 
     def __init__(self) -> None:
         self._display: Any = None
+        self._running: set[_Work] = set()
+        self._lock = threading.RLock()
 
-    def track(self, items: Iterable[Any], label: str, total: int | None) -> Iterator[Any]:
-        total = len(items) if total is None and isinstance(items, Sized) else total
-        start, task = time.monotonic(), None
+    @contextmanager
+    def working(self, label: str, total: int | None) -> Iterator[Callable[[], None]]:
+        def advance() -> None:
+            work.done += 1
+            if work.task is not None:
+                self._display.update(work.task, completed=work.done)
+
+        self._running.add(work := _Work(label, total))
+        timer = threading.Timer(_PATIENCE, self._show, [work])  # The first step may itself be long.
+        timer.daemon = True
+        timer.start()
         try:
-            for done, item in enumerate(items, 1):
-                yield item
-                if task is None and time.monotonic() - start > _PATIENCE:
-                    task = self._open().add_task(label, total=total)
-                if task is not None:
-                    self._display.update(task, completed=done)
+            yield advance
         finally:
-            if task is not None:
-                self._display.remove_task(task)
-                if not self._display.tasks:
-                    self.close()
+            timer.cancel()
+            with self._lock:
+                self._running.discard(work)
+                if work.task is not None:
+                    self._display.remove_task(work.task)
+                    if not self._display.tasks:
+                        self._display.stop()
 
     def close(self) -> None:
-        if self._display is not None:
-            self._display.stop()
+        with self._lock:
+            self._running.clear()
+            if self._display is not None:
+                self._display.stop()
+
+    def _show(self, work: _Work) -> None:
+        with self._lock:
+            if work in self._running:
+                work.task = self._open().add_task(printable(work.label), total=work.total, completed=work.done)
 
     def _open(self) -> Any:
         from rich import console, progress

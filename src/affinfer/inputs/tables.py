@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from affinfer.inputs.tables_layout import Piece, Sieve, cut, find_header, number
 from affinfer.inputs.tables_values import Grid
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
+from affinfer.progress import track
 
 _WORKBOOKS = (ZIP, b"\xd0\xcf\x11\xe0")
 _PROGRAMS = {
@@ -101,7 +103,7 @@ class Table:
             return sift(Grid(names, cells, places, self.source.name, self.unit, self.separator, piece[2]).filled())
 
         pieces, parts, size = numbered(self._blocks(), self._first, len(self.names)), list[Grid](), 0
-        for part in local_map(grid, pieces):
+        for part in track(local_map(grid, pieces), f"Reading {Path(self.source.name).name}"):
             parts.append(replace(part, text=b"" if parts else part.text))
             require_memory((_COPIES - 1) * (size := size + part.cells.nbytes), f"Reading {self.source.name}", _WAY_OUT)
         if not any(map(len, parts)):
