@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.display.summary import Summary, Table
 from affinfer.display.text import format_number, format_p
-from affinfer.errors import InputError, check_choice
+from affinfer.errors import InputError, check_choice, import_extra
 from affinfer.inference.multiplicity import ADJUSTMENTS, adjusted
 from affinfer.kernels.tails import log_t_tail, t_quantile
 
@@ -136,9 +136,7 @@ class Inference:
 
     def to_polars(self) -> Any:
         """Return the tidy columns as a Polars frame."""
-        import polars as pl
-
-        return pl.DataFrame(self.columns())
+        return import_extra("polars", "polars", "A Polars frame").DataFrame(self.columns())
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
         """Draw the intervals in order, marking those that are significant before and after Holm's correction."""

@@ -17,7 +17,7 @@ from affinfer.inference.intervals import Inference
 from affinfer.inputs.names import positions, spelled
 from affinfer.kernels.linalg import nonzero
 from affinfer.model.companions import with_companions
-from affinfer.model.prediction import beyond_terms
+from affinfer.model.prediction import LEVELS_NOTE, beyond_terms
 from affinfer.model.smooth import delta_method
 
 if TYPE_CHECKING:
@@ -49,7 +49,8 @@ def marginal_effects(fit: "Fit", variables: Any, level: float, alternative: str)
 
     found = with_companions(answer, fit)
     jumps = f"A slope leaves out any jump at a threshold, as there is for {listing(effects.jumping)}."
-    return replace(found, notes=found.notes + (jumps,) * bool(effects.jumping))
+    notes = (jumps,) * bool(effects.jumping) + (LEVELS_NOTE,) * (effects.through_levels and fit.variance.clustered)
+    return replace(found, notes=found.notes + notes)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _FAR = 1000.0
 """This far from zero, η gives a mean that is exactly at the edge of its range."""
+LEVELS_NOTE = "The fixed effects' own errors are those of independent rows with even noise."
 
 
 def predict(fit: "Fit", X_new: Any, offset: Any, level: float, alternative: str) -> Inference:
@@ -88,8 +89,7 @@ def _with_effects(fit: "Fit", X: Matrix, codes: tuple[Indices, ...], known: Mask
         note = f"There are no intervals, as the fixed effects have over {MOST_INVERTED:,} levels beyond one set."
         return replace(slopes, std_error=np.full(len(X), np.inf), notes=(*slopes.notes, *notes, note))
     error = np.sqrt(slopes.std_error**2 + fit.estimator.noise.scale**2 * effects.variances(codes))
-    notes += ("The fixed effects' own errors are those of independent rows with even noise.",)
-    return replace(slopes, std_error=error, notes=slopes.notes + notes)
+    return replace(slopes, std_error=error, notes=(*slopes.notes, *notes, LEVELS_NOTE))
 
 
 def linear_predictor(theta: Vector, intercept: bool, block: Block) -> Vector:
