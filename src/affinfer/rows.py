@@ -14,6 +14,7 @@ from affinfer.errors import InputError
 from affinfer.kernels.moments import Moments
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
+from affinfer.progress import track
 
 T = TypeVar("T")
 
@@ -127,7 +128,8 @@ class ArrayRows(Rows):
         def summarise_run(run: list[slice]) -> T:
             return functools.reduce(merge, (summarise(_dense(self._read(part))) for part in run))
 
-        return functools.reduce(merge, (local_map if self.threads else map)(summarise_run, runs))
+        summaries = (local_map if self.threads else map)(summarise_run, runs)
+        return functools.reduce(merge, track(summaries, "Reading the rows", len(runs)) if len(runs) > 1 else summaries)
 
     def whole(self) -> Block:
         if not isinstance(self.data.X, np.ndarray):
@@ -195,6 +197,8 @@ def _multipliers(count: int) -> np.ndarray:
 
 def _dense(block: Block) -> Block:
     X: Any = block.X
+    if isinstance(X, np.ndarray) and X.dtype == float:
+        return block
     return replace(block, X=np.asarray(X if isinstance(X, np.ndarray) else X.toarray(), dtype=float))
 
 

@@ -22,6 +22,7 @@ from affinfer.estimators.likelihood import (
     without_constraints,
 )
 from affinfer.family import FAMILIES
+from affinfer.progress import track
 from affinfer.rows import ArrayRows, Block
 
 
@@ -30,10 +31,11 @@ def fit(problem: Problem) -> Likelihood:
     family, data = FAMILIES[problem.family], problem.rows.whole()
     given = np.ones(len(data.y)) if data.weights is None else data.weights.copy()
     eta, theta, loss = family.start(data.y), np.zeros(problem.n_terms), np.inf
-    for _ in range(MOST_STEPS):
+    effects = problem.effects
+    for _ in track(iter(range(MOST_STEPS)), "Newton's steps"):
         step, variance = family.working(eta, data.y)
         outcome = eta + step - (0.0 if data.offset is None else data.offset)
-        X, y, effects = problem.effects.weighted(given * variance).within(data.X, outcome)
+        X, y, effects = effects.weighted(given * variance).within(data.X, outcome, effects.coefficients)
         within, kept = Block(X, y, given * variance, data.clusters), given > 0
         linear = least_squares.fit(replace(problem, rows=ArrayRows(within), effects=effects))
         change = (step - y + X @ linear.coef) * kept

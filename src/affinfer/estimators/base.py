@@ -183,7 +183,7 @@ class Influence:
             return 1.0
         return np.maximum(1 - row_norms(self.held) ** 2, 1e-8) / np.maximum(1 - self.leverage, 1e-8)
 
-    def take(self, rows: Mask) -> "Influence":
+    def take(self, rows: Mask | Indices) -> "Influence":
         parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]
         return Influence(*parts)
 
@@ -195,7 +195,7 @@ class Influence:
 
 
 Influencer = Callable[[Block, Matrix | None], Influence]
-"""Gives a block's influence. Given weights on ε, its basis is that of those weights' errors, at less cost."""
+"""Gives a block's influence. Given weights on ε, its basis is that of their errors, and it may omit leverages."""
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,11 @@ import numpy as np
 
 from affinfer.arrays import Vector
 from affinfer.errors import SolverError
-from affinfer.estimators.base import Linear, Problem
+from affinfer.estimators.base import Influencer, Linear, Problem
 from affinfer.estimators.likelihood import Likelihood, State, finish, newton_step
 from affinfer.family import BINOMIAL
 from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.progress import track
 from affinfer.rows import Block, Mapped
 
 _MOST_STEPS = 500
@@ -26,7 +27,7 @@ _SETTLED = 1e-6
 
 def fit(problem: Problem, start: Vector | None = None) -> Likelihood:
     state = State.of(problem, start)
-    for count in range(_MOST_STEPS):
+    for count in track(iter(range(_MOST_STEPS)), "Firth's steps"):
         plain = newton_step(problem, state)
         rows = Mapped(problem.rows, partial(_augmented, plain, state))
         step = newton_step(replace(problem, rows=rows), state).coef
@@ -43,10 +44,16 @@ def fit(problem: Problem, start: Vector | None = None) -> Likelihood:
 
 def first_order_bias(problem: Problem, likelihood: Linear) -> Vector:
     """Return the bias of each maximum likelihood estimate in its standard errors: the first step towards Firth's."""
-    state = State.of(problem, likelihood.coef)
-    rows = Mapped(problem.rows, partial(_augmented, newton_step(problem, state), state))
-    errors = row_norms(likelihood.coefficients.weights)
-    return -newton_step(replace(problem, rows=rows), state).coef * (errors > 0) / nonzero(errors)
+    influence, weights = likelihood.noise.influence, likelihood.coefficients.weights
+    assert callable(influence)
+    score = problem.rows.reduce(partial(_penalty_score, influence, State.of(problem, likelihood.coef)), add)
+    return np.asarray(-weights @ score / nonzero(row_norms(weights)))
+
+
+def _penalty_score(influence: Influencer, state: State, block: Block) -> Vector:
+    found = influence(block, None)
+    assert found.sizes is not None and found.basis is not None
+    return np.asarray(found.leverage * BINOMIAL.skew(state.eta(block)) / 2 / np.sqrt(found.sizes) @ found.basis)
 
 
 def _augmented(plain: Linear, state: State, block: Block) -> Block:

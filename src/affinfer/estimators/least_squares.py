@@ -14,7 +14,15 @@ import numpy as np
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.estimators.base import Estimates, Influence, Linear, Noise, Problem
-from affinfer.kernels.linalg import Elimination, compress, eliminate, exact_product, nonzero, row_norms
+from affinfer.kernels.linalg import (
+    Elimination,
+    compress,
+    eliminate,
+    exact_product,
+    nonzero,
+    row_norms,
+    staircase_product,
+)
 from affinfer.kernels.moments import centred_columns
 from affinfer.kernels.regression import COLLINEAR, Factor, factor_columns, factor_gram
 from affinfer.limits import require_memory
@@ -139,12 +147,14 @@ def _root_weights(block: Block) -> Vector:
 
 def _influence(coefficients: Estimates, intercept: bool, block: Block, along: Matrix | None) -> Influence:
     weights = coefficients.weights if along is None else coefficients.weights @ along.T
-    basis = block.X @ weights[intercept:]
+    # Estimates' errors are then read one at a time, so each is laid out in one piece.
+    basis = staircase_product(block.X, weights[intercept:]) if along is None else (weights[intercept:].T @ block.X.T).T
     residuals = block.y - block.X @ coefficients.value[intercept:]
     if intercept:
         basis += weights[0]
         residuals -= coefficients.value[0]
     if block.weights is not None:
-        basis *= _root_weights(block)[:, None]
-        residuals *= _root_weights(block)
-    return Influence(residuals, row_norms(basis) ** 2, block.clusters, basis)
+        basis *= (root := _root_weights(block))[:, None]
+        residuals *= root
+    leverage = np.vecdot(basis, basis) if along is None else np.full(len(basis), np.nan)
+    return Influence(residuals, leverage, block.clusters, basis)

@@ -2,6 +2,9 @@
 
 If some direction of θ predicts certain rows perfectly and leaves the rest alone, the likelihood has its supremum
 at infinity. Those rows are then set aside, which leaves that direction unidentified and the others as they are.
+
+A regression costs np², and the score only np. So once the information matrix is nearly right, from a sample of the
+rows or from the last step, it is kept while the score is followed. A full step comes last, to judge the result.
 """
 
 from collections.abc import Callable
@@ -17,15 +20,18 @@ from affinfer.errors import InputError, SolverError, counted
 from affinfer.estimators import least_squares
 from affinfer.estimators.base import Influence, Influencer, Linear, Noise, Problem
 from affinfer.family import BINOMIAL, FAMILIES, Family
-from affinfer.rows import Block, Mapped
+from affinfer.progress import track
+from affinfer.rows import ArrayRows, Block, Mapped
 
 MOST_STEPS = 100
 SETTLED = 1e-6
 """A step that moves no row's η by this much is the last: the error that it leaves is its square."""
 _CERTAIN = 20.0
 """At these log odds a row has no weight left: a term that rests on such rows has a standard error above 10,000."""
-_THINNING, _ROWS_TO_THIN = 8, 1000
-"""With so many rows for each term, the fit starts from that of every eighth row, which saves half of the steps."""
+_THINNING, _ROWS_TO_THIN, _SAMPLED = 8, 1000, 2**22
+"""With so many rows for each term, the fit starts from that of an eighth of them, or of so many entries of X."""
+_NEAR = 0.7
+"""A step that moves no row's η by this much leaves each one's information within a factor of two."""
 
 
 class SeparationError(InputError):
@@ -67,10 +73,12 @@ class State:
         return replace(self, theta=self.theta + step, fresh=False)
 
     def change(self, block: Block, step: Vector) -> Vector:
-        return np.asarray(block.X @ step[self.intercept :] + (step[0] if self.intercept else 0.0))
+        change: Vector = block.X @ step[self.intercept :]
+        return np.add(change, step[0], out=change) if self.intercept else change
 
     def eta(self, block: Block) -> Vector:
-        return self.change(block, self.theta) + (0.0 if block.offset is None else block.offset)
+        eta = self.change(block, self.theta)
+        return eta if block.offset is None else eta + block.offset
 
     def kept(self, block: Block) -> Mask:
         kept = np.ones(len(block.y), dtype=bool)
@@ -81,13 +89,14 @@ class State:
     def remaining(self, block: Block) -> Block:
         return block.take(np.flatnonzero(self.kept(block))) if self.separating else block
 
-    def working(self, block: Block) -> Block:
+    def working(self, block: Block, eta: Vector | None = None) -> Block:
         """Return the weighted regression whose solution is Newton's step."""
-        eta = self.eta(block)
+        eta = self.eta(block) if eta is None else eta
         around = self.family.start(block.y) if self.fresh else eta
         y, variance = self.family.working(around, block.y)
-        weights = variance * self.kept(block) * (1.0 if block.weights is None else block.weights)
-        return replace(block, y=y + (around - eta), weights=weights, offset=None)
+        weights = variance if block.weights is None else variance * block.weights
+        weights = weights * self.kept(block) if self.separating else weights
+        return Block(block.X, y + (around - eta) if self.fresh else y, weights, block.clusters)
 
     def working_remainder(self, block: Block) -> Block:
         return self.working(self.remaining(block))
@@ -137,16 +146,47 @@ def fit(problem: Problem) -> Likelihood:
         from affinfer.estimators import absorbed
 
         return absorbed.fit(problem)
-    if problem.rows.n > _ROWS_TO_THIN * max(problem.n_terms, 20):
-        with suppress(SeparationError, SolverError):
-            rough = fit(replace(problem, rows=Mapped(problem.rows, _thinned, problem.rows.n // _THINNING)))
+    n, size = problem.rows.n, max(problem.n_terms, 20)
+    if n > _ROWS_TO_THIN * size:
+        share = min(1 / _THINNING, max(_SAMPLED / size, _ROWS_TO_THIN * size / _THINNING) / n)
+        with suppress(InputError, SolverError):
+            sample = ArrayRows(Mapped(problem.rows, partial(_thinned, share), int(share * n)).whole())
+            rough = fit(replace(problem, rows=sample))
             if not rough.separated:
-                return _newton(problem, State.of(problem, rough.coef))
+                root = rough.coefficients.weights * np.sqrt(sample.n / n)
+                return _newton(problem, _coasted(problem, State.of(problem, rough.coef), root))
     return _newton(problem, State.of(problem))
 
 
-def _thinned(block: Block) -> Block:
-    return block.take(slice(None, None, _THINNING))
+def _thinned(share: float, block: Block) -> Block:
+    """Multiples of the golden ratio spread evenly, and keep out of step with any period in the rows."""
+    places = np.arange(len(block.y)) * ((np.sqrt(5) - 1) / 2)
+    return block.take(np.flatnonzero(places - np.floor(places) < share))
+
+
+def _coasted(problem: Problem, state: State, root: Matrix) -> State:
+    """Follow the score with root·rootᵀ for the inverse information, for as long as each step halves it."""
+    if problem.inequalities is not None:
+        return state
+    step, before = np.zeros(problem.n_terms), np.inf
+    while True:
+        found = problem.rows.reduce(partial(_score, state.moved(step), step), add)
+        score = np.sum([score for score, _ in found], axis=0) @ root
+        if not (size := np.linalg.norm(score)) < before / 2:
+            return state
+        state, step = state.moved(step), root @ score
+        # The last step's largest change, shrunk twice at its rate, is what the next step will leave.
+        if np.isfinite(before) and max(largest for _, largest in found) * (size / before) ** 2 < SETTLED / 2:
+            return state.moved(step)
+        before = float(size)
+
+
+def _score(state: State, step: Vector, block: Block) -> list[tuple[Vector, float]]:
+    """Return the score, and the largest change that the step to this state made in some rows' η."""
+    block = state.remaining(block)
+    residuals = state.family.residual(state.eta(block), block.y) * (1.0 if block.weights is None else block.weights)
+    score = np.append([residuals.sum()] * state.intercept, np.dot(residuals, block.X))
+    return [(score, np.abs(state.change(block.take(slice(256)), step)).max(initial=0))]
 
 
 def _newton(problem: Problem, state: State) -> Likelihood:
@@ -155,10 +195,10 @@ def _newton(problem: Problem, state: State) -> Likelihood:
     def attempt(step: Vector) -> Outlook:
         return problem.rows.reduce(partial(_outlook, state, step), Outlook.merge)
 
-    loss, n = np.inf if state.fresh else attempt(0 * state.theta).loss, problem.rows.n
+    loss, n = np.inf if state.fresh else None, problem.rows.n
     way_out = "Leave the method at its default, which then adds Firth's penalty."
     way_out = way_out if state.family is BINOMIAL else "Use fewer terms."
-    for _ in range(MOST_STEPS):
+    for _ in track(iter(range(MOST_STEPS)), "Newton's steps"):
         newton = newton_step(problem, state, n)
         step, outlook = newton.coef, attempt(newton.coef)
         if outlook.largest < SETTLED and not state.fresh:
@@ -173,11 +213,14 @@ def _newton(problem: Problem, state: State) -> Likelihood:
                     "The terms predict the outcome perfectly (complete separation), so maximum likelihood has "
                     f"no finite estimate. {way_out}"
                 )
+        loss = attempt(0 * step).loss if loss is None else loss
         # A gain too small to show in the deviance's last digits is no reason to halve a step.
         while outlook.loss > loss * (1 + 1e-10) and outlook.largest > SETTLED:
             step = step / 2
             outlook = attempt(step)
         state, loss = state.moved(step), outlook.loss
+        if SETTLED < outlook.largest**2 < _NEAR**2:
+            state, loss = _coasted(problem, state, newton.coefficients.weights), None
     raise SolverError(f"Maximum likelihood did not converge in {MOST_STEPS} steps. {way_out}")
 
 
@@ -229,13 +272,11 @@ def _pearson(state: State, block: Block) -> float:
 
 
 def _influence(regression: Influencer, state: State, block: Block, along: Matrix | None) -> Influence:
-    working = state.working(block)
+    working = state.working(block, eta := state.eta(block))
     found = regression(working, along)
-    return (
-        replace(found, sizes=working.weights)
-        if along is None
-        else replace(found, trials=trials(state.family, state.eta(block), block))
-    )
+    if along is None:
+        return replace(found, sizes=working.weights)
+    return replace(found, trials=trials(state.family, eta, block))
 
 
 def trials(family: Family, eta: Vector, block: Block) -> Matrix | None:

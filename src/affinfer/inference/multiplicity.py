@@ -4,6 +4,7 @@ import numpy as np
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.kernels.linalg import compress, row_norms
+from affinfer.progress import track
 
 ADJUSTMENTS = ("holm", "bonferroni", "bh")
 
@@ -34,11 +35,11 @@ def largest_statistics(root: Matrix, std_errors: Vector, df: float, two_sided: b
     rng = np.random.default_rng(seed)
     unit = root / std_errors[:, None]
     alone = np.sqrt(np.maximum(1 - row_norms(unit) ** 2, 0))
-    unit = compress(unit.T).T
-    multipliers = rng.standard_normal((unit.shape[1], _DRAWS))
-    largest = np.full(_DRAWS, -np.inf)
-    for start in range(0, len(unit), 1024):
-        draws, own = unit[start : start + 1024] @ multipliers, alone[start : start + 1024, None]
+    unit = compress(unit.T).T.astype(np.float32)  # The draws' own scatter is far coarser than single precision.
+    multipliers = rng.standard_normal((unit.shape[1], _DRAWS)).astype(np.float32)
+    largest, step = np.full(_DRAWS, -np.inf), int(np.clip(unit.shape[1], 48, 1024))  # Few columns stay in cache.
+    for start in track(range(0, len(unit), step), "Simultaneous intervals"):
+        draws, own = unit[start : start + step] @ multipliers, alone[start : start + step, None]
         if own.max() > 1e-6:
             draws += own * rng.standard_normal(draws.shape)
         largest = np.maximum(largest, (np.abs(draws) if two_sided else draws).max(axis=0))

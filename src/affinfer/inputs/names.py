@@ -36,7 +36,8 @@ def spelled(label: object) -> str:
 
 def row_names(index: Any) -> list[str]:
     """Name rows by a pandas index: `7`, or `line 7` where the index has a name."""
-    return [f"{index.name} {label}" if index.name else str(label) for label in index]
+    prefix = f"{index.name} " if index.name else ""
+    return [f"{prefix}{label!s}" for label in index]
 
 
 def require_aligned(rows: Any, values: Any, what: str) -> None:

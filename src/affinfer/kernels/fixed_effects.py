@@ -3,6 +3,8 @@
 The set with the most levels has a diagonal block in the normal equations, and is eliminated exactly. With N its
 groups' total weights, C its cross-table with the other sets' levels and B their own, what is left is
 (B − CᵀN⁻¹C)γ = b. Conjugate gradients solve that on the sparse cross-table, so the rows are read only twice.
+Where levels are poorly connected, as firms are by the few workers who move, they take many steps. The matrix itself
+is then far sparser than C, and is formed once those steps have cost as much.
 """
 
 from dataclasses import dataclass, replace
@@ -15,11 +17,15 @@ from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import SolverError
 from affinfer.kernels.groups import summing
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, row_norms, triangular_inverse
+from affinfer.parallel import local_map
+from affinfer.progress import track
 
 _TOLERANCE = 1e-12
 """Of the residual in the normal equations, relative to the column's length."""
 _ABSORBED = 1e-7
 """A column with less than this share of its length left is a combination of the effects, as in R's `lm`."""
+_FIRST_STEPS = 8
+"""Levels that are well connected need no more."""
 MOST_INVERTED = 3000
 """The most levels, beyond those of the largest set, whose normal equations are ever inverted."""
 
@@ -44,18 +50,30 @@ class FixedEffects:
         """As fixest counts them: each further set has one redundant level. More may be, which errs on the safe side."""
         return sum(self.sizes) - len(self.sizes) + 1
 
-    def within(self, X: Matrix, y: Vector) -> tuple[Matrix, Vector, "FixedEffects"]:
-        """Return what the effects leave of X and of y, and the effects with their coefficients."""
-        columns = np.empty((len(y), X.shape[1] + 1))
+    def within(self, X: Matrix, y: Vector, guess: Matrix | None = None) -> tuple[Matrix, Vector, "FixedEffects"]:
+        """Return what the effects leave of X and of y, and them with their coefficients, sought from `guess`."""
+        columns = np.empty((X.shape[1] + 1, len(y)))
         origin = np.append(X[0], y[0])  # A large common level would cost digits.
-        np.subtract(X, origin[:-1], out=columns[:, :-1])
-        np.subtract(y, origin[-1], out=columns[:, -1])
-        before, coefficients = self._lengths(columns), self._regress(columns)
-        for codes, start in zip(self.codes, self._starts, strict=True):
-            columns -= coefficients[start:].take(codes, axis=0)
+        step, summing = max(2**17 // len(y), 1), self._summing
+        parts = [slice(start, min(start + step, X.shape[1])) for start in range(0, X.shape[1], step)]
+        parts.append(slice(-1, None))
+
+        def read(part: slice) -> tuple[Vector, Matrix]:
+            own = np.subtract(X.T[part] if part.stop else y, origin[part, None], out=columns[part])
+            return self._lengths(own), np.vstack([each @ own.T for each in summing])
+
+        def subtract(part: slice) -> Vector:
+            for codes, start in zip(self.codes, self._starts, strict=True):
+                columns[part] -= np.ascontiguousarray(coefficients[start:, part].T).take(codes, axis=1)
+            return self._lengths(columns[part])
+
+        each = local_map if len(y) >= 2**17 else map
+        before, sums = map(np.hstack, zip(*each(read, parts), strict=True))
+        coefficients = self._regress(sums, before, guess)
+        columns[np.concatenate(list(each(subtract, parts))) <= _ABSORBED * before] = 0.0
         coefficients[: self.sizes[0]] += origin
-        self._settle_rank(columns, before)
-        return columns[:, :-1], columns[:, -1].copy(), replace(self, coefficients=coefficients)
+        self._settle_rank(columns[:-1].T, before[:-1])
+        return columns[:-1].T, columns[-1], replace(self, coefficients=coefficients)
 
     def at(self, codes: tuple[Indices, ...]) -> Matrix:
         """Return the effects' fit to [X, y], for rows with these levels."""
@@ -76,7 +94,7 @@ class FixedEffects:
         if len(codes) == 1:
             return variances
         scale = nonzero(np.sqrt(self._totals[self.sizes[0] :]))
-        schur = (self._among_rest - self._table.T @ self._shares).toarray() / scale / scale[:, None]
+        schur = self._formed.toarray() / scale / scale[:, None]
         R, order = pivoted_cholesky(schur, 1e-10)
         root = np.zeros((len(scale), len(R)))
         root[order[: len(R)]] = triangular_inverse(R[:, : len(R)]) / scale[order[: len(R)], None]
@@ -103,7 +121,7 @@ class FixedEffects:
 
     @cached_property
     def _totals(self) -> Vector:
-        return np.concatenate([np.bincount(codes, self.weights) for codes in self.codes]).astype(float)
+        return np.concatenate([np.bincount(codes, self.weights) for codes in self.codes], dtype=float)
 
     def _dummies(self, codes: tuple[Indices, ...]) -> Any:
         """Return rows × the levels of all the sets but the first."""
@@ -124,9 +142,9 @@ class FixedEffects:
 
     @cached_property
     def _shares(self) -> Any:
-        shares = self._table.copy()
-        shares.data /= np.repeat(nonzero(self._totals[: self.sizes[0]]), np.diff(shares.indptr))
-        return shares
+        table = self._table
+        shares = table.data / np.repeat(nonzero(self._totals[: self.sizes[0]]), np.diff(table.indptr))
+        return type(table)((shares, table.indices, table.indptr), shape=table.shape)
 
     @cached_property
     def _among_rest(self) -> Any:
@@ -143,25 +161,36 @@ class FixedEffects:
     def _schur(self, vectors: Matrix) -> Matrix:
         return np.asarray(self._among_rest @ vectors - self._table.T @ (self._shares @ vectors))
 
-    def _lengths(self, columns: Matrix) -> Vector:
-        if self.weights is None:
-            return row_norms(columns.T)
-        return np.asarray(np.sqrt(np.einsum("i,ij,ij->j", self.weights, columns, columns)))
+    @cached_property
+    def _formed(self) -> Any:
+        return self._among_rest - self._table.T.tocsr() @ self._shares
 
-    def _regress(self, columns: Matrix) -> Matrix:
-        first, *others = (each @ columns for each in self._summing)
-        means = first / nonzero(self._totals[: self.sizes[0], None])
-        if not others:
-            return np.asarray(means)
-        rest = self._solve(np.vstack(others) - self._table.T @ means, self._lengths(columns))
+    def _lengths(self, rows: Matrix) -> Vector:
+        if self.weights is None:
+            return row_norms(rows)
+        return np.asarray(np.sqrt(np.einsum("j,ij,ij->i", self.weights, rows, rows)))
+
+    def _regress(self, sums: Matrix, lengths: Vector, guess: Matrix | None) -> Matrix:
+        """Return the coefficients of columns that have these weighted sums in each level."""
+        first = self.sizes[0]
+        means = sums[:first] / nonzero(self._totals[:first, None])
+        if len(self.codes) == 1:
+            return means
+        start = np.zeros_like(sums[first:]) if guess is None else guess[first:]
+        # The rounding error of a guess that dwarfs its column could never be solved away.
+        start = start * (np.sqrt(self._totals[first:] @ start**2) < 10 * lengths)
+        fitted = means if guess is None else means - self._shares @ start
+        rest = start + self._solve(sums[first:] - self._among_rest @ start - self._table.T @ fitted, lengths)
         return np.vstack([means - self._shares @ rest, rest])
 
     def _solve(self, targets: Matrix, lengths: Vector) -> Matrix:
         """Run conjugate gradients on all the columns together, each until its own residual is negligible."""
-        totals = nonzero(self._totals[self.sizes[0] :, None])
+        totals, times = nonzero(self._totals[self.sizes[0] :, None]), self._schur
         solution, live = np.zeros_like(targets), np.arange(targets.shape[1])
         residual, direction, before = targets.copy(), np.zeros_like(targets), np.ones(len(live))
-        for _ in range(most := 1000 + 10 * len(totals)):
+        cells = np.diff(self._table.indptr).astype(float)
+        forming = _FIRST_STEPS + int(2 * (cells @ cells) / cells.sum() / len(live))
+        for count in track(iter(range(most := 1000 + 10 * len(totals))), "Fixed effects"):
             size = np.einsum("ij,ij->j", residual, residual / totals)
             going = size > (_TOLERANCE * lengths[live]) ** 2
             if not going.any():
@@ -169,21 +198,21 @@ class FixedEffects:
             if not going.all():
                 live, size, before = live[going], size[going], before[going]
                 residual, direction = residual[:, going], direction[:, going]
+            if count == forming and min(cells @ cells, len(totals) ** 2) < 2**26 and self._formed.nnz < 2 * cells.sum():
+                times = self._formed.dot
             direction, before = residual / totals + direction * (size / before), size
-            image = self._schur(direction)
+            image = times(direction)
             step = size / nonzero(np.einsum("ij,ij->j", direction, image))
             solution[:, live] += direction * step
             residual -= image * step
         raise SolverError(f"The fixed effects did not converge in {most:,} steps. Absorb fewer sets of them.")
 
-    def _settle_rank(self, columns: Matrix, before: Vector) -> None:
+    def _settle_rank(self, X: Matrix, before: Vector) -> None:
         """Make a dependence exact, where the solver's error would pass for variation in it."""
-        X = columns[:, :-1]
-        columns[:, self._lengths(columns) <= _ABSORBED * before] = 0.0
         if not 1 < X.shape[1] < len(X) - self.n_parameters:
             return
-        scale = nonzero(before[:-1])
-        gram = X.T @ (X if self.weights is None else X * self.weights[:, None]) / scale / scale[:, None]
+        scale, weighted = nonzero(before), X if self.weights is None else X * np.sqrt(self.weights)[:, None]
+        gram = weighted.T @ weighted / scale / scale[:, None]
         R, order = pivoted_cholesky(gram, _ABSORBED**2)
         free, dependent = order[: len(R)], order[len(R) :]
         if len(dependent):

@@ -10,12 +10,14 @@ _SHIFT = 31
 
 
 def compact(labels: Indices) -> tuple[Indices, Indices]:
-    """Return the distinct labels in order, and each row's position among them. Small labels need no sorting."""
-    if not len(labels) or labels.min() < 0 or labels.max() > 4 * len(labels):
+    """Return the distinct labels in order, and each row's position among them. Close labels need no sorting."""
+    least = int(labels.min()) if len(labels) else 0
+    if not len(labels) or int(labels.max()) - least > 4 * len(labels):
         distinct, codes = np.unique(labels, return_inverse=True)
         return distinct, codes
+    labels = labels - least if least else labels
     present = np.bincount(labels) > 0
-    return np.flatnonzero(present), labels if present.all() else (np.cumsum(present) - 1)[labels]
+    return np.flatnonzero(present) + least, labels if present.all() else (np.cumsum(present) - 1)[labels]
 
 
 def summing(codes: Indices, size: int, factors: Vector | None = None) -> Any:

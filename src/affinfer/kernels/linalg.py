@@ -7,6 +7,9 @@ from scipy.linalg import lapack
 
 from affinfer.arrays import Indices, Matrix, Vector
 
+_STAIR = 192
+"""BLAS is near its full speed on so many columns."""
+
 
 def row_norms(matrix: Matrix) -> Vector:
     norms: Vector = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
@@ -20,9 +23,9 @@ def nonzero(scale: Vector) -> Vector:
 
 def first_copies(rows: Matrix) -> list[int]:
     """Return, for each row, the position of the first that is identical to it."""
-    seen: dict[float, int] = {}
     probes = np.einsum("ij,j->i", rows, np.cos(np.arange(rows.shape[1])))
-    firsts = [seen.setdefault(probe, i) for i, probe in enumerate(probes.tolist())]
+    _, earliest, kind = np.unique(probes, return_index=True, return_inverse=True, equal_nan=False)
+    firsts: list[int] = earliest[kind].tolist()
     return [first if first == i or np.array_equal(rows[first], rows[i]) else i for i, first in enumerate(firsts)]
 
 
@@ -30,6 +33,22 @@ def exact_product(left: Matrix, right: Matrix, tolerance: float = 1e-12) -> Matr
     """Return left·right, with exact zeros in the rows that cancel down to rounding error."""
     product = left @ right
     product[row_norms(product) <= tolerance * (np.abs(left) @ row_norms(right))] = 0.0
+    return product
+
+
+def leading_zeros(matrix: Matrix) -> Indices:
+    return np.argmax(matrix != 0, axis=1) if matrix.size else np.zeros(len(matrix), dtype=np.intp)
+
+
+def staircase_product(left: Matrix, right: Matrix) -> Matrix:
+    """Return left·right, for little over half of the work if `right` is a large triangle with its rows in any order."""
+    if right.shape[1] < 2 * _STAIR:
+        return left @ right
+    order = np.argsort(starts := leading_zeros(right))
+    left, right, product = left.take(order, axis=1), right[order], np.empty((len(left), right.shape[1]))
+    for start in range(0, right.shape[1], _STAIR):
+        part, used = slice(start, start + _STAIR), np.count_nonzero(starts < start + _STAIR)
+        np.matmul(left[:, :used], right[:used, part], out=product[:, part])
     return product
 
 

@@ -8,7 +8,7 @@ out x lies, where a normal curve can be wrong by many orders.
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit, logit, ndtri_exp
+from scipy.special import ndtri_exp
 
 from affinfer.arrays import Mask, Vector
 
@@ -73,12 +73,15 @@ def related_score(x: Vector, t: Vector, chance: Vector, z: float) -> float:
 
 def bernoulli_tail(g: Vector, chance: Vector, counts: Vector, observed: float) -> float:
     """Return the normal score of an observed Σ count·g·(y − chance), which has variance 1."""
-    g, log_odds, log_misses = g * np.sign(observed), logit(chance), np.log1p(-chance)
+    g, log_misses = g * np.sign(observed), np.log1p(-chance)
+    log_odds, first, second = np.log(chance) - log_misses, counts * g, counts * g**2
 
     def cumulants(t: float) -> tuple[float, float, float]:
-        tilted = expit(log_odds + t * g)
-        value = counts @ (np.logaddexp(0, log_odds + t * g) + log_misses - t * g * chance)
-        return value, (counts * g) @ (tilted - chance), (counts * g**2) @ (tilted * (1 - tilted))
+        moved = log_odds + t * g
+        odds = np.exp(-np.abs(moved))  # NumPy's own exp is several times faster than expit and logaddexp.
+        rarer = odds / (1 + odds)
+        value = counts @ (np.maximum(moved, 0) + np.log1p(odds) + log_misses) - t * (first @ chance)
+        return value, first @ (np.abs((moved > 0) - rarer) - chance), second @ (rarer * (1 - rarer))
 
     return _normal_score(cumulants, abs(observed))
 

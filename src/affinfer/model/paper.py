@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -32,8 +33,11 @@ class Tabulated:
         lambda fit: "+".join(each.name.replace("+", " plus ") for each in fit.layout.design.groupings) or None
     )
 
-    @property
-    def __maketables_coef_table__(self) -> Any:
+    __maketables_coef_table__ = property(lambda fit: fit._coef_table.copy())
+
+    @cached_property
+    def _coef_table(self) -> Any:
+        """maketables asks for it a dozen times."""
         names = {"estimate": "b", "std_error": "se", "statistic": "t", "p_value": "p"}
         names |= {"conf_low": "ci95l", "conf_high": "ci95u"}
         table = cast("Fit", self).coefficients().to_pandas().set_index("term").rename_axis("Coefficient")

@@ -1,5 +1,7 @@
 """One class for each kind of variance, and the choice among them."""
 
+import numpy as np
+
 from affinfer.choices import VARIANCE_CLASSES, load
 from affinfer.errors import InputError
 from affinfer.estimators.base import Noise
@@ -25,7 +27,8 @@ def estimate_variance(noise: Noise, rows: Rows, kind: str, dependence: Dependenc
         if kind == "saddlepoint":
             return Classical(noise.scale, noise.df, Saddlepoint(noise, rows))
         variance = (Overdispersed if noise.dispersed else Cautious)(for_rows(noise, rows), rows)
-        variance.tails = Saddlepoint(noise, rows) if variance.stretch.size else None
+        at_hand = variance.along if variance.light_meat is None and np.isfinite(noise.df) else None
+        variance.tails = Saddlepoint(noise, rows, along=at_hand) if variance.stretch.size else None
         return variance
     if not has_residuals:
         raise InputError("This fit has no residuals for a robust or clustered variance. Use the classical one.")

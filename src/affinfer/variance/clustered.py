@@ -18,7 +18,7 @@ from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.estimators.base import Estimates, Influence, Noise
 from affinfer.kernels.groups import compact, summing
-from affinfer.kernels.linalg import compress, covariance_root, nonzero, row_norms
+from affinfer.kernels.linalg import covariance_root, nonzero, row_norms
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
 from affinfer.rows import Rows
@@ -32,6 +32,9 @@ _MOST_UNSEEN = 0.05
 
 _MOST_KURTOSIS = 0.02
 """That of a count of fifty rare events. Their own estimate of their variance then has an error of a seventh."""
+
+_SOME_ROWS, _MANY_ROWS = 100, 2000
+"""A cluster of more rows is worth a call to shorten it: once it is whole, and in each block that holds a part."""
 
 _Sums = tuple[Indices, Matrix]
 
@@ -69,10 +72,11 @@ class Clustered(Variance):
         require_memory(
             32 * rows.n * (whole or noise.n_fitted), f"{kind} over clusters of {rows.n:,} rows", "Use vcov='HC1'."
         )
-        influence = Influence.joined(noise.reduce(rows, partial(_shortened, None), add))
-        assert influence.clusters is not None
+        influence = Influence.joined(noise.reduce(rows, partial(_shortened, None, _MANY_ROWS), add))
         if not self.on_rows and np.isfinite(noise.df) and len(influence.residuals) == rows.n and _even(influence):
             self.independent = None
+        influence = Influence.joined(_shortened(None, _SOME_ROWS, influence))
+        assert influence.clusters is not None
         residuals, groups = influence.residuals.copy(), by_size(influence.clusters)
         if not self.on_rows and sum(len(labels) for labels, _ in groups) > MOST_PAIRED:
             bounds = list(
@@ -85,6 +89,7 @@ class Clustered(Variance):
             groups = [
                 (labels[own >= LIGHT], members[own >= LIGHT])
                 for (labels, members), own in zip(groups, bounds, strict=True)
+                if own.max() >= LIGHT
             ]
         self.directions = found = Directions.of(influence.fitted_basis, groups)
         residuals += ((found.stretch(power) - 1) * (found.rows @ residuals)) @ found.rows
@@ -99,7 +104,7 @@ class Clustered(Variance):
         self.noise_root, self.members, large = sums[:, :-1].T, None, labels[sums[:, -1] > 1 - 1e-6]
         self.directions = Directions.of(sums[:0, :-1], [])
         if len(large):
-            influence = Influence.joined(noise.reduce(rows, partial(_shortened, large), add))
+            influence = Influence.joined(noise.reduce(rows, partial(_shortened, large, _SOME_ROWS), add))
             assert influence.clusters is not None
             self.directions = Directions.of(influence.fitted_basis, by_size(influence.clusters))
         return labels
@@ -211,7 +216,7 @@ def _even(influence: Influence) -> bool:
     return bool(influence.leverage.max() * excess < _MOST_KURTOSIS)
 
 
-def _shortened(only: Indices | None, influence: Influence) -> list[Influence]:
+def _shortened(only: Indices | None, most: int, influence: Influence) -> list[Influence]:
     """Return the rows of these clusters, or of all. A large one's are replaced by few with the same products."""
     if influence.basis is None:
         return [influence]
@@ -222,13 +227,15 @@ def _shortened(only: Indices | None, influence: Influence) -> list[Influence]:
     influence = Influence(influence.residuals, influence.leverage, influence.clusters, basis)
     assert influence.basis is not None and influence.clusters is not None
     labels, codes = compact(influence.clusters)
-    large = np.bincount(codes) > max(4 * influence.basis.shape[1], 100)
-    parts = [influence.take(~large[codes])] if large.any() else [influence]
+    large = np.bincount(codes) > max(4 * influence.basis.shape[1], most)
+    parts = [influence.take(np.flatnonzero(~large[codes]))] if large.any() else [influence]
     members = summing(codes, len(labels)).tocsr() if large.any() else None
     for code in np.flatnonzero(large):
         assert members is not None
         own = members.indices[members.indptr[code] : members.indptr[code + 1]]
-        short = compress(np.column_stack([influence.basis[own], influence.residuals[own]]))
+        both = np.column_stack([influence.basis.take(own, axis=0), influence.residuals[own]])
+        root, short = covariance_root(both.T @ both), np.zeros((both.shape[1],) * 2)
+        short[: root.shape[1]] = root.T
         parts.append(
             Influence(short[:, -1], row_norms(short[:, :-1]) ** 2, np.full(len(short), labels[code]), short[:, :-1])
         )

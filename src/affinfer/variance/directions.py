@@ -28,19 +28,21 @@ class Directions:
     @classmethod
     def of(cls, basis: Matrix, groups: list[tuple[Indices, Indices]]) -> "Directions":
         owners, leverages, lengths, places, entries = ([np.zeros(0, kind)] for kind in (int, float, int, int, float))
+        fitted = [basis[:0]]
         for labels, members in groups:
             size = members.shape[1]
             own = basis[members]
-            leverage, vectors = np.linalg.eigh(own @ own.mT) if size <= basis.shape[1] else _by_svd(own)
+            leverage, vectors = np.linalg.eigh(own @ own.mT) if size <= basis.shape[1] + 1 else _by_svd(own)
             cluster, which = np.nonzero(leverage > 1e-14)
             owners.append(labels[cluster])
             leverages.append(leverage[cluster, which])
             lengths.append(np.full(len(cluster), size))
             places.append(members[cluster].ravel())
             entries.append(vectors[cluster, :, which].ravel())
+            fitted.append((vectors.mT @ own)[cluster, which])
         ends = np.cumsum(np.concatenate([[0], *lengths]))
         rows = csr_array((np.concatenate(entries), np.concatenate(places), ends), shape=(len(ends) - 1, len(basis)))
-        return cls(np.concatenate(owners), np.concatenate(leverages), rows, rows @ basis)
+        return cls(np.concatenate(owners), np.concatenate(leverages), rows, np.concatenate(fitted))
 
     @property
     def seen(self) -> Mask:
@@ -61,7 +63,7 @@ def by_size(clusters: Indices) -> list[tuple[Indices, Indices]]:
     order, starts, sizes = members.indices, members.indptr, np.diff(members.indptr)
     groups = []
     for size in np.unique(sizes):
-        same, step = np.flatnonzero(sizes == size), max(2**12 // size, 1)
+        same, step = np.flatnonzero(sizes == size), max(2**14 // size, 1)
         for part in np.split(same, range(step, len(same), step)):
             groups.append((labels[part], order[starts[part, None] + np.arange(size)]))
     return groups

@@ -6,7 +6,6 @@ slope covers 0.91, even in a thousand rows. So the squared residuals are also re
 variance that this trend gives, which draws on all the rows, is one more floor.
 """
 
-from functools import partial
 from operator import add
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from affinfer.arrays import Matrix, Vector
 from affinfer.estimators.base import Influence, Noise
 from affinfer.rows import Rows
-from affinfer.variance.robust import Cautious, scaled_residuals
+from affinfer.variance.robust import Cautious, weighted_products
 
 
 class Overdispersed(Cautious):
@@ -23,9 +22,9 @@ class Overdispersed(Cautious):
     def __init__(self, noise: Noise, rows: Rows) -> None:
         super().__init__(noise, rows)
         self.trend: Matrix | None = None
+        squares, sizes = np.concatenate(vars(self).pop("sized"), axis=1)
         if not self.stretch.size:  # No row has much leverage, so HC2 is precise.
             return
-        squares, sizes = np.concatenate(noise.reduce(rows, partial(_squares_and_sizes, noise.scale), add), axis=1)
         centred = sizes - sizes.mean()
         if centred @ squares <= 0 or centred.std() < 1e-8 * sizes.mean():
             return
@@ -41,12 +40,6 @@ class Overdispersed(Cautious):
         return np.maximum(variances, np.vecdot(self.level * weights + weighted, weights)), df
 
 
-def _squares_and_sizes(scale: float, influence: Influence) -> list[Matrix]:
-    """Rows that were set aside have no size."""
-    assert influence.sizes is not None
-    return [np.array([scaled_residuals(influence, scale, 0.5) ** 2, influence.sizes])[:, influence.sizes > 0]]
-
-
 def _by_size(influence: Influence) -> Matrix:
     assert influence.basis is not None and influence.sizes is not None
-    return influence.basis.T * influence.sizes @ influence.basis
+    return weighted_products(influence.basis, np.sqrt(influence.sizes))

@@ -1,13 +1,14 @@
 """Variances that hold when the noise differs from row to row."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.estimators.base import Influence, Noise
-from affinfer.kernels.linalg import covariance_root, nonzero, row_norms
+from affinfer.kernels.linalg import covariance_root, leading_zeros, nonzero, row_norms
 from affinfer.rows import Rows
 from affinfer.variance.base import FITTED_EXACTLY, Variance
 
@@ -51,7 +52,11 @@ def scaled_residuals(influence: Influence, scale: float, power: float) -> Vector
 
 def _meat(scale: float, power: float, influence: Influence) -> Matrix:
     assert influence.basis is not None
-    scores = influence.basis * scaled_residuals(influence, scale, power)[:, None]
+    return weighted_products(influence.basis, scaled_residuals(influence, scale, power))
+
+
+def weighted_products(basis: Matrix, factors: Vector) -> Matrix:
+    scores = basis * factors[:, None]
     return scores.T @ scores
 
 
@@ -64,6 +69,8 @@ class _Summary:
     """Of the light rows."""
     leverage: float
     """The greatest among the light rows."""
+    sized: list[Matrix]
+    """For a likelihood, every row's squared residual and its size. Rows that were set aside have no size."""
 
     @classmethod
     def of(cls, scale: float, absorbs: bool, influence: Influence) -> "_Summary":
@@ -71,14 +78,16 @@ class _Summary:
         if absorbs and influence.basis is not None:  # What counts is the slopes' share of what the effects leave.
             own = row_norms(influence.basis) ** 2
             leverage = own / nonzero(own + 1 - leverage)
-        light = leverage < LIGHT
+        light, residuals, sizes = leverage < LIGHT, scaled_residuals(influence, scale, 0.5), influence.sizes
+        sized = [] if sizes is None else [np.array([residuals**2, sizes]).compress(sizes > 0, axis=1)]
         if influence.basis is None or not light.any():
-            return cls([influence], 0.0, 0.0)
-        rest = influence if light.all() else influence.take(light)
-        return cls([influence.take(~light)], _meat(scale, 0.5, rest), float(leverage[light].max()))
+            return cls([influence], 0.0, 0.0, sized)
+        meat, heavy = weighted_products(influence.basis, residuals * light), influence.take(np.flatnonzero(~light))
+        return cls([heavy], meat, float(leverage.max(initial=0, where=light)), sized)
 
     def merge(self, other: "_Summary") -> "_Summary":
-        return _Summary(self.heavy + other.heavy, self.meat + other.meat, max(self.leverage, other.leverage))
+        leverage = max(self.leverage, other.leverage)
+        return _Summary(self.heavy + other.heavy, self.meat + other.meat, leverage, self.sized + other.sized)
 
 
 class Cautious(Variance):
@@ -97,6 +106,7 @@ class Cautious(Variance):
         summary = noise.reduce(rows, partial(_Summary.of, noise.scale, self.absorbs), _Summary.merge)
         self.heavy, self.light_leverage = Influence.joined(summary.heavy), summary.leverage
         self.light_meat = summary.meat if isinstance(summary.meat, np.ndarray) else None
+        self.sized = summary.sized
         self.residuals, left = scaled_residuals(self.heavy, noise.scale, 0.5), 1 - self.heavy.leverage
         # A row that is fitted exactly has the common variance, which is well known.
         self.stretch = (left > FITTED_EXACTLY) / np.maximum(left, FITTED_EXACTLY)
@@ -118,8 +128,8 @@ class Cautious(Variance):
 
     def own_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
         total, (robust, heavy, scatter) = row_norms(weights) ** 2, np.empty((3, len(weights)))
-        for start in range(0, len(weights), step := max(2**20 // (len(self.stretch) + 1), 256)):
-            part = slice(start, start + step)
+        order, step = np.argsort(leading_zeros(weights)), max(2**19 // (len(self.stretch) + 1), 192)
+        for part in (order[start : start + step] for start in range(0, len(weights), step)):
             shares = self._on_heavy_rows(weights[part] / nonzero(np.sqrt(total[part, None]))) ** 2
             robust[part], heavy[part] = shares @ self.residuals**2, shares.sum(axis=1)
             scatter[part] = np.vecdot(shares * self.stretch if self._pairs is None else shares @ self._pairs, shares)
@@ -136,12 +146,21 @@ class Cautious(Variance):
         return float(min(q * (q + 1) / 2 / max(scatter, 1e-300), self.df))
 
     def _on_heavy_rows(self, weights: Matrix) -> Matrix:
-        """Both factors have entries under 1, so a large product loses nothing that matters in single precision."""
-        if self.heavy.basis is None:
-            return weights
-        return np.asarray(weights.astype(self._basis.dtype, copy=False) @ self._basis.T, dtype=float)
+        return weights if self.heavy.basis is None else self.along(weights).fitted_basis.T
 
     @cached_property
-    def _basis(self) -> Matrix:
-        basis = self.heavy.fitted_basis
-        return np.asarray(basis, dtype=np.float32 if basis.size > 2**18 else float)
+    def along(self) -> Callable[[Matrix], Influence]:
+        """Gives the heavy rows' influence on estimates whose weights have length 1.
+
+        Both factors have entries under 1, so a large product loses nothing that matters in single precision.
+        """
+        basis = self.heavy.basis
+        single = basis is not None and basis.size > 2**18
+        return partial(_along, replace(self.heavy, basis=np.asarray(basis, np.float32)) if single else self.heavy)
+
+
+def _along(rows: Influence, unit: Matrix) -> Influence:
+    if (basis := rows.basis) is not None:
+        used = slice(np.argmax(unit.any(axis=0)) if unit.size else 0, None)  # The weights may be a triangle.
+        unit = np.asarray(unit[:, used].astype(basis.dtype, copy=False) @ basis[:, used].T, dtype=float)
+    return replace(rows, basis=unit.T)

@@ -116,9 +116,14 @@ class _Floor(Variance):
         assert influence.clusters is not None
         labels, times = compact(influence.clusters)
         sums = summing(times, len(labels), np.asarray(1 / np.sqrt(np.bincount(times))[times]))
-        columns, residuals = sums @ influence.fitted_basis, sums @ influence.residuals
+        residuals = sums @ influence.residuals
         if residuals @ residuals <= 1e-12 * influence.residuals @ influence.residuals:  # Each time has its own effect.
             return None
+        # Σ(change)² / 4Σr² is about (1 − ρ)/2. Each fitted column raises it, but adds far less than `_SHORT` rows.
+        steps, width = np.diff(residuals), influence.fitted_basis.shape[1]
+        if len(steps) * (steps @ steps) / (4 * residuals @ residuals) > _SHORT * (width + 4):
+            return None
+        columns = sums @ influence.fitted_basis
         level = np.sqrt(np.bincount(times))[None][: noise.effects is not None]
         model = Autoregression.of(np.vstack([level, columns.T[row_norms(columns.T) > 1e-6]]), residuals)
         if model is None or model.worth > _SHORT:
@@ -144,13 +149,14 @@ def _unbiased(rho: Vector, times: int) -> Vector:
 
 def _default_window(scores: Matrix) -> int:
     """Lengthen the usual window where the most persistent combination of the scores asks for it."""
-    times, white = scores.shape[1], whitener(scores) @ scores if scores.any() else scores[:0]
-    lagged = white[:, 1:] @ white[:, :-1].T
+    times, white = scores.shape[1], whitener(scores) if scores.any() else np.zeros((0, len(scores)))
+    lagged = white @ (scores[:, 1:] @ scores[:, :-1].T) @ white.T
     rho = float(_unbiased(np.linalg.eigvalsh(lagged + lagged.T) / 2, times).max(initial=_AT_CORRELATION))
     persistence = rho / (1 - rho**2) * (1 - _AT_CORRELATION**2) / _AT_CORRELATION
     return int(min(np.ceil(_WINDOW * np.sqrt(times * persistence)), times))
 
 
 def _moving_sums(scores: Matrix, window: int) -> Matrix:
-    totals = np.cumsum(np.pad(scores, ((0, 0), (window, window - 1))), axis=1)
-    return np.asarray((totals[:, window:] - totals[:, :-window]) / np.sqrt(window))
+    totals = np.pad(scores / np.sqrt(window), ((0, 0), (window, window - 1)))
+    np.cumsum(totals, axis=1, out=totals)
+    return np.asarray(totals[:, window:] - totals[:, :-window])

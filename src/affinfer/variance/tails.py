@@ -4,6 +4,7 @@ Each is a score test. The fit is moved to where the estimate is zero, so that an
 the residuals again, and the tail of the rows' weighted sum is found by the saddlepoint approximation.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -31,6 +32,8 @@ class Saddlepoint:
     rows: Rows
     covariance: RowCovariance | None = None
     """Of a binary outcome's Pearson residuals. It gives the score, and the independent rows give its tails' shape."""
+    along: Callable[[Matrix], Influence] | None = None
+    """Gives all the rows' influence on some estimates, where that spares reading them again."""
 
     def __call__(self, estimates: Estimates) -> Vector:
         if isinstance(noise := self.noise, CorrelatedNoise):
@@ -54,7 +57,9 @@ class Saddlepoint:
 
     def cumulants(self, unit: Matrix, t: Vector) -> tuple[Vector, Vector]:
         """Return the skewness and excess kurtosis of estimates that are t standard errors from the truth."""
-        cubes, fourths, moments = self.noise.reduce(self.rows, partial(_powers, self.noise.scale), _add_each, unit)
+        powers = partial(_powers, self.noise.scale)
+        found = powers(self.along(unit)) if self.along else self.noise.reduce(self.rows, powers, _add_each, unit)
+        cubes, fourths, moments = found
         if moments is None:
             return cubes, fourths
         n, variance, third, fourth = moments
@@ -114,14 +119,11 @@ def _powers(scale: float, influence: Influence) -> tuple[Vector, Vector, Vector 
     if influence.trials is not None:
         log_odds, _, counts = influence.trials.T
         information = counts * BINOMIAL.information(log_odds)
-        return (
-            (np.tanh(log_odds / 2) / np.sqrt(information)) @ (squares * influence.basis),
-            1 / information @ squares**2,
-            None,
-        )
+        cubes = np.einsum("ij,ij,i->j", squares, influence.basis, np.tanh(log_odds / 2) / np.sqrt(information))
+        return cubes, np.dot(1 / information, np.square(squares, out=squares)), None
     e = influence.residuals / scale
     moments = np.array([len(e), e @ e, e**2 @ e, e**2 @ e**2])
-    return np.einsum("ij,ij->j", squares, influence.basis), np.einsum("ij,ij->j", squares, squares), moments
+    return np.vecdot(squares.T, influence.basis.T), np.vecdot(squares.T, squares.T), moments
 
 
 def _add_each(
