@@ -9,6 +9,7 @@ import statsmodels.formula.api as smf
 from statsmodels.stats.multitest import multipletests
 
 import affinfer as af
+from affinfer.inputs import tables
 
 COLUMNS = ["term", "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", "p_holm"]
 MODEL = ("--formula", "y ~ a + b")
@@ -40,6 +41,32 @@ def test_csv_agrees_with_statsmodels(affinfer, data, table):
     np.testing.assert_allclose(ours.p_holm, multipletests(ours.p_value, method="holm")[1])
     expected = af.fit("y ~ a + b", data, weights="w", vcov="HC3").coefficients(level=0.9)
     np.testing.assert_allclose(ours.conf_low, expected.conf_low, rtol=1e-13)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ . - id - g - spare", "y ~ a + b + spare - spare"])
+def test_a_long_file_is_read_in_part_with_the_same_result(affinfer, data, tmp_path, monkeypatch, formula):
+    data = data.assign(id=[f"p{k}" for k in range(90)], spare=1.5, a=data.a.mask(data.index == 3))
+    data.loc[7, ["y", "a", "b", "w", "g"]] = np.nan
+    data.to_csv(path := tmp_path / "t.csv", index=False)
+    arguments = ("fit", path, "--formula", formula, "--weights", "w", "--clusters", "g")
+    whole = affinfer(*arguments).out
+    monkeypatch.setattr(tables, "_LONG", 0)
+    assert affinfer(*arguments).out == whole
+    assert "Did you mean 'spare'" in affinfer("fit", path, *MODEL, "--weights", "spore", status=2).err
+    pd.concat([data, data.mean(numeric_only=True).to_frame().T.assign(id="Mean")]).to_csv(path, index=False)
+    assert "totals or means" in affinfer(*arguments, status=2).err
+
+
+def test_columns_that_a_long_file_does_not_use_still_settle_its_spelling(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_LONG", 0)
+
+    def first(text):
+        (tmp_path / "t").write_text(text)
+        return tables.Table(tmp_path / "t").frame(needed=lambda names: names[:1])
+
+    assert list(first("y,x\n1,2\n3,4\n")) == ["y"]
+    assert first("y\tx\n1.234\t2,5\n3.456\t4,25\n").y.tolist() == [1234, 3456]
+    assert first("g,x\nEU,1\nNA,NA\nEU,2\n").g.isna().tolist() == [False, True, False]
 
 
 def test_nerlove_in_a_spreadsheet_matches_the_substituted_regression(affinfer, shared, tmp_path):

@@ -36,12 +36,11 @@ def effect(
     invocation: Invocation,
 ) -> None:
     """Estimate each person's treatment effect, and the average, in a two-arm trial."""
-    from affinfer.inputs.formula import split_effects
     from affinfer.model.effects import trial_effects
     from affinfer.reports.trial import trial_report
 
-    strata = (name for names in split_effects(source.formula)[1] for name in names)
-    data = source.read_data(model.clusters, id_column, by, treatment if arms else None, *strata)
+    labels = [model.clusters, id_column, by, treatment if arms else None]
+    data = source.read_data(labels, [treatment, model.weights, model.offset, model.trials])
     people = read_new_rows(at, data, id_column)
     if id_column is not None and people is not None:
         people = _named_by(people, id_column)

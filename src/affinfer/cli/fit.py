@@ -82,11 +82,11 @@ def fit(
 
 
 def _read(source: TableFlags, model: PanelFlags) -> Any:
-    """Read the table, with its clusters and fixed effects as labels."""
+    """Read the table, with its clusters as labels."""
     from affinfer.inputs.formula import split_effects
 
-    absorbed = [name for names in split_effects(source.formula)[1] for name in names]
-    data = source.read_data(*model.clusters or (), *absorbed)
+    absorbed = split_effects(source.formula)[1]
+    data = source.read_data(model.clusters or (), [model.weights, model.offset, model.trials, model.time])
     whole = absorbed or model.vcov not in ROW_VARIANCES or len(model.clusters or ()) > 1
     # A folder of Parquet files is read in chunks, except for the models that need all the rows at once.
     return data.compute().reset_index(drop=True) if whole and hasattr(data, "npartitions") else data

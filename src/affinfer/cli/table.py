@@ -1,7 +1,7 @@
 """The flags that name a table and a model of it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,25 +25,31 @@ class TableFlags:
     constraints: Annotated[Path | None, Option(metavar="FILE", help="A constraints file (JSON).")] = None
     sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet, if not the first.")] = None
 
-    def read_data(self, *labels: str | None) -> Any:
-        """Read the table. The columns in `C()` hold labels, and so do these, unless the formula computes with them."""
-        from affinfer.inputs.formula import label_columns, parse_formula
+    def read_data(self, labels: Sequence[str | None], others: Sequence[str | None]) -> Any:
+        """Read the formula's columns and these. Labels, as in `C()` too, stay text unless it computes with them."""
+        from affinfer.inputs.formula import label_columns, parse_formula, split_effects
         from affinfer.inputs.frames import non_numbers, with_columns
         from affinfer.inputs.labels import as_labels
         from affinfer.inputs.parquet_folder import read_parquet_folder
         from affinfer.inputs.tables import Table
 
         as_text: set[str] = set()
+        named = [*filter(None, labels), *(name for names in split_effects(self.formula)[1] for name in names)]
 
         def choose(columns: Sequence[str]) -> set[str]:
             formula = parse_formula(self.formula, columns, not_in_dot=set(columns))
-            as_text.update(label_columns([formula.outcome, *formula.terms], [name for name in labels if name]))
+            as_text.update(label_columns([formula.outcome, *formula.terms], named))
             return as_text
+
+        def needed(columns: Sequence[str]) -> Collection[str]:
+            wanted = {*named, *filter(None, others), *(name for name in columns if name in self.formula)}
+            # A dot stands for all the columns, and a misspelt name is refused with all the choices.
+            return columns if re.search(r"(?<!\w)\.(?!\w)", self.formula) or wanted - set(columns) else wanted
 
         if self.table.is_dir():
             return read_parquet_folder(self.table, choose)
         table = Table(self.table, self.sheet)
-        data = table.frame(choose)
+        data = table.frame(choose, needed)
         if table.value_labels:
             data = table.labelled(data, self._needing_codes(table.value_labels, list(data)))
         words = (name for name in non_numbers(data) if name in as_text and name not in table.value_labels)

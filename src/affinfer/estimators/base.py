@@ -135,6 +135,12 @@ class Estimates:
             values[A[row] != 0] = c[row] / A[row].sum() + 0.0
         return values
 
+    def scaled(self, factors: Vector) -> "Estimates":
+        """Return each estimate times its factor."""
+        outside, drift = (None if part is None else part * factors[:, None] for part in (self.outside, self.drift))
+        allowance = None if self.allowance is None else self.allowance * factors**2
+        return Estimates(self.value * factors, self.weights * factors[:, None], outside, drift, allowance, self.notes)
+
     def combine(self, loadings: Loadings) -> "Estimates":
         """Return these linear combinations (or positions) of the estimates."""
         if loadings.ndim == 1:

@@ -38,8 +38,14 @@ class Gaps:
         """Return the gaps with τK added to Ω."""
         added = tau * self.data_share
         wider = _with_outside(self.testable, np.diag(np.sqrt(added)))
-        testable = wider.combine(np.diag(1 / np.sqrt(1 + added)))
+        testable = wider.scaled(1 / np.sqrt(1 + added))
         return replace(self, testable=testable, data_share=self.data_share / (1 + added))
+
+    def at_scale(self, scale: float) -> "Gaps":
+        """Return the gaps for another level of ε, if K is all due to ε. K and Ω are both diagonal here already."""
+        own = self.data_share * (scale / self.scale) ** 2
+        total = own + 1 - self.data_share
+        return replace(self, testable=self.testable.scaled(total**-0.5), data_share=own / total, scale=scale)
 
     def pin(self, target: Estimates) -> Estimates:
         if self.pinning is None or target.drift is None or self.pinning.drift is None:

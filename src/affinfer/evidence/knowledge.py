@@ -113,12 +113,11 @@ def _digests(constraints: Constraints) -> tuple[bytes, ...]:
     assert constraints.covariance is not None
     names = constraints.terms or [f"x{j}" for j in range(constraints.A.shape[1])]
     codes = np.frombuffer(b"".join(_digest(name.encode()) for name in names), np.uint64)
-    order = np.argsort(codes)
-    rows = zip(constraints.A[:, order], constraints.c, constraints.covariance.diagonal(), strict=True)
-    return tuple(
-        _digest(codes[order][row != 0].tobytes() + np.append(row[row != 0], numbers).tobytes())
-        for row, *numbers in rows
-    )
+    # Each row is summed with its terms' codes for multipliers, in which zeros and the columns' order count for nothing.
+    bits = np.ascontiguousarray(constraints.A + 0.0).view(np.uint64)
+    sums = np.einsum("ij,j->i", bits ^ (bits >> np.uint64(32)), codes | np.uint64(1))
+    numbers = np.column_stack([constraints.c, constraints.covariance.diagonal()])
+    return tuple(_digest(total.tobytes() + own.tobytes()) for total, own in zip(sums, numbers, strict=True))
 
 
 def _digest(content: bytes) -> bytes:

@@ -19,7 +19,7 @@ from affinfer.inputs.frames import from_arrow, non_numbers, with_columns
 from affinfer.inputs.names import spelled
 from affinfer.inputs.tables_bytes import ZIP, Source, explained, numbered_lines
 from affinfer.inputs.tables_layout import Piece, Sieve, cut, find_header, numbered, read_head
-from affinfer.inputs.tables_values import Grid
+from affinfer.inputs.tables_values import Grid, stand_alone
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
 from affinfer.progress import track
@@ -35,9 +35,11 @@ _PROGRAMS = {
 _WAY_OUT = "Save it as a folder of Parquet files, which is read in parts."
 _COPIES = 5
 """The bytes of memory that one byte of text takes on its way to numbers."""
+_LONG = 2**21
+"""A file of fewer bytes takes no time to read in full."""
 
 Labels = Callable[[Sequence[str]], Collection[str]]
-"""Says which of a table's columns hold labels."""
+"""Picks some of a table's columns, such as those that hold labels."""
 
 
 class Table:
@@ -111,12 +113,29 @@ class Table:
         cells, places = pa.concat_tables(part.cells for part in parts), np.concatenate([part.places for part in parts])
         return replace(parts[0], cells=cells, places=places)
 
-    def frame(self, labels: Labels = lambda _: ()) -> Any:
-        """Return the observations, with codes and not their labels, and with each row's number as the index."""
+    def frame(self, labels: Labels = lambda _: (), needed: Labels = lambda names: names) -> Any:
+        """Return the observations, with codes and not their labels, and with each row's number as the index.
+
+        A long text file gives only the `needed` columns, unless the others bear on how those are read.
+        """
         if self.typed is not None:
             return self.typed
-        require_memory(_COPIES * self.source.path.stat().st_size, f"Reading {self.source.name}", _WAY_OUT)
-        return self.read().frame(labels(list(filter(None, self.names))), refuse_totals=True)
+        size, names = self.source.path.stat().st_size, list(filter(None, self.names))
+        kept = list(range(len(self.names)))
+        if size > _LONG and len(set(names)) == len(names) > 0:
+            wanted = set(needed(names))
+            own = [j for j in kept if self.names[j] in wanted]
+            rows = [row for place, row in self.head if place >= self._first]
+            kept = own if own and stand_alone(own, rows, self.separator) else kept
+        require_memory(_COPIES * size * len(kept) / (len(self.names) or 1), f"Reading {self.source.name}", _WAY_OUT)
+        summaries: list[int] = []
+
+        def narrowed(grid: Grid) -> Grid:
+            summaries.extend(grid.called_totals())
+            return grid.select(kept)
+
+        grid = self.read() if len(kept) == len(self.names) else self.read(sift=narrowed)
+        return grid.frame(labels(names), totals=summaries)
 
     def labelled(self, frame: Any, but: Collection[str] = ()) -> Any:
         """Put labels in place of codes, as categories in the codes' order."""

@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-import chardet
+import numpy as np
 from xopen import xopen
 
 from affinfer.errors import InputError, listing
@@ -75,23 +75,41 @@ class Source:
 
     def blocks(self) -> Iterator[bytes]:
         """Yield the text as UTF-8, in blocks of whole lines that each end in a line feed."""
-        encoding = None
-        rest, line_ends = "", io.IncrementalNewlineDecoder(None, translate=True)
+        rest, split_end = b"", False
         with self.opened() as stream:
-            while block := stream.read(_BLOCK):
-                if encoding is None or (encoding == "ascii" and not block.isascii()):
-                    encoding = chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]
-                    decoder = codecs.getincrementaldecoder(encoding := encoding or "utf-8")()
-                try:
-                    text = rest + line_ends.decode(decoder.decode(block))
-                except UnicodeError as error:
-                    raise InputError('It is not text in one known encoding. Save it as "CSV UTF-8".') from error
-                if "\0" in text or len(rest) > _LONGEST_LINE:
+            for block in _as_utf8(stream):
+                if b"\0" in block or len(rest) > _LONGEST_LINE:
                     raise InputError('It is not text, nor a table of a known kind. Save it as "CSV UTF-8".')
-                rest = text[(end := text.rfind("\n") + 1) :]
-                yield text[:end].encode()
+                block, split_end = block.removeprefix(b"\n" * split_end), block.endswith(b"\r")
+                if b"\r" in block:
+                    block = _with_line_feeds(block)
+                if end := block.rfind(b"\n") + 1:
+                    yield b"".join([rest, memoryview(block)[:end]])
+                rest = block[end:] if end else rest + block
         if rest:
-            yield f"{rest}\n".encode()
+            yield rest + b"\n"
+
+
+def _as_utf8(stream: IO[bytes]) -> Iterator[bytes]:
+    """ASCII is passed on as it is. The first block that holds anything else decides the encoding."""
+    decoder = None
+    while block := stream.read(_BLOCK):
+        if decoder is None and (not block.isascii() or b"\0" in block):
+            import chardet
+
+            encoding = chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]
+            decoder = codecs.getincrementaldecoder("utf-8" if encoding in (None, "ascii") else str(encoding))()
+        try:
+            yield block if decoder is None else decoder.decode(block).encode()
+        except UnicodeError as error:
+            raise InputError('It is not text in one known encoding. Save it as "CSV UTF-8".') from error
+
+
+def _with_line_feeds(block: bytes) -> bytes:
+    codes = np.frombuffer(block, np.uint8)
+    paired = np.all(codes.take(np.flatnonzero(codes == 13) + 1, mode="clip") == 10)
+    # One byte is found several times faster than two.
+    return block.replace(b"\r", b"") if paired else block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def numbered_lines(blocks: Iterable[bytes]) -> Iterator[tuple[int, str]]:

@@ -23,6 +23,9 @@ _GAPS = " \u00a0\u202f\u2009'’"
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _INFINITE = r"^[-+]?(?i:inf|infinity)$"
 _SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average|summe|gesamt):?", re.IGNORECASE)
+_LAST = 3
+"""The rows at the end among which such a summary is sought."""
+_CODE = "[A-Z]{2,5}"
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,15 @@ class Grid:
         """Return the rows that are not empty."""
         empty = np.ones(len(self), dtype=bool)
         for j in range(len(self.names)):
-            if empty.any():
-                empty &= pc.equal(pc.ascii_trim_whitespace(self.cells.column(j)), "").to_numpy()
+            if not empty.any():
+                break
+            empty &= pc.equal(pc.ascii_trim_whitespace(self.cells.column(j)), "").to_numpy()
         return self.take(~empty)
+
+    def called_totals(self) -> list[int]:
+        """Return the places of those among the last rows that have a label such as Total."""
+        rows = zip(self.places[-_LAST:], *(column[-_LAST:].to_pylist() for column in self.cells.columns), strict=True)
+        return [place for place, *cells in rows if any(_SUMMARY.fullmatch(cell.strip()) for cell in cells)]
 
     def refusal(self, row: int | np.integer, fault: str) -> InputError:
         return InputError(f"{self.file}: {self.unit.capitalize()} {self.places[row]:,}{fault}")
@@ -84,15 +93,16 @@ class Grid:
             values[list(map(names.index, given))] = found
         return values
 
-    def frame(self, labels: Collection[str] = (), *, refuse_totals: bool = False) -> Any:
+    def frame(self, labels: Collection[str] = (), *, totals: Collection[int] | None = None) -> Any:
         """Return each named column as numbers if it all is, but for `labels`.
 
         A column with a stray word stays text, so that only a model that uses it is refused. `attrs["written_na"]`
-        lists the columns of text in which NA was taken for a missing value.
+        lists the columns of text in which NA was taken for a missing value. With `totals`, the places of any rows that
+        a column not among these called so, a last row of totals is refused.
         """
         numbers, text = _values(self, np.isin(self.names, list(labels)))
-        if refuse_totals:
-            _refuse_totals(self, text, numbers)
+        if totals is not None:
+            _refuse_totals(self, text, numbers, totals)
         written_na = [j for j in text if _has_na(self.cells.column(j))]
         for j in [j for j in written_na if _na_is_a_code(self, j, text)]:
             text[j] = pc.if_else(_is_na(self.cells.column(j)), "NA", text[j])
@@ -106,6 +116,13 @@ class Grid:
         frame.columns = distinct_names([self.names[j] for j in columns], f"{self.file}: The columns")
         frame.attrs = {"written_na": [self.names[j] for j in written_na]} if written_na else {}
         return frame
+
+
+def stand_alone(columns: Sequence[int], rows: Sequence[Sequence[str]], separator: str) -> bool:
+    """Whether a table's first rows show that no other column must be heard on a decimal comma, or on what NA means."""
+    codes = {row[j] for row in rows for j in columns if j < len(row) and re.fullmatch(_CODE, row[j])} - {*MISSING}
+    commas = separator == ";" or any(re.search(r",\d", cell) for row in rows for cell in row)
+    return not commas and all(len(code) > 2 for code in codes)
 
 
 def may_be_grouped(cells: Any) -> bool:
@@ -125,7 +142,7 @@ def _has_na(cells: Any) -> bool:
 def _na_is_a_code(grid: Grid, column: int, text: dict[int, Any]) -> bool:
     """Whether NA stands among codes such as EU and APAC, in a file that does not write a missing value so."""
     words = text[column].drop_null()
-    coded = words.filter(pc.match_substring_regex(words, "^[A-Z]{2,5}$"))
+    coded = words.filter(pc.match_substring_regex(words, f"^{_CODE}$"))
     codes = pc.unique(coded).to_pylist()
     if 2 * len(coded) <= len(words) or min(map(len, codes)) != 2:
         return False
@@ -259,10 +276,12 @@ def _words(column: Any, labels: bool) -> Any:
     return words.to_numpy() if words.dtype.kind in "if" else words.array
 
 
-def _refuse_totals(grid: Grid, text: dict[int, Any], numbers: Matrix) -> None:
+def _refuse_totals(grid: Grid, text: dict[int, Any], numbers: Matrix, called: Collection[int]) -> None:
     """Refuse a row near the end whose numbers are the sums of those above, or their means if its label says so."""
-    for i in range(max(len(grid) - 3, 2), len(grid)):
-        labelled = any(_SUMMARY.fullmatch(words[i].as_py() or "") for words in text.values())
+    for i in range(max(len(grid) - _LAST, 2), len(grid)):
+        labelled = grid.places[i] in called or any(
+            _SUMMARY.fullmatch(words[i].as_py() or "") for words in text.values()
+        )
         if not labelled and not 4 <= i == len(grid) - 1:
             continue
         above, own = numbers[:, :i], numbers[:, i]

@@ -73,7 +73,7 @@ class Constrained(Estimator):
             return self.inner.estimate(loadings)
         parts = [self._table.combine(np.searchsorted(self.involved, terms[listed]))]
         if loadings.ndim == 2:
-            parts = [replace(parts[0].combine(np.diag(sizes[listed])), notes=(*self.notes, *parts[0].notes))]
+            parts = [replace(parts[0].scaled(sizes[listed]), notes=(*self.notes, *parts[0].notes))]
         if not listed.all():
             parts.append(self.inner.estimate(loadings[~listed]))
         notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
