@@ -15,7 +15,7 @@ from affinfer.estimators.penalised.loadings import Parts
 from affinfer.estimators.penalised.repeats import Distinct
 from affinfer.estimators.penalised.selection import Lasso, quantile_level
 from affinfer.kernels.columns import Columns
-from affinfer.kernels.lasso_duals import Programs
+from affinfer.kernels.lasso_duals import Programs, Table
 from affinfer.kernels.linalg import nonzero, row_norms
 
 
@@ -30,9 +30,9 @@ class Hits(Debiased):
         slopes[lasso.members] = lasso.coef * given.scaling[lasso.members]
         return given, given.regress(y - (given.overlap @ slopes) @ given.basis) + given.theta(slopes), lasso.residual
 
-    def plan(self, parts: Parts, lenient: Mask) -> Plan:
+    def plan(self, parts: Parts, lenient: Mask, table: Table | None = None) -> Plan:
         p, norms = parts.linear.shape[1], row_norms(parts.linear)
-        own, own_linear, length = own_columns(self.columns, parts.linear, parts.linear)
+        own, own_linear, length = own_columns(self.columns, parts.linear, parts.linear, table)
         n = len(self.residuals) - self.columns.replicates
         slack = min(np.sqrt(np.log(max(p, 2)) / n), 0.5) * norms
         tight = np.zeros(parts.linear.shape, dtype=bool)

@@ -24,7 +24,7 @@ from affinfer.estimators.penalised.selection import (
 )
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.jit import compiled
-from affinfer.kernels.lasso_duals import Programs
+from affinfer.kernels.lasso_duals import Programs, Table
 from affinfer.kernels.linalg import nonzero, row_norms
 
 # An entry is large if its share of the loading's square is this many times 1/n, the cost of holding its column.
@@ -89,12 +89,12 @@ class Sparse(Debiased):
             residuals[:] = 0.0
         return columns, columns.regress(y), residuals
 
-    def plan(self, parts: Parts, lenient: Mask) -> Plan:
+    def plan(self, parts: Parts, lenient: Mask, table: Table | None = None) -> Plan:
         (k, p), n = parts.linear.shape, self.columns.span
         tight, more = _large_entries(parts.entries, parts.size, n)
         own, own_linear = np.zeros((k, len(self.residuals))), np.zeros(k)
         small = np.where(tight[more], 0.0, parts.entries[more])
-        own[more], own_linear[more], _ = own_columns(self.columns, small, parts.linear[more])
+        own[more], own_linear[more], _ = own_columns(self.columns, small, parts.linear[more], table)
         seen = np.abs(own @ self.residuals) > _DIRECTION_SEEN * self.noise.scale
         share = np.where(seen, 0.0, _DIRECTION_SLACK)
         cosine = _cosine(n, p)

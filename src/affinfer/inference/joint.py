@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from affinfer.arrays import Mask
 from affinfer.display.text import format_number, format_p
 from affinfer.errors import InputError
 from affinfer.estimators.update import Gaps
@@ -92,16 +93,19 @@ def _statistic(gaps: Gaps, variance: Variance, *, cautious: bool) -> float:
     robust = _robust_statistic(gaps, variance) if enough else None
     if robust is None:  # Rao and Scott's correction: divide by the mean design effect.
         effects = row_norms(variance.root(gaps.testable)) ** 2
-        robust = gaps.statistic / float(
-            np.mean(np.where(np.isnan(variance.std_errors(gaps.testable)), 1.0, effects)) or 1.0
-        )
+        robust = gaps.statistic / float(np.mean(np.where(_blind(gaps, variance), 1.0, effects)) or 1.0)
     if variance.floor and (least := _robust_statistic(gaps, variance.floor)) is not None:
         robust = min(robust, least)
     return min(robust, gaps.statistic) if variance.own_degrees and not variance.clustered else robust
 
 
+def _blind(gaps: Gaps, variance: Variance) -> Mask | bool:
+    """Mark the gaps that rest on single clusters, and so have no variance."""
+    return variance.clustered and np.isnan(variance.std_errors(gaps.testable))
+
+
 def _robust_statistic(gaps: Gaps, variance: Variance) -> float | None:
-    if np.isnan(variance.std_errors(gaps.testable)).any():
+    if np.any(_blind(gaps, variance)):
         return None
     basis = whitener(variance.root(gaps.testable))
     if len(basis) < len(gaps.testable.value) or len(basis) >= (variance.n_units or 0):

@@ -75,8 +75,8 @@ class Debiased(Estimator):
         """Fit a weighted outcome. Return the columns with any more held, θ̂ and the residuals."""
 
     @abstractmethod
-    def plan(self, parts: Parts, lenient: Mask) -> Plan:
-        """Pose the search for the part of w that is orthogonal to the held columns."""
+    def plan(self, parts: Parts, lenient: Mask, table: Table | None = None) -> Plan:
+        """Pose the search for the part of w that is orthogonal to the held columns. See `own_columns` for `table`."""
 
     def unknown(self, eta: Matrix) -> Matrix:
         """Return the part of each loading that the built-in constraints leave for the rows to estimate."""
@@ -101,7 +101,7 @@ class Debiased(Estimator):
         def solve(batch: slice) -> tuple[str, ...]:
             eta = dense(loadings[batch], len(self.coef))
             parts = split(self.columns, self.unknown(eta))
-            plan = self.plan(parts, lenient[batch])
+            plan = self.plan(parts, lenient[batch], table if self.restriction and loadings.ndim == 1 else None)
             rest, status, conceded = shortest(self.columns, plan.programs, table)
             weights[batch] = parts.weights + rest
             allowance[batch] = plan.allowance + (_HIDDEN * self.noise.scale * conceded) ** 2
@@ -132,9 +132,18 @@ class Debiased(Estimator):
         return self
 
 
-def own_columns(columns: Columns, directions: Matrix, linear: Matrix) -> tuple[Matrix, Vector, Vector]:
-    """Return the column Z·d of each direction d scaled to length 1, its target dᵀb, and the length it had."""
-    combined = columns.combine(directions)
+def own_columns(
+    columns: Columns, directions: Matrix, linear: Matrix, table: Table | None = None
+) -> tuple[Matrix, Vector, Vector]:
+    """Return the column Z·d of each direction d scaled to length 1, its target dᵀb, and the length it had.
+
+    A constraint gives each coefficient a faint dense part, for which a `table`'s single precision is ample.
+    """
+    if table is None:
+        combined = columns.combine(directions)
+    else:
+        size = nonzero(row_norms(directions))[:, None]
+        combined = columns.residual(size * ((directions / size).astype(np.float32) @ table.single))
     length = row_norms(combined)
     cancelled = length <= 1e-6 * row_norms(directions)
     combined[cancelled], length[cancelled] = 0.0, nonzero(row_norms(directions[cancelled]))

@@ -46,7 +46,7 @@ class Restriction:
         if data.weights is not None:
             columns *= np.sqrt(data.weights)[:, None]
         scale, whole = row_norms(A.T), row_norms(columns.T)
-        errors = _prediction_errors(columns, A, scale)
+        errors = _prediction_errors(columns, whole, A, scale)
         kept = errors <= 1e-9 * whole
         first = np.where(kept, np.where(whole > 0, whole, scale), errors)
         for _ in range(_MOST_STEPS):
@@ -55,7 +55,7 @@ class Restriction:
             scale, before = np.where(kept, first, errors), scale
             if np.abs(scale / before - 1).max() < _SETTLED:
                 break
-            errors = _prediction_errors(columns, A, scale)
+            errors = _prediction_errors(columns, whole, A, scale)
         basis, triangle = np.linalg.qr((A / scale).T)
         return cls(at, scale, basis, basis @ np.linalg.solve(triangle.T, equations.c) / scale)
 
@@ -65,13 +65,15 @@ class Restriction:
         centred, mean = _centred(data, at, intercept)
         kept, kept_mean = self._projected(centred), self._projected(mean[None])[0]
         X = np.array(data.X, dtype=float)
-        X[:, at] = kept + kept_mean
-        return replace(data, X=X, y=data.y - (centred - kept) @ self.feasible - (mean - kept_mean) @ self.feasible)
+        centred -= kept
+        kept += kept_mean
+        X[:, _as_run(at)] = kept
+        return replace(data, X=X, y=data.y - centred @ self.feasible - (mean - kept_mean) @ self.feasible)
 
     def loadings(self, eta: Matrix) -> Matrix:
         """Return the part of each loading that the constraints leave unknown."""
-        eta = eta.copy()
-        eta[:, self.at] = self._projected(eta[:, self.at])
+        eta, at = eta.copy(), _as_run(self.at)
+        eta[:, at] = self._projected(eta[:, at])
         return eta
 
     def imposed(self, coef: Vector) -> Vector:
@@ -83,27 +85,37 @@ class Restriction:
     def _projected(self, rows: Matrix) -> Matrix:
         """Return rows·(I − GA), with exact zeros where only rounding error is left."""
         rows = rows * (~_fixed(self.basis) / self.scale)
-        rest = rows - (rows @ self.basis) @ self.basis.T
-        rest[np.abs(rest) <= _ROUNDING * row_norms(rows)[:, None]] = 0.0
-        return np.asarray(rest * self.scale)
+        floor = _ROUNDING * row_norms(rows)[:, None]
+        rows -= (rows @ self.basis) @ self.basis.T
+        np.copyto(rows, 0.0, where=(rows <= floor) & (rows >= -floor))
+        rows *= self.scale
+        return rows
+
+
+def _as_run(at: Indices) -> Indices | slice:
+    """Neighbouring columns are read several times faster as a slice."""
+    return slice(at[0], at[-1] + 1) if at[-1] - at[0] + 1 == len(at) else at
 
 
 def _centred(data: Block, at: Indices, intercept: bool) -> tuple[Matrix, Vector]:
     """Return a copy of these columns less their means, which is exactly zero where they are constant; and the means."""
-    columns = np.asarray(data.X[:, at], dtype=float)
+    columns = np.asarray(data.X[:, _as_run(at)], dtype=float)
     if not intercept:
-        return columns, np.zeros(len(at))
-    mean = columns[0] + np.average(columns - columns[0], axis=0, weights=data.weights)
-    return columns - mean, mean
+        return columns.copy(), np.zeros(len(at))
+    centred, weights = columns - columns[0], np.ones(len(columns)) if data.weights is None else data.weights
+    centred -= (shift := weights @ centred / weights.sum())
+    return centred, columns[0] + shift
 
 
-def _prediction_errors(columns: Matrix, A: Matrix, scale: Vector) -> Vector:
+def _prediction_errors(columns: Matrix, lengths: Vector, A: Matrix, scale: Vector) -> Vector:
     """Return the length of each column's leave-one-out residuals, when every row is regressed on A's rows."""
     basis = np.linalg.qr((A / scale).T)[0]
     free = ~_fixed(basis)
-    residuals = (columns @ (basis * (free / scale)[:, None])) @ (basis.T * scale)
-    residuals -= columns
-    return np.divide(row_norms(residuals.T), 1 - row_norms(basis) ** 2, out=np.zeros(len(scale)), where=free)
+    factors, loadings = columns @ (basis * (free / scale)[:, None]), basis * scale[:, None]
+    squares = lengths**2 + np.vecdot(loadings @ (factors.T @ factors) - 2 * (factors.T @ columns).T, loadings)
+    close = np.flatnonzero(squares <= 1e-3 * lengths**2)  # These have lost digits in that subtraction.
+    squares[close] = row_norms(loadings[close] @ factors.T - columns.T[close]) ** 2
+    return np.asarray(np.divide(np.sqrt(squares), 1 - row_norms(basis) ** 2, out=np.zeros(len(scale)), where=free))
 
 
 def _fixed(basis: Matrix) -> Mask:
