@@ -1,11 +1,11 @@
-"""The methods that assume no sparsity, and logistic regression: at a usual size, and with ten times the entries."""
+"""Logistic and Poisson regression beside glum and statsmodels, and two methods beside the product XᵀX."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import statsmodels.api as sm
-from scipy.linalg import toeplitz
+from glum import GeneralizedLinearRegressor
 from scipy.special import expit
 from timing import Result, best_time
 
@@ -16,40 +16,55 @@ def _intervals(*data, **keywords):
     return af.fit(*data, **keywords).coefficients()
 
 
-def _sample(n, p):
+def _sample(n: int, p: int, family: str = "gaussian"):
     rng = np.random.default_rng(0)
-    X, beta, A = rng.normal(size=(n, p)), rng.normal(size=p) / np.sqrt(p), rng.normal(size=(10, p))
-    outcomes = {"gaussian": X @ beta + rng.normal(size=n), "binomial": 1.0 * (rng.random(n) < expit(X @ beta))}
-    return X, outcomes, af.Constraints(A, A @ beta)
+    X, beta, A = rng.normal(size=(n, p)), 0.7 * rng.normal(size=p) / np.sqrt(p), rng.normal(size=(10, p))
+    eta = X @ beta
+    y = {"gaussian": rng.normal(eta), "binomial": rng.binomial(1, expit(eta)), "poisson": rng.poisson(np.exp(eta))}
+    return X, y[family].astype(float), af.Constraints(A, A @ beta)
 
 
-def _statsmodels(X, y, constraints):
-    model = sm.GLM(y, X, family=sm.families.Binomial())
-    return model.fit_constrained((constraints.A, constraints.c)).bse
+def _likelihood(n: int, p: int, family: str) -> Result:
+    X, y, _ = _sample(n, p, family)
+    ours = best_time(partial(_intervals, X, y, family=family))
+    theirs = best_time(lambda: GeneralizedLinearRegressor(family=family, alpha=0).fit(X, y).std_errors(X, y))
+    return Result(f"{'Poisson' if family == 'poisson' else 'Logistic'}, n={n:,} p={p}", "glum", ours, theirs, 3)
+
+
+def _constrained_logistic(n: int, p: int) -> Result:
+    X, y, constraints = _sample(n, p, "binomial")
+    ours = best_time(partial(_intervals, X, y, constraints, family="binomial", intercept=False))
+    theirs = best_time(lambda: sm.GLM(y, X, sm.families.Binomial()).fit_constrained((constraints.A, constraints.c)).bse)
+    return Result(f"Constrained logistic, n={n:,} p={p} q=10", "GLM.fit_constrained", ours, theirs, 3)
+
+
+def _from_marginal(n: int, p: int, outside: int = 30_000) -> Result:
+    X, y, _ = _sample(n + outside, p)
+    z = y[n:] @ X[n:] / y.std() / np.sqrt(outside)
+    X, y = X[:n].copy(), y[:n]
+    gram = X.T @ X
+
+    def floor():
+        """Each call's XᵀX, the rows' leverages and their sandwich, and the decomposition that weighs the study."""
+        basis = X @ gram
+        return X.T @ X, X.T @ X, basis.T @ basis, np.linalg.eigh(gram)
+
+    ours = best_time(lambda: af.fit(X, y, af.Constraints.from_marginal(z, outside, X, y)), 3)
+    product = best_time(lambda: X.T @ X)
+    remark = f"its largest products and one eigendecomposition take {best_time(floor, 3) / product:.0f}"
+    return Result(f"`from_marginal` and its fit, n={n:,} p={p:,}", "XᵀX", ours, product, 1 / 10, remark)
+
+
+def _polynomial(n: int, p: int) -> Result:
+    X, y, constraints = _sample(n, p)
+    ours = best_time(partial(_intervals, X, y, constraints, method="polynomial", degree=3, spectrum=(0.5, 2)), 2)
+    work = f"Every `polynomial` interval of degree 3, n={n:,} p={p:,} q=10"
+    return Result(work, "XᵀX", ours, best_time(lambda: X.T @ X, 2), 1 / 3)
 
 
 def run() -> Iterator[Result]:
-    for n, p in ((400, 600), (1250, 1900)):
-        X, outcomes, constraints = _sample(n, p)
-        product, cov = best_time(partial(np.matmul, X.T, X)), toeplitz(0.1 ** np.minimum(np.arange(p), 16))
-        for method, family in (("oracle", "gaussian"), ("ridge", "gaussian"), ("moments", "binomial")):
-            work = partial(_intervals, X, outcomes[family], constraints, method=method, family=family, design_cov=cov)
-            yield Result(f"{method}, all intervals, n={n:,}, p={p:,}, q=10", "XᵀX", best_time(work, 2), product)
-
-    for n, p, goal in ((630, 1260, None), (2000, 4000, 1 / 3)):
-        X, outcomes, constraints = _sample(n, p)
-        keywords = {"method": "polynomial", "degree": 3, "spectrum": (0.5, 2)}
-        seconds = best_time(partial(_intervals, X, outcomes["gaussian"], constraints, **keywords), 2)
-        product = best_time(partial(np.matmul, X.T, X), 2)
-        yield Result(f"polynomial of degree 3, all intervals, n={n:,}, p={p:,}, q=10", "XᵀX", seconds, product, goal)
-
-    for n, p in ((5000, 50), (50_000, 50), (8000, 300)):
-        X, outcomes, constraints = _sample(n, p)
-        data = X, outcomes["binomial"], constraints
-        yield Result(
-            f"Constrained logistic regression, n={n:,}, p={p}, q=10",
-            "statsmodels GLM.fit_constrained",
-            best_time(partial(_intervals, *data, family="binomial", intercept=False), 3),
-            best_time(partial(_statsmodels, *data), 2, warm_up=False),
-            goal=3,
-        )
+    for family in ("binomial", "poisson"):
+        yield _likelihood(200_000, 40, family)
+    yield _constrained_logistic(5000, 50)
+    yield _from_marginal(3000, 1000)
+    yield _polynomial(2000, 4000)

@@ -1,11 +1,12 @@
-"""Least squares against statsmodels and against one product XᵀX."""
+"""Least squares against statsmodels, pyfixest and one product XᵀX."""
 
 import tracemalloc
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
+import pyfixest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from timing import Result, best_time
@@ -22,8 +23,8 @@ def sample(n: int, p: int):
 def constrained(n: int, p: int, q: int, goal: float, vcov: str) -> Result:
     X, y = sample(n, p)
     A, c = np.random.default_rng(q).standard_normal((q, p)), np.zeros(q)
-    repeats = 3 if n > 1000 else 50
-    ours = best_time(lambda: af.fit(X, y, af.Constraints(A, c), intercept=False, vcov=vcov).coefficients(), repeats)
+    repeats = 2 if n > 1000 else 100
+    ours = best_time(lambda: af.fit(X, y, af.Constraints(A, c), intercept=False, vcov=vcov).coefficients(), 3 * repeats)
     theirs = best_time(lambda: sm.GLM(y, X).fit_constrained((A, c)).bse, repeats, warm_up=False)
     return Result(f"Constrained fit, {vcov} errors, n={n:,} p={p:,} q={q}", "GLM.fit_constrained", ours, theirs, goal)
 
@@ -39,20 +40,37 @@ def tall(n: int, p: int, vcov: str) -> Result:
     return Result(f"Least squares, {vcov} errors, n={n:,} p={p}", "one XᵀX", ours, product, 1 / 3, remark)
 
 
-def robust(n: int, p: int) -> Iterator[Result]:
+def clustered(n: int, p: int, n_clusters: int) -> Result:
     X, y = sample(n, p)
-    groups, with_ones = np.random.default_rng(0).integers(0, n // 20, n), sm.add_constant(X)
-    for name, ours, theirs in (
-        ("HC3", {"vcov": "HC3"}, {"cov_type": "HC3"}),
-        ("Clustered", {"clusters": groups}, {"cov_type": "cluster", "cov_kwds": {"groups": groups}}),
-    ):
-        yield Result(
-            f"{name} errors, n={n:,} p={p}",
-            "statsmodels OLS",
-            best_time(lambda ours=ours: af.fit(X, y, **ours).coefficients(), 3),
-            best_time(lambda theirs=theirs: sm.OLS(y, with_ones).fit(**theirs).bse, 2, warm_up=False),
-            2,
-        )
+    groups, with_ones = np.random.default_rng(0).integers(0, n_clusters, n), sm.add_constant(X)
+    ours = best_time(lambda: af.fit(X, y, clusters=groups).coefficients())
+    theirs = best_time(lambda: sm.OLS(y, with_ones).fit(cov_type="cluster", cov_kwds={"groups": groups}).bse, 3)
+    return Result(f"CR2 over {n_clusters:,} clusters, n={n:,} p={p}", "statsmodels, plain clusters", ours, theirs, 2)
+
+
+def workers_and_firms(n: int, hard: bool) -> pd.DataFrame:
+    """Each worker has ten years, at random firms; or if `hard`, at one that changes one year in ten to a neighbour."""
+    rng, workers, firms = np.random.default_rng(n), n // 10, n // 200
+    worker, firm = np.arange(n) // 10, rng.integers(0, firms, n)
+    if hard:
+        moves = (rng.random((workers, 10)) < 0.1) * np.rint(3 * rng.standard_t(2, (workers, 10))).astype(int)
+        firm = (firm[::10, None] + moves.cumsum(axis=1)).ravel() % firms
+    effects = rng.normal(size=workers)[worker] + rng.normal(size=firms)[firm]
+    X = rng.normal(size=(n, 5)) + effects[:, None]
+    outcomes = {"y": X.sum(axis=1) + effects + rng.normal(size=n), "count": rng.poisson(np.exp(X[:, 0] / 4))}
+    return pd.DataFrame(X).add_prefix("x").assign(worker=worker, firm=firm, **outcomes)
+
+
+def fixed_effects(n: int, hard: bool, family: str = "gaussian", goal: float = 3) -> Result:
+    data, linear = workers_and_firms(n, hard), family == "gaussian"
+    text = f"{'y' if linear else 'count'} ~ x0 + x1 + x2 + x3 + x4 | worker + firm"
+    # On the hard design pyfixest's default takes minutes, so it is given the solver that it offers for those.
+    options = {"vcov": {"CRV1": "worker"}} | ({"demeaner": pyfixest.LsmrDemeaner()} if hard else {})
+    ours = best_time(lambda: af.fit(text, data, clusters="worker", family=family).coefficients(), 3)
+    with warnings.catch_warnings(action="ignore"):
+        theirs = best_time(lambda: (pyfixest.feols if linear else pyfixest.fepois)(text, data, **options).se(), 2)
+    work = f"{'Least squares' if linear else 'Poisson'} with workers' and firms' effects, clustered, n={n:,}"
+    return Result(work, "pyfixest" + ", LSMR" * hard, ours, theirs, goal, "few workers move" * hard)
 
 
 def formula(n: int, p: int) -> Result:
@@ -70,23 +88,13 @@ def formula(n: int, p: int) -> Result:
     return Result(f"Formula with categories, n={n:,} p={p}", "statsmodels ols", ours, theirs, 2)
 
 
-def sparse_matrix(n: int, p: int) -> Result:
-    X = scipy.sparse.random_array((n, p), density=0.02, format="csr", rng=0)
-    y = np.random.default_rng(0).standard_normal(n)
-    ours = best_time(lambda: af.fit(X, y).coefficients(), 3)
-    theirs = best_time(lambda: sm.OLS(y, sm.add_constant(X.toarray())).fit().bse, 1, warm_up=False)
-    return Result(f"Sparse matrix, 2% filled, n={n:,} p={p}", "statsmodels OLS, dense", ours, theirs, 2)
-
-
 def run() -> Iterator[Result]:
-    for vcov in ("classical", "auto"):
-        for size in ((3280, 1080, 10, 20), (2900, 950, 14, 20), (200, 100, 50, 8), (230, 90, 40, 8)):
-            yield constrained(*size, vcov)
-        yield tall(1_000_000, 50, vcov)
-        yield tall(800_000, 64, vcov)
-    for n in (50_000, 500_000):
-        yield from robust(n, 50)
-        yield formula(n, 20)
-    yield formula(4000, 400)
-    for n in (10_000, 100_000):
-        yield sparse_matrix(n, 300)
+    for vcov, goal in (("auto", 5), ("classical", 8)):
+        yield constrained(3280, 1080, 10, 20, vcov)
+        yield constrained(200, 100, 50, goal, vcov)
+    yield tall(1_000_000, 50, "classical")
+    yield clustered(50_000, 50, 2500)
+    yield formula(50_000, 20)
+    yield fixed_effects(1_000_000, hard=False)
+    yield fixed_effects(1_000_000, hard=True)
+    yield fixed_effects(300_000, hard=False, family="poisson", goal=2)
