@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from affinfer.model.pairs import distance, inner_product, treatment_effect
     from affinfer.model.paper import table
     from affinfer.model.result import Fit
+    from affinfer.studies.examples import write_example
 
 __version__ = "0.2.0"
 
@@ -35,6 +36,7 @@ __all__ = [
     "theory",
     "treatment_effect",
     "trial_effects",
+    "write_example",
 ]
 
 # Names load on first use, so that `affinfer --help` imports nothing numerical.
@@ -50,6 +52,7 @@ _HOMES = {
     "table": "model.paper",
     "treatment_effect": "model.pairs",
     "trial_effects": "model.effects",
+    "write_example": "studies.examples",
 }
 
 

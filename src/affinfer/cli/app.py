@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from affinfer import __version__
-from affinfer.cli import associate, constrain, demo, effect, fit, plan, scan, simulate
+from affinfer.cli import associate, constrain, demo, effect, example, fit, plan, scan, simulate
 from affinfer.cli.console import progress_bars, tell
 from affinfer.cli.groups import Command, with_flags
 from affinfer.errors import InputError, SolverError
@@ -27,6 +27,7 @@ for command in (
     effect.effect,
     plan.plan,
     simulate.simulate,
+    example.example,
 ):
     app.command(cls=Command, no_args_is_help=True)(with_flags(command))
 app.command(cls=Command)(demo.demo)

@@ -1,4 +1,4 @@
-"""Two made-up ancestries with known effects, and the files that studies of them would produce.
+"""Two simulated ancestries with known effects, and the files that studies of them would produce.
 
 Each block of the genome has a few dozen haplotypes. The cohort's ancestry has them all. The GWAS's went through a
 bottleneck, so its frequencies differ and its LD is longer. The causal effects are alike, but not the same.
@@ -19,6 +19,9 @@ from affinfer.genetics.formats.samples import Samples
 from affinfer.genetics.formats.variants import Variants
 
 PROTEINS = tuple(f"prot{number}" for number in range(1, 11))
+
+COHORT_SIZE, PANEL_SIZE, GWAS_SIZE = 2000, 3000, 200_000
+"""The people in the files of `write_genetics`."""
 
 _WIDTH, _HAPLOTYPES, _CHROMOSOMES = 20, 40, 20
 _HERITABILITY = 0.35
@@ -68,6 +71,11 @@ class Population:
             root = self.ld_root[b]
             truth[block == b] = np.linalg.lstsq(root[:, place[block == b]], root @ self.effects[b])[0]
         return truth
+
+    def marginal_effects(self) -> Vector:
+        """Return the trait's true slope on each variant by itself."""
+        covariance = np.einsum("bhv,bh->bv", self.ld_root, np.einsum("bhv,bv->bh", self.ld_root, self.effects))
+        return np.ravel(covariance / np.sum(self.ld_root**2, axis=1))
 
     def draw(self, n: int, rng: np.random.Generator) -> Matrix:
         """Return people × variants."""
@@ -146,6 +154,26 @@ def two_ancestries(
         Population(haplotypes, own_shares, scale * own, proteins),
         Population(haplotypes, their_shares, scale * theirs, proteins),
     )
+
+
+def write_genetics(folder: Path) -> None:
+    """Write the genetics tutorial's cohort, its GWAS, a second cohort of the GWAS's ancestry, and the true effects."""
+    rng = np.random.default_rng(0)
+    own, theirs = two_ancestries(rng)
+    own.write_cohort(folder / "target", COHORT_SIZE, rng)
+    theirs.write_cohort(folder / "reference", PANEL_SIZE, rng, proteins=True)
+    theirs.write_gwas(folder / "gwas.tsv", GWAS_SIZE, rng)
+    truth = {
+        "variant": own.variants.id,
+        "causal_effect": own.effects.ravel(),
+        "marginal_effect": own.marginal_effects(),
+    }
+    write_file(folder / "truth.tsv", _tsv(truth))
+
+
+def true_effects(names: Sequence[str]) -> Vector:
+    """Return the true coefficients of a regression on these variants, in the cohort of `write_genetics`."""
+    return two_ancestries(np.random.default_rng(0))[0].joint_effects(names)
 
 
 def _tsv(columns: Mapping[str, Any]) -> str:
