@@ -7,6 +7,7 @@ nav:
       - Econometrics: tutorial-econometrics.md
       - Trials: tutorial-trials.md
   - Guides:
+      - results.md
       - guide.md
       - command-line.md
       - choosing.md
