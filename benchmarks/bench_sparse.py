@@ -10,7 +10,7 @@ import numpy as np
 from timing import Result, best_time, on_threads
 
 import affinfer as af
-from affinfer.estimators.penalised.selection import quantile_level
+from affinfer.estimators.sparse.selection import quantile_level
 from affinfer.studies.sparse_designs import DESIGNS, dense_loading, effects
 
 

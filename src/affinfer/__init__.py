@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from affinfer.errors import InputError, SolverError
+from affinfer.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from affinfer import genetics, theory
-    from affinfer.constraints.value import Constraints
+    from affinfer.constraints.api import Constraints
     from affinfer.inference.intervals import Inference
     from affinfer.inference.joint import Test
     from affinfer.model.accuracy import accuracy
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from affinfer.model.paper import table
     from affinfer.model.result import Fit
     from affinfer.studies.examples import write_example
-
-__version__ = "0.2.0"
 
 __all__ = [
     "Constraints",
@@ -41,7 +40,7 @@ __all__ = [
 
 # Names load on first use, so that `affinfer --help` imports nothing numerical.
 _HOMES = {
-    "Constraints": "constraints.value",
+    "Constraints": "constraints.api",
     "Fit": "model.result",
     "Inference": "inference.intervals",
     "Test": "inference.joint",

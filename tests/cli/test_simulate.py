@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from affinfer.constraints.value import Constraints, Variant
+from affinfer.constraints.api import Constraints
+from affinfer.constraints.value import Variant
 from affinfer.genetics.formats.genotypes import open_genotypes
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 import affinfer as af
-from affinfer.estimators.penalised.selection import quantile_level
+from affinfer.estimators.sparse.selection import quantile_level
 from affinfer.studies.sparse_designs import DESIGNS, SparseDesign, dense_loading, effects
 
 N, P = 80, 140

@@ -8,7 +8,8 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.special import expit, ndtr
 
-from affinfer.inputs.build import Request, build_design
+from affinfer.inputs.build import build_design
+from affinfer.inputs.request import Request
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options
 from affinfer.row_covariance import DenseCovariance

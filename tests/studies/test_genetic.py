@@ -2,7 +2,7 @@ import pytest
 
 from affinfer.genetics import open_genotypes
 from affinfer.studies import run_study
-from affinfer.studies.genotypes import Cohort
+from affinfer.studies.runner import Cohort
 
 
 @pytest.fixture(scope="module")

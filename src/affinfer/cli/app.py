@@ -11,11 +11,12 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from affinfer import __version__
+from affinfer.version import __version__
 from affinfer.cli import associate, constrain, demo, effect, example, fit, plan, scan, simulate
 from affinfer.cli.console import progress_bars, tell
 from affinfer.cli.groups import Command, with_flags
 from affinfer.errors import InputError, SolverError
+from affinfer.version import __version__
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -12,7 +12,7 @@ from affinfer.cli.options import Scheduler, split_names
 from affinfer.errors import InputError
 
 if TYPE_CHECKING:
-    from affinfer.constraints.value import Constraints
+    from affinfer.constraints.api import Constraints
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from affinfer.errors import InputError, check_choice
 from affinfer.reports.folder import earlier_results
 
 if TYPE_CHECKING:
-    from affinfer.constraints.value import Constraints
+    from affinfer.constraints.value import ConstraintSet
     from affinfer.reports.content import Report
 
 _METHODS = (
@@ -77,7 +77,7 @@ def _heading(name: str) -> str:
     return _HEADINGS.get(re.sub(r"[\W_]", "", name.lower()), name)
 
 
-def read_published(path: Path | None) -> "list[Constraints]":
+def read_published(path: Path | None) -> "list[ConstraintSet]":
     if path is None:
         return []
     from affinfer.constraints.published import as_published

@@ -37,8 +37,8 @@ def simulate(
     study_paths(out, study)  # Refuses a taken name before the long work.
     cohort = None
     if source != GenotypeFlags():
-        from affinfer.constraints.value import Constraints
-        from affinfer.studies.genotypes import Cohort
+        from affinfer.constraints.api import Constraints
+        from affinfer.studies.runner import Cohort
 
         cohort = Cohort(
             source.open(),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from affinfer.constraints.value import Constraints
+    from affinfer.constraints.api import Constraints
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class TableFlags:
         return [name for name, own in labels.items() if name in numbers and quoted.isdisjoint(own.values())]
 
     def read_constraints(self) -> "list[Constraints | str] | None":
-        from affinfer.constraints.value import Constraints
+        from affinfer.constraints.api import Constraints
 
         from_file = [] if self.constraints is None else [Constraints.read(self.constraints)]
         return [*(self.constraint or ()), *from_file] or None

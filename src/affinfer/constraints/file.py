@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from affinfer import __version__
 from affinfer.arrays import Matrix
-from affinfer.constraints.value import Constraints, Variant
+from affinfer.constraints.value import ConstraintSet, Variant
 from affinfer.errors import InputError, suggestion
 from affinfer.files import PathLike, refuse_other_kind, write_file
 from affinfer.inputs.numbers import as_vector
 from affinfer.limits import require_memory
+from affinfer.version import __version__
 
 FORMAT = "affinfer constraints"
 VERSION = 1
@@ -37,7 +37,7 @@ _UNITS = ("as measured", "standard deviations")
 _KINDS = {str: "text", list: "a list", dict: "an object", int: "a whole number", float: "a number"}
 
 
-def write_constraints(constraints: Constraints, path: PathLike) -> None:
+def write_constraints(constraints: ConstraintSet, path: PathLike) -> None:
     """Write every number as it is, with a line for each term, constraint and row of a matrix."""
     names, variants = constraints.terms, constraints.variants
     terms: Any = constraints.A.shape[1] if names is None else [{"name": name} for name in names]
@@ -96,7 +96,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def read_constraints(path: PathLike) -> Constraints:
+def read_constraints(path: PathLike) -> ConstraintSet:
     """Read a constraints file, and refuse anything in it that is unknown or out of place."""
     try:
         require_memory(8 * Path(path).stat().st_size, f"Reading {path}", "Check that it is a constraints file.")
@@ -128,7 +128,7 @@ def _finite(text: str) -> float:
     return number
 
 
-def _constraints(document: Any) -> Constraints:
+def _constraints(document: Any) -> ConstraintSet:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError("this is not a constraints file. Give one from `affinfer constrain` or Constraints.write.")
     if (version := _get(document, "version", int, "the file")) != VERSION:
@@ -148,7 +148,7 @@ def _constraints(document: Any) -> Constraints:
     units = _get(document, "outcome_units", str, "the file", _UNITS[0])
     if units not in _UNITS:
         raise InputError(f"'outcome_units' cannot be {units!r}. {suggestion(units, _UNITS)}")
-    return Constraints(
+    return ConstraintSet(
         A or np.empty((0, p)),
         c,
         names,

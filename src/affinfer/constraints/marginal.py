@@ -17,12 +17,13 @@ import scipy.linalg
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.constraints import masking
-from affinfer.constraints.value import FROM_MARGINAL, Constraints, Numbers
+from affinfer.constraints.value import FROM_MARGINAL, ConstraintSet, Numbers
 from affinfer.constraints.z_scores import correlations, without_overlap
 from affinfer.errors import InputError, counted, listing
-from affinfer.inputs.build import Request, build_design
+from affinfer.inputs.build import build_design
 from affinfer.inputs.names import column_names
 from affinfer.inputs.numbers import as_named_vector
+from affinfer.inputs.request import Request
 from affinfer.kernels.linalg import nonzero
 from affinfer.kernels.z_blocks import contradicted
 from affinfer.limits import require_memory
@@ -35,7 +36,7 @@ spread may differ: a covariate that explains 40% of the variance, and is adjuste
 
 def from_marginal(
     z: Any, n_reference: Any, X: Any, y: Any, *, sd_reference: Any = None, overlap: float = 0
-) -> Constraints:
+) -> ConstraintSet:
     """See `Constraints.from_marginal`."""
     design = build_design(X, y, Request())
     rows, names = design.rows, column_names(X) and design.columns
@@ -62,7 +63,7 @@ def from_marginal(
     study = _Study(given, correlations(scores, stated)[given], stated[given], outside_sd, overlap, rows.n)
     reach = np.maximum(highest - rows.moments.mean, rows.moments.mean - lowest) * varies
     terms = np.array(design.columns, dtype=object)
-    return Constraints(
+    return ConstraintSet(
         **study.numbers(covariance)._asdict(),
         terms=names,
         mask=partial(study.masked, covariance, reach),

@@ -17,16 +17,18 @@ from typing import Any
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.constraints.value import AS_PUBLISHED, FROM_PUBLISHED, Constraints, Numbers
+from affinfer.constraints.value import AS_PUBLISHED, FROM_PUBLISHED, ConstraintSet, Numbers
 from affinfer.errors import InputError, SolverError, check_choice, listing
 from affinfer.estimators import METHODS
-from affinfer.estimators.base import Linear, Problem
-from affinfer.estimators.likelihood import SeparationError
+from affinfer.estimators.linear import Linear
+from affinfer.estimators.newton import Likelihood, SeparationError
+from affinfer.estimators.problem import Problem
 from affinfer.family import BINOMIAL, FAMILIES, Family
-from affinfer.inputs.build import Request, build_design
+from affinfer.inputs.build import build_design
 from affinfer.inputs.design import INTERCEPT, Design
 from affinfer.inputs.names import entry_names, positions
 from affinfer.inputs.numbers import as_covariance, as_named_vector
+from affinfer.inputs.request import Request
 from affinfer.kernels.fixed_effects import FixedEffects
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.rows import ArrayRows, Block
@@ -37,7 +39,7 @@ _INTERCEPTS = ("Intercept", "(Intercept)", "const", "_cons")
 """As statsmodels, R and Stata name it."""
 
 
-def as_published(estimates: Any, std_errors: Any, covariance: Any = None, name: str | None = None) -> Constraints:
+def as_published(estimates: Any, std_errors: Any, covariance: Any = None, name: str | None = None) -> ConstraintSet:
     """Return the numbers as the paper gives them. A fit projects these on its own rows."""
     if not (isinstance(estimates, Mapping) or hasattr(estimates, "iloc")) or not len(estimates):
         raise InputError("estimates must name each published slope, as a dict or a series such as {'age': 0.03}.")
@@ -61,7 +63,7 @@ def as_published(estimates: Any, std_errors: Any, covariance: Any = None, name: 
         if not np.allclose(stated, matrix.diagonal(), rtol=0.25, atol=0):  # More than rounding to two digits explains.
             raise InputError("The diagonal of covariance is not the square of std_errors. Give both in the same order.")
     source = {"method": AS_PUBLISHED, "correlations": covariance is not None, **({"name": name} if name else {})}
-    return Constraints(np.eye(len(names)), values, names, covariance=matrix, labels=names, source=source)
+    return ConstraintSet(np.eye(len(names)), values, names, covariance=matrix, labels=names, source=source)
 
 
 def _named(values: Any, what: str) -> Any:
@@ -80,7 +82,9 @@ def _named(values: Any, what: str) -> Any:
     return named
 
 
-def from_published(estimates: Any, std_errors: Any, X: Any, y: Any, covariance: Any, family: str | None) -> Constraints:
+def from_published(
+    estimates: Any, std_errors: Any, X: Any, y: Any, covariance: Any, family: str | None
+) -> ConstraintSet:
     """See `Constraints.from_published`."""
     published, design = as_published(estimates, std_errors, covariance), build_design(X, y, Request())
     if family is None and BINOMIAL.possible(design.rows.whole().y).all():
@@ -94,7 +98,7 @@ def on_own_rows(given: Any, design: Design, family: str) -> Any:
     """Project each published regression among a fit's constraints, unless that was done for just these rows."""
     if isinstance(given, list | tuple):
         return [on_own_rows(item, design, family) for item in given]
-    if not isinstance(given, Constraints) or given.learned_by not in (AS_PUBLISHED, FROM_PUBLISHED):
+    if not isinstance(given, ConstraintSet) or given.learned_by not in (AS_PUBLISHED, FROM_PUBLISHED):
         return given
     if given.family not in (None, family):
         raise InputError(
@@ -112,7 +116,7 @@ def _description(design: Design, family: Family) -> list[Any]:
     return [family.name, list(design.terms), absorbed, design.has_offset, design.rows.moments.mean.tolist()]
 
 
-def project(published: Constraints, design: Design, family: Family) -> Constraints:
+def project(published: ConstraintSet, design: Design, family: Family) -> ConstraintSet:
     assert published.terms is not None and published.covariance is not None
     stated = published.A.argmax(axis=1)
     names = _as_in_model([published.terms[column] for column in stated], design.terms)
@@ -154,7 +158,7 @@ def project(published: Constraints, design: Design, family: Family) -> Constrain
         covariance = like * units * units[:, None] + np.diag(covariance.diagonal() * (like.diagonal() == 0))
     source = published.source | {"method": FROM_PUBLISHED, "projected_on": _description(design, family)}
     as_given = Numbers(1.0 * (at[:, None] == np.arange(len(design.terms))), published.c, published.covariance)
-    return Constraints(
+    return ConstraintSet(
         A,
         c,
         design.terms,
@@ -213,6 +217,6 @@ def _pilot(problem: Problem, family: Family) -> Vector:
         return METHODS["sparse", family.name].fit(problem).coef
     with suppress(SeparationError, SolverError):
         fitted = METHODS["least-squares", family.name].fit(problem)
-        if family is not BINOMIAL or not getattr(fitted, "separated", False):
+        if family is not BINOMIAL or not (isinstance(fitted, Likelihood) and fitted.separated):
             return fitted.coef
     return METHODS["firth" if family is BINOMIAL else "sparse", family.name].fit(problem).coef

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
 from affinfer.constraints.masked_scores import ReferenceSums
-from affinfer.constraints.value import FROM_REFERENCE, Constraints, Numbers
+from affinfer.constraints.value import FROM_REFERENCE, ConstraintSet, Numbers
 from affinfer.errors import InputError, listing
 from affinfer.inputs.names import column_names, require_all_aligned
 from affinfer.inputs.numbers import as_floats, as_seed, as_vector, check_finite
@@ -27,7 +27,7 @@ _FEWEST_DEGREES = 30
 _PENALTIES = np.geomspace(1e-4, 1e3, 29)
 
 
-def from_reference(X: ArrayLike, auxiliary: ArrayLike, y: ArrayLike, *, rng: Seed = 0) -> Constraints:
+def from_reference(X: ArrayLike, auxiliary: ArrayLike, y: ArrayLike, *, rng: Seed = 0) -> ConstraintSet:
     """See `Constraints.from_reference`."""
     require_all_aligned({"X": X, "auxiliary": auxiliary, "y": y})
     covariates, traits = _columns(X, "X"), _columns(auxiliary, "auxiliary")
@@ -115,7 +115,7 @@ def _ridge(X: Matrix, traits: Matrix) -> tuple[Matrix, Vector]:
 
 def score_constraints(
     X: Matrix, traits: Matrix, y: Vector, scores: Scores, labels: Sequence[str], n_adjusted: int
-) -> Constraints:
+) -> ConstraintSet:
     """Return A = ZᵀX/N and c = Zᵀy/N. All columns are residuals on `n_adjusted` others, such as the intercept.
 
     Ω = (σ²ZᵀZ + ssᵀ∘flexibility)/N², where s is the covariance of the traits' noise with the outcome's. The
@@ -132,7 +132,7 @@ def score_constraints(
     idle = list(compress(labels, ~used))
     exact = Numbers(Z.T[used] @ X / n, Z.T[used] @ y / n, covariance[np.ix_(used, used)] / n**2)
     pull = (scores.flexibility.diagonal() * traits.var(axis=0))[used]
-    return Constraints(
+    return ConstraintSet(
         **exact._asdict(),
         mask=ReferenceSums.of(exact, Z[:, used] - Z[:, used].mean(axis=0), X, y, pull).masked,
         labels=list(compress(labels, used)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from affinfer.arrays import Vector
 from affinfer.constraints.masked_scores import Spread, masked_published
-from affinfer.constraints.value import FROM_SCORES, Constraints, Numbers
+from affinfer.constraints.value import FROM_SCORES, ConstraintSet, Numbers
 from affinfer.errors import InputError
 from affinfer.inputs.names import column_names, entry_names
 from affinfer.inputs.numbers import as_covariance, as_floats, as_matrix, as_named_vector
@@ -18,7 +18,7 @@ _UNSELECTED = (
 )
 
 
-def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any, n_ld: int) -> Constraints:
+def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any, n_ld: int) -> ConstraintSet:
     """See `Constraints.from_scores`."""
     W = as_matrix(weights, "weights")
     if as_floats(weights, "weights").ndim < 2:
@@ -34,7 +34,7 @@ def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any, n_ld: 
         raise InputError(f"n_ld must be the number of people behind ld, not {n_ld!r}.")
     exact = Numbers(W.T @ sigma, c, np.diag(errors**2))
     spread = Spread(int(n_ld), exact.A @ W, _scales(np.sqrt(sigma.diagonal()), n_ld))
-    return Constraints(
+    return ConstraintSet(
         **exact._asdict(),
         terms=terms,
         mask=partial(masked_published, exact, spread),

@@ -8,7 +8,7 @@ import scipy.linalg
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.constraints.redundancy import independent_rows
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.value import ConstraintSet
 from affinfer.errors import InputError, listing
 from affinfer.inputs.names import positions
 from affinfer.kernels.linalg import covariance_root
@@ -49,7 +49,7 @@ def stack(systems: Sequence[System]) -> System:
     )
 
 
-def _check_scale(constraints: Constraints, family: str) -> None:
+def _check_scale(constraints: ConstraintSet, family: str) -> None:
     if constraints.standardised:
         raise InputError(
             "These constraints are in standard deviations of the outcome. Pass constraints.in_units(sd of y)."
@@ -82,7 +82,7 @@ def spread_columns(
     return placed
 
 
-def place(constraints: Constraints, terms: Sequence[str], intercept: bool, family: str, n_before: int) -> System:
+def place(constraints: ConstraintSet, terms: Sequence[str], intercept: bool, family: str, n_before: int) -> System:
     """Write constraints over a model's terms. Rows without labels are numbered on from `n_before`."""
     _check_scale(constraints, family)
     return System(

@@ -4,17 +4,15 @@ import io
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from affinfer.arrays import Indices, Mask, Vector
+from affinfer.display.plotted import Intervals
 from affinfer.display.text import printable
-
-if TYPE_CHECKING:
-    from affinfer.inference.intervals import Inference
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#8a939c"
@@ -38,7 +36,7 @@ class _Kind:
     members: Mask
 
 
-def interval_plot(inference: "Inference", ax: Axes | None = None) -> Axes:
+def interval_plot(inference: Intervals, ax: Axes | None = None) -> Axes:
     """Draw the intervals in order of their estimates, coloured by significance before and after adjustment.
 
     Parameters
@@ -71,9 +69,7 @@ def interval_plot(inference: "Inference", ax: Axes | None = None) -> Axes:
     return ax
 
 
-def effects_plot(
-    individual: "Inference", recommendation: Sequence[str], average: float, ax: Axes | None = None
-) -> Axes:
+def effects_plot(individual: Intervals, recommendation: Sequence[str], average: float, ax: Axes | None = None) -> Axes:
     """Draw each person's treatment effect in order, coloured by recommendation, with the average effect."""
     advice = np.asarray(recommendation)
     kinds = [
@@ -117,7 +113,7 @@ def set_height(ax: Axes, inches: float) -> None:
 
 
 def _ordered(
-    inference: "Inference", shown: Mask, kinds: list[_Kind], quantity: str, units: str, ax: Axes | None
+    inference: Intervals, shown: Mask, kinds: list[_Kind], quantity: str, units: str, ax: Axes | None
 ) -> tuple[Axes, Indices]:
     """Draw a few intervals as named rows or many as a curve, and return the positions in the order drawn."""
     if ax is None:
@@ -139,7 +135,7 @@ def _ordered(
         "markersize": 5 if named else max(2.2 * width, 1.6),
     }
 
-    def draw(source: "Inference", chosen: Mask, shift: float, colour: str, label: str, **marks: Any) -> None:
+    def draw(source: Intervals, chosen: Mask, shift: float, colour: str, label: str, **marks: Any) -> None:
         at, where = order[chosen], ranks[chosen] + shift
         low, high = (np.clip(ends[at], *limits) for ends in (source.conf_low, source.conf_high))
         places, ends = _segments(where, low, high, n)
@@ -173,7 +169,7 @@ def _ordered(
     return ax, order
 
 
-def _limits(sources: list["Inference"], order: Indices, named: bool) -> tuple[float, float]:
+def _limits(sources: list[Intervals], order: Indices, named: bool) -> tuple[float, float]:
     """Span zero and the intervals. Among many, a few very long ones are cut so as not to flatten the rest."""
     values = [np.zeros(1), sources[0].estimate[order]]
     for source in sources:
@@ -193,7 +189,7 @@ def _segments(where: Vector, low: Vector, high: Vector, n: int) -> tuple[Vector,
     return np.repeat(where, 3), np.column_stack([low, high, np.full(len(low), np.nan)]).ravel()
 
 
-def _label_strongest(ax: Axes, inference: "Inference", order: Indices, significant: Mask) -> None:
+def _label_strongest(ax: Axes, inference: Intervals, order: Indices, significant: Mask) -> None:
     """Name the most significant terms, in the two corners that an ordered curve leaves empty."""
     estimate, n = inference.estimate[order], len(order)
     for sign in (1, -1):

@@ -1,22 +1,20 @@
 """Pictures of a cohort's effects beside another study's."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.display.plots import BLUE, GREEN, GREY, ORANGE, add_legend, set_height, short
-
-if TYPE_CHECKING:
-    from affinfer.inference.intervals import Inference
+from affinfer.display.plotted import Intervals
 
 _MOST_WITH_BARS, _MOST_LABELS = 60, 8
 
 
 def scatter_plot(
-    effects: "Inference", theirs: Vector, differs: Mask, slope: float, study: str, units: str, ax: Axes
+    effects: Intervals, theirs: Vector, differs: Mask, slope: float, study: str, units: str, ax: Axes
 ) -> None:
     """Draw the cohort's estimates against a study's, each for the allele that raises the trait in the study."""
     known = ~np.isnan(effects.estimate + theirs)
@@ -56,7 +54,7 @@ def scatter_plot(
     add_legend(ax)
 
 
-def forest_plot(effects: "Inference", rows: Indices, labels: Sequence[str], units: str, ax: Axes) -> None:
+def forest_plot(effects: Intervals, rows: Indices, labels: Sequence[str], units: str, ax: Axes) -> None:
     """Draw these rows' intervals from the top down: from the cohort alone, protected and pooled."""
     kinds = [("Cohort alone", effects.alone, GREY), ("Protected", effects, BLUE), ("Pooled", effects.pooled, GREEN)]
     if effects.pooled is None:

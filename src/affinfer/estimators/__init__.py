@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from importlib import import_module
 
-from affinfer.estimators.base import Estimator, Problem
+from affinfer.estimators.base import Estimator
+from affinfer.estimators.problem import Problem
 from affinfer.family import FAMILIES
 
 _USUAL = ("weights", "clusters", "vcov", "unpenalised", "offset")
@@ -33,8 +34,8 @@ _GAUSSIAN = "and the rows are roughly Gaussian, with covariance design_cov"
 METHODS = {
     ("least-squares", "gaussian"): Method("least_squares", _LINEAR),
     ("projected", "gaussian"): Method("projected", _LINEAR),
-    ("sparse", "gaussian"): Method("sparse", f"{_LINEAR}, {_SPARSE}", sparse=True),
-    ("hits", "gaussian"): Method("hits", f"{_LINEAR}, {_SPARSE}", sparse=True),
+    ("sparse", "gaussian"): Method("sparse.linear", f"{_LINEAR}, {_SPARSE}", sparse=True),
+    ("hits", "gaussian"): Method("sparse.hits", f"{_LINEAR}, {_SPARSE}", sparse=True),
     ("ridge", "gaussian"): Method("ridge", f"{_LINEAR}, {_GAUSSIAN}", ("design_cov",), ()),
     ("oracle", "gaussian"): Method("oracle", f"{_LINEAR}, {_KNOWN}", ("design_cov",), ()),
     ("polynomial", "gaussian"): Method(
@@ -48,6 +49,6 @@ for _name, _family in FAMILIES.items():
     if not _family.linear:
         _mean = f"{_family.scale} are linear in the terms"
         METHODS["least-squares", _name] = Method("likelihood", f"{_mean}, with several events for each coefficient")
-        METHODS["sparse", _name] = Method("sparse_likelihood", f"{_mean}, {_SPARSE}", sparse=True)
+        METHODS["sparse", _name] = Method("sparse.likelihood", f"{_mean}, {_SPARSE}", sparse=True)
 METHODS["firth", "binomial"] = Method("firth", _LOGISTIC, accepts=_USUAL)
 METHODS["moments", "binomial"] = Method("moments", f"{_LOGISTIC}, {_GAUSSIAN}", ("design_cov",), ())

@@ -4,6 +4,7 @@ Each of Newton's steps is a weighted regression, from which the effects are proj
 Its residuals give the new linear predictor, so the effects themselves are never carried along.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -11,22 +12,15 @@ import numpy as np
 
 from affinfer.errors import SolverError
 from affinfer.estimators import least_squares
-from affinfer.estimators.base import Noise, Problem
-from affinfer.estimators.likelihood import (
-    MOST_STEPS,
-    SETTLED,
-    Likelihood,
-    Outlook,
-    separation_note,
-    unobstructed,
-    without_constraints,
-)
+from affinfer.estimators.newton import MOST_STEPS, SETTLED, Likelihood, Outlook, separation_note, unobstructed
+from affinfer.estimators.noise import Noise
+from affinfer.estimators.problem import Problem
 from affinfer.family import FAMILIES
 from affinfer.progress import track
 from affinfer.rows import ArrayRows, Block
 
 
-def fit(problem: Problem) -> Likelihood:
+def fit(problem: Problem, unconstrained: Callable[[], Likelihood | None] | None) -> Likelihood:
     assert problem.effects is not None
     family, data = FAMILIES[problem.family], problem.rows.whole()
     given = np.ones(len(data.y)) if data.weights is None else data.weights.copy()
@@ -53,9 +47,9 @@ def fit(problem: Problem) -> Likelihood:
                 effects=effects,
                 dispersed=problem.least_dispersion is not None,
             )
-            free = None if problem.exact is None else partial(without_constraints, problem)
             set_aside = None if kept.all() else partial(np.logical_not, kept)
-            return Likelihood(linear.coefficients, noise, free, separation_note(int((~kept).sum())), df, set_aside)
+            notes = separation_note(int((~kept).sum()))
+            return Likelihood(linear.coefficients, noise, unconstrained, notes, df, set_aside)
         harmless = np.isfinite(loss) and outlook.harm <= SETTLED * outlook.largest
         if harmless and unobstructed(problem, linear.coef - theta):
             given[np.abs(change) > 1e-4 * outlook.largest] = 0.0

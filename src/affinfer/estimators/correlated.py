@@ -13,7 +13,9 @@ from typing import TypeVar
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.estimators.base import Estimates, Influence, Linear, Noise
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.linear import Linear
+from affinfer.estimators.noise import Influence, Noise
 from affinfer.kernels.linalg import row_norms
 from affinfer.row_covariance import RowCovariance
 from affinfer.rows import Rows

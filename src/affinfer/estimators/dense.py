@@ -6,7 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from affinfer.arrays import Loadings, Matrix, Vector
-from affinfer.estimators.base import Estimates, Estimator, Noise, Problem
+from affinfer.estimators.base import Estimator, OutsideRows
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.linear import Updated
+from affinfer.estimators.noise import Noise
+from affinfer.estimators.problem import Problem
 from affinfer.estimators.update import project
 from affinfer.kernels.linalg import exact_product
 
@@ -36,8 +40,13 @@ class DenseFit(Estimator):
     def unconstrained(self) -> Estimator | None:
         return None if self.without_constraints is None else self.without_constraints()
 
-    def coef_error(self, noise: Vector) -> Vector:
-        return self.coefficients.weights @ (self.shrinkage * noise)
+    def pooled(self, outside: OutsideRows) -> Estimator:
+        gaps = outside.gaps()
+        likeliest_noise = gaps.scale**2 * (gaps.testable.value @ gaps.testable.weights)
+        return Updated(self, gaps, self.coef - self.coefficients.weights @ (self.shrinkage * likeliest_noise))
+
+    def focused(self, loadings: Loadings) -> Estimator:
+        return self
 
     @property
     def sigma(self) -> float:

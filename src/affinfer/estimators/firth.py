@@ -13,8 +13,10 @@ import numpy as np
 
 from affinfer.arrays import Vector
 from affinfer.errors import SolverError
-from affinfer.estimators.base import Influencer, Linear, Problem
-from affinfer.estimators.likelihood import Likelihood, State, finish, newton_step
+from affinfer.estimators.linear import Linear
+from affinfer.estimators.newton import Likelihood, State, finish, newton_step
+from affinfer.estimators.noise import Influencer
+from affinfer.estimators.problem import Problem
 from affinfer.family import BINOMIAL
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.progress import track

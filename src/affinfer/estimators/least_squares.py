@@ -13,7 +13,10 @@ from operator import add
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.estimators.base import Estimates, Influence, Linear, Noise, Problem
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.linear import Linear
+from affinfer.estimators.noise import Influence, Noise
+from affinfer.estimators.problem import Problem
 from affinfer.kernels.linalg import (
     Elimination,
     compress,

@@ -9,8 +9,8 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtr, ndtri
 
 from affinfer.arrays import Loadings, Matrix, Vector
-from affinfer.estimators.base import Problem
 from affinfer.estimators.dense import DenseFit
+from affinfer.estimators.problem import Problem
 from affinfer.estimators.whitened import Whitened, centred_terms, mean_terms, whiten
 from affinfer.kernels.linalg import row_norms
 

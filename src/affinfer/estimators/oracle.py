@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from affinfer.estimators.base import Problem
 from affinfer.estimators.dense import DenseFit
+from affinfer.estimators.problem import Problem
 from affinfer.estimators.whitened import centred_terms, mean_terms, noise_level, whiten
 
 

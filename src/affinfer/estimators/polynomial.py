@@ -10,8 +10,10 @@ from scipy.special import factorial
 
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.errors import InputError
-from affinfer.estimators.base import Estimates, Noise, Problem
 from affinfer.estimators.dense import DenseFit, with_intercept
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.noise import Noise
+from affinfer.estimators.problem import Problem
 from affinfer.kernels.inverse import inverse_series, sweep
 from affinfer.kernels.linalg import first_copies, row_norms, whitener
 from affinfer.limits import require_memory

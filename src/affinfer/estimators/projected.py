@@ -4,7 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from affinfer.estimators import least_squares
-from affinfer.estimators.base import Linear, Problem
+from affinfer.estimators.linear import Linear
+from affinfer.estimators.problem import Problem
 from affinfer.estimators.update import project
 
 

@@ -12,8 +12,10 @@ import scipy.linalg
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.errors import counted
-from affinfer.estimators.base import Equations, Estimates, Noise, Problem
 from affinfer.estimators.dense import DenseFit
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.noise import Noise
+from affinfer.estimators.problem import Equations, Problem
 from affinfer.estimators.update import compare
 from affinfer.estimators.whitened import FEWEST_ROWS, Whitened, noise_level, whiten
 from affinfer.kernels.linalg import first_copies, nonzero, row_norms

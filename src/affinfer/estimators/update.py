@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from affinfer.arrays import Loadings, Matrix, Vector
-from affinfer.estimators.base import Equations, Estimates, Estimator, Linear, Noise
+from affinfer.arrays import Matrix, Vector
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.noise import Noise
+from affinfer.estimators.problem import Equations
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
 
 
@@ -147,30 +149,3 @@ def project(coefficients: Estimates, exact: Equations, centre: Vector | None = N
     if centre is not None and not exact.A[:, 0].any():
         gain[0] = -centre @ gain[1:]
     return subtract(coefficients, gain, gaps_of(coefficients))
-
-
-class Updated(Estimator):
-    """An estimator that has been told of estimated constraints."""
-
-    def __init__(self, base: Estimator, gaps: Gaps) -> None:
-        self.base, self.gaps = base, gaps
-        self.noise, self.notes = base.noise, base.notes
-        if isinstance(base, Linear):
-            values_only = gaps.pin(base.coefficients)
-            shift = classical_root(gaps.testable, gaps.scale).T @ gaps.testable.value
-            own = classical_root(values_only, gaps.scale)
-            self.coef = values_only.value - own @ shift[: own.shape[1]]
-        else:
-            likeliest_noise = gaps.scale**2 * (gaps.testable.value @ gaps.testable.weights)
-            self.coef = base.coef - base.coef_error(likeliest_noise)
-
-    def estimate(self, loadings: Loadings) -> Estimates:
-        return self.gaps.update(self.base.estimate(loadings))
-
-    @property
-    def sigma(self) -> float:
-        return self.base.sigma
-
-    @property
-    def df_resid(self) -> float:
-        return self.base.df_resid

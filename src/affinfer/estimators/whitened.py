@@ -11,8 +11,10 @@ from scipy.special import erfcx
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.errors import InputError
-from affinfer.estimators.base import Equations, Estimates, Influence, Noise, Problem
 from affinfer.estimators.dense import with_intercept
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.noise import Influence, Noise
+from affinfer.estimators.problem import Equations, Problem
 from affinfer.kernels.linalg import eliminate, nonzero, pivoted_cholesky, row_norms
 from affinfer.kernels.regression import Factor
 from affinfer.limits import require_memory

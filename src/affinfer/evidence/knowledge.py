@@ -11,7 +11,7 @@ import numpy as np
 from affinfer.arrays import Indices
 from affinfer.constraints.region import Region
 from affinfer.constraints.system import System, place, reduced, stack
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.value import ConstraintSet
 from affinfer.errors import InputError
 
 POLICIES = ("auto", "protect", "drop", "widen", "ignore")
@@ -72,7 +72,7 @@ def gather(given: Any, terms: Sequence[str], intercept: bool, family: str, on_co
             system = System(A, c, tuple(labels))
             A, c, labels = reader.inequalities(item)
             at_least += [System(A, c, tuple(labels))] * bool(labels)
-        elif isinstance(item, Constraints):
+        elif isinstance(item, ConstraintSet):
             system, notes = place(item, terms, intercept, family, n_rows), notes + item.notes
         else:
             raise InputError(
@@ -101,7 +101,7 @@ def gather(given: Any, terms: Sequence[str], intercept: bool, family: str, on_co
 
 def _without_own_files(items: list[Any]) -> list[Any]:
     """Learned constraints are masked when they are written, so their file is the same study with other numbers."""
-    studies = [item for item in items if isinstance(item, Constraints) and item.covariance is not None]
+    studies = [item for item in items if isinstance(item, ConstraintSet) and item.covariance is not None]
     if all(study.mask is not None for study in studies):
         return items
     written = {_digests(study.masked()) for study in studies if study.mask is not None}
@@ -109,7 +109,7 @@ def _without_own_files(items: list[Any]) -> list[Any]:
     return [item for item in items if id(item) not in copies]
 
 
-def _digests(constraints: Constraints) -> tuple[bytes, ...]:
+def _digests(constraints: ConstraintSet) -> tuple[bytes, ...]:
     assert constraints.covariance is not None
     names = constraints.terms or [f"x{j}" for j in range(constraints.A.shape[1])]
     codes = np.frombuffer(b"".join(_digest(name.encode()) for name in names), np.uint64)

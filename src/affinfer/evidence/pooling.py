@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -10,8 +10,9 @@ from scipy.linalg import block_diag
 from affinfer.arrays import Matrix
 from affinfer.constraints.system import stack
 from affinfer.constraints.value import FROM_PUBLISHED
-from affinfer.estimators.base import Estimates, Estimator
-from affinfer.estimators.update import Gaps, Updated, classical_root, compare
+from affinfer.estimators.base import Estimator, OutsideRows
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.update import Gaps, classical_root, compare
 from affinfer.evidence.knowledge import Evidence
 from affinfer.evidence.verdict import Verdict, contradiction, judge
 from affinfer.kernels.linalg import compress, nonzero, row_norms, whitener
@@ -105,8 +106,9 @@ def pool(
     system = stack([each.study.system for each in widened])
     assert system.error_root is not None
     published = all(each.study.learned_by == FROM_PUBLISHED for each in widened)
-    informed = estimator.informed(system.A, system.c, system.error_root, projected=published)
-    return informed or Updated(estimator, joint_gaps(widened)), errors
+    return estimator.pooled(
+        OutsideRows(system.A, system.c, system.error_root, partial(joint_gaps, widened), published)
+    ), errors
 
 
 def joint_gaps(comparisons: Sequence[Comparison]) -> Gaps:

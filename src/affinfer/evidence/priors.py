@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from affinfer.arrays import Loadings
-from affinfer.estimators.base import Estimates
+from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.update import Gaps, classical_root
 from affinfer.evidence.verdict import widening
 from affinfer.inference.protected import Prior

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.estimators.base import Estimates
+from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.update import Gaps, compare
 from affinfer.evidence.knowledge import Evidence
 from affinfer.inference.joint import Test, compatibility_test

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError
 from affinfer.files import PathLike
 from affinfer.genetics.adjustment import Adjustment, choose_adjustments

@@ -13,7 +13,7 @@ from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
 from affinfer.genetics.formats.patterns import Names
 from affinfer.genetics.formats.phenotypes import Columns, column_names, read_covariates, read_labels, read_traits
 from affinfer.genetics.formats.samples import Samples
-from affinfer.inputs.build import weightless_note
+from affinfer.inputs.checks import weightless_note
 from affinfer.inputs.dropped import Dropped
 
 _FEWEST_PEOPLE = 5

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError, counted
 from affinfer.genetics.adjustment import Adjustment
 from affinfer.genetics.formats.filters import Filters, filter_variants, well_called

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
+from affinfer.constraints.api import Constraints
 from affinfer.constraints.reference import FOLDS, cross_fit, deal_folds, score_constraints
-from affinfer.constraints.value import FROM_REFERENCE, Constraints
+from affinfer.constraints.value import FROM_REFERENCE
 from affinfer.errors import InputError, counted, listing
 from affinfer.family import BINOMIAL
 from affinfer.genetics.adjustment import choose_adjustments

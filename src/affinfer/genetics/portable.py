@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from affinfer.arrays import Indices, Matrix, Vector
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.alleles import Match, match_variants, possible_matches

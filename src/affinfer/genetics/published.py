@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
+from affinfer.constraints.api import Constraints
 from affinfer.constraints.masked_scores import Spread, masked_published
 from affinfer.constraints.scores import from_scores
-from affinfer.constraints.value import FROM_SCORES, Constraints, Numbers
+from affinfer.constraints.value import FROM_SCORES, Numbers
 from affinfer.errors import InputError, listing
 from affinfer.files import PathLike
 from affinfer.genetics.formats.alleles import match_variants, possible_matches, unsettled

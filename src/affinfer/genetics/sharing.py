@@ -8,7 +8,8 @@ import numpy as np
 
 from affinfer.arrays import Mask, Matrix, Vector
 from affinfer.constraints import masking
-from affinfer.constraints.value import Constraints, Variant
+from affinfer.constraints.api import Constraints
+from affinfer.constraints.value import ConstraintSet, Variant
 from affinfer.errors import counted
 from affinfer.genetics.formats.filters import with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes
@@ -31,7 +32,7 @@ class Panel:
     """Numbers that depend on who has which genotypes, and so cannot be guessed from the file."""
 
 
-def shareable(constraints: Constraints, panel: Panel, traits: Sequence[str], chosen_for: Mask) -> Constraints:
+def shareable(constraints: ConstraintSet, panel: Panel, traits: Sequence[str], chosen_for: Mask) -> Constraints:
     """Return masked constraints with their variants, frequencies and LD. `chosen_for` is traits × variants."""
     genotypes = panel.genotypes
     rng = masking.keyed(panel.ld, genotypes.variants.frequency, panel.secret)
@@ -42,7 +43,7 @@ def shareable(constraints: Constraints, panel: Panel, traits: Sequence[str], cho
         for *row, chosen in zip(*(column.tolist() for column in columns), chosen_for.T, strict=True)
     ]
     ld = _ld(panel, rng) if genotypes.m <= min(_MOST_IN_LD, genotypes.n // 2) else None
-    return constraints.masked().replace(terms=genotypes.variants.name, variants=variants, ld=ld)
+    return Constraints.of(constraints).masked().replace(terms=genotypes.variants.name, variants=variants, ld=ld)
 
 
 def without_private(genotypes: Genotypes) -> tuple[Genotypes, list[str]]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.estimators.base import Estimates
+from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.update import classical_root
 from affinfer.inference.joint import ROWS_FOR_EACH_EQUATION, Test
 from affinfer.kernels.cone import nonnegative_fit, shortest_move

@@ -7,7 +7,8 @@ import numpy as np
 
 from affinfer.arrays import Loadings, Mask, Vector
 from affinfer.errors import listing
-from affinfer.estimators.base import Estimates, Estimator
+from affinfer.estimators.base import Estimator
+from affinfer.estimators.estimates import Estimates
 from affinfer.inference.bounded import Bounds, confine
 from affinfer.inference.intervals import Inference
 from affinfer.inference.protected import Prior, protect

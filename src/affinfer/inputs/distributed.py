@@ -13,11 +13,12 @@ import pandas as pd
 from affinfer.arrays import Indices, Vector
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
-from affinfer.inputs.build import Request, checked_block, default_names, each_row, weightless_note, with_weight
+from affinfer.inputs.checks import checked_block, default_names, each_row, weightless_note, with_weight
 from affinfer.inputs.design import Design
 from affinfer.inputs.dropped import Dropped
 from affinfer.inputs.formula import STATEFUL
 from affinfer.inputs.names import distinct_names, spelled
+from affinfer.inputs.request import Request
 from affinfer.inputs.tabular import Recipe, Roles
 from affinfer.kernels.moments import Moments
 from affinfer.parallel import computed, one_blas_thread

@@ -9,8 +9,7 @@ import pandas as pd
 
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
-from affinfer.inputs.build import (
-    Request,
+from affinfer.inputs.checks import (
     as_shares,
     checked_weights,
     cluster_codes,
@@ -26,6 +25,7 @@ from affinfer.inputs.groups import Grouping, label_codes
 from affinfer.inputs.labels import case_codes
 from affinfer.inputs.names import column_names, positions, require_aligned
 from affinfer.inputs.numbers import as_vector
+from affinfer.inputs.request import Request
 from affinfer.inputs.times import time_ranks
 from affinfer.rows import Block
 

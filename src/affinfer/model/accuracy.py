@@ -11,7 +11,7 @@ from affinfer.inference.intervals import Inference, bounds, tail_area
 from affinfer.inputs.names import column_names, require_aligned
 from affinfer.inputs.numbers import as_covariance, as_matrix, as_named_vector, as_vector, check_finite
 from affinfer.kernels.tails import log_f_tail
-from affinfer.model.result import Fit
+from affinfer.model.fitted import Fitted
 
 
 def accuracy(
@@ -76,7 +76,7 @@ def accuracy(
 
 
 def _predictions(estimate: Any, X_holdout: Any) -> tuple[Any, Any, tuple[str, ...] | None]:
-    if isinstance(estimate, Fit):
+    if isinstance(estimate, Fitted):
         if estimate.family != "gaussian":
             raise InputError(f"accuracy is for linear regression, not for family={estimate.family!r}.")
         if estimate.effects or estimate.layout.design.has_offset:

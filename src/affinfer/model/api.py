@@ -10,11 +10,12 @@ from affinfer.arrays import Seed
 from affinfer.constraints.published import on_own_rows
 from affinfer.constraints.system import System
 from affinfer.errors import InputError
-from affinfer.estimators.base import Equations, Problem
+from affinfer.estimators.problem import Equations, Problem
 from affinfer.evidence.knowledge import Knowledge, gather
-from affinfer.inputs.build import Request, build_design
+from affinfer.inputs.build import build_design
 from affinfer.inputs.design import Design
 from affinfer.inputs.numbers import as_covariance, as_seed
+from affinfer.inputs.request import Request
 from affinfer.model.borrowing import borrow
 from affinfer.model.correlated import fit_rows
 from affinfer.model.layout import Layout

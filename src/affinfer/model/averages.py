@@ -8,8 +8,8 @@ from affinfer.arrays import Matrix, Vector
 from affinfer.family import BINOMIAL, FAMILIES, Family
 from affinfer.inference.intervals import Inference
 from affinfer.inference.marginal import Marginals
+from affinfer.model.fitted import Fitted
 from affinfer.model.prediction import linear_predictor
-from affinfer.model.result import Fit
 from affinfer.model.sharing import shared_covariance
 
 _LOG = FAMILIES["poisson"]
@@ -25,7 +25,7 @@ class Means:
     """Firth's penalty draws probabilities towards a half. This much was taken back, by the arm's mean residual."""
 
     @classmethod
-    def of(cls, fit: Fit, X: Matrix, shares: Matrix, members: Matrix | None = None) -> "Means":
+    def of(cls, fit: Fitted, X: Matrix, shares: Matrix, members: Matrix | None = None) -> "Means":
         """`shares` is groups × rows of X. `members` marks each group's rows of the arm, if not all of them."""
         loadings, family, theta = fit.layout.at_rows(X), FAMILIES[fit.family], fit.layout.expand(fit.estimator.coef)
         eta, penalty = loadings @ theta, np.zeros(len(shares))
@@ -46,13 +46,13 @@ class Means:
         return cls(slopes @ loadings, found, penalty)
 
 
-def average_effect(X: Matrix, shares: Vector, level: float, treated: Fit, control: Fit) -> Inference:
+def average_effect(X: Matrix, shares: Vector, level: float, treated: Fitted, control: Fitted) -> Inference:
     first, second = (Means.of(fit, X, shares[None]) for fit in (treated, control))
     covariance = shared_covariance(treated, control, first.loadings, second.loadings)
     return first.estimates.minus(second.estimates, covariance).inference(["average effect"], level, "two-sided")
 
 
-def ratio_links(treated: Fit, control: Fit) -> dict[str, Family]:
+def ratio_links(treated: Fitted, control: Fitted) -> dict[str, Family]:
     """Return the ratios that this outcome has, each with the family on whose link it is a difference."""
     if treated.family == _LOG.name:
         return {"rate ratio": _LOG}
@@ -60,7 +60,9 @@ def ratio_links(treated: Fit, control: Fit) -> dict[str, Family]:
     return {"risk ratio": _LOG, "odds ratio": BINOMIAL} if binary or treated.family == BINOMIAL.name else {}
 
 
-def ratios(X: Matrix, shares: Vector, links: dict[str, Family], level: float, treated: Fit, control: Fit) -> Inference:
+def ratios(
+    X: Matrix, shares: Vector, links: dict[str, Family], level: float, treated: Fitted, control: Fitted
+) -> Inference:
     """Return marginal ratios, with intervals and tests on the log scale. The standard errors are the ratios' own."""
     means = [Means.of(fit, X, shares[None]) for fit in (treated, control)]
     (first, slope), (second, other_slope) = map(_linked, (treated, control), means, [list(links.values())] * 2)
@@ -71,7 +73,7 @@ def ratios(X: Matrix, shares: Vector, links: dict[str, Family], level: float, tr
     return replace(logs, estimate=estimate, std_error=estimate * logs.std_error, conf_low=low, conf_high=high)
 
 
-def _linked(fit: Fit, means: Means, links: list[Family]) -> tuple[Marginals, Vector]:
+def _linked(fit: Fitted, means: Means, links: list[Family]) -> tuple[Marginals, Vector]:
     """Return one mean on each link's scale, and the link's slope there."""
     found, y = means.estimates, fit.layout.design.rows.whole().y
     # An arm with no events, or nothing else, keeps Firth's half of an event, as in Haldane's correction.

@@ -6,17 +6,17 @@ from functools import partial
 from affinfer.constraints.value import FROM_MARGINAL
 from affinfer.errors import InputError
 from affinfer.estimators import METHODS
-from affinfer.estimators.base import Estimator
 from affinfer.estimators.update import has_covariance
 from affinfer.evidence.knowledge import Evidence, Knowledge
 from affinfer.evidence.pooling import Comparison, joint_gaps, judge_all, pool
 from affinfer.evidence.priors import GapPriors
 from affinfer.evidence.verdict import Verdict
 from affinfer.inference.joint import compatibility_test
-from affinfer.model.result import Borrowing, Fit
+from affinfer.model.companions import Borrower, F, borrowed
+from affinfer.model.fitted import Agreement, Fitted
 
 
-def borrow(alone: Fit, knowledge: Knowledge) -> Fit:
+def borrow(alone: F, knowledge: Knowledge) -> F:
     """Judge each study, and pool with those that are trusted. The others give priors, and a pooled fit beside."""
     assert knowledge.estimated is not None
     referee = alone.focused(knowledge.estimated.A[:, alone.layout.kept])
@@ -28,18 +28,13 @@ def borrow(alone: Fit, knowledge: Knowledge) -> Fit:
             test = compatibility_test(joint_gaps(comparisons), referee.variance, estimated=True)
     else:  # The gaps were spent on finding σ.
         verdicts, test = tuple(Verdict(study.name, None) for study in knowledge.evidence), None
-    borrowing = Borrowing(alone, verdicts, test, partial(alone.gaps_from, knowledge.estimated))
-
-    def fit(estimator: Estimator, borrowing: Borrowing) -> Fit:
-        return Fit(
-            alone.layout, alone.problem, alone.options, alone.method, estimator, knowledge, borrowing, alone.variance
-        )
+    agreement = Agreement(verdicts, test, partial(alone.gaps_from, knowledge.estimated))
 
     estimator, errors = pool(alone.estimator, comparisons, verdicts)
-    pooled = fit(estimator, replace(borrowing, errors=errors))
+    pooled = Borrower(estimator, alone.variance, errors)
     trusted = [at for at, study in enumerate(knowledge.evidence) if study.policy != "protect"]
     if len(trusted) == len(comparisons):
-        return pooled
+        return borrowed(alone, knowledge, agreement, pooled, None)
     estimator, errors = pool(alone.estimator, [comparisons[at] for at in trusted], [verdicts[at] for at in trusted])
     advisers = [
         replace(each, seen=estimator.estimate(each.study.system.A)) if errors else each
@@ -47,10 +42,10 @@ def borrow(alone: Fit, knowledge: Knowledge) -> Fit:
         if each.study.policy == "protect" and _independent(each.study, verdict, alone)
     ]
     priors = GapPriors([each.doubted(referee.variance) for each in advisers])
-    return fit(estimator, replace(borrowing, errors=errors, pooled=pooled, priors=priors))
+    return borrowed(alone, knowledge, agreement, pooled, Borrower(estimator, alone.variance, errors, priors))
 
 
-def _independent(study: Evidence, verdict: Verdict, alone: Fit) -> bool:
+def _independent(study: Evidence, verdict: Verdict, alone: Fitted) -> bool:
     """Only a study whose error is independent of the fit's can give it a prior.
 
     Marginal z-scores are read through the rows' own correlations. Least squares and the sparse methods take those as
@@ -60,7 +55,7 @@ def _independent(study: Evidence, verdict: Verdict, alone: Fit) -> bool:
     return not verdict.too_close and not (study.learned_by == FROM_MARGINAL and random_design)
 
 
-def _compared(referee: Fit, study: Evidence) -> Comparison:
+def _compared(referee: Fitted, study: Evidence) -> Comparison:
     noise, seen = referee.estimator.noise, referee.estimator.estimate(study.system.A)
     if not (noise.joint and has_covariance(noise, seen)):
         raise InputError(

@@ -10,8 +10,11 @@ from affinfer.arrays import Vector
 from affinfer.constraints.system import System
 from affinfer.errors import InputError, SolverError, counted
 from affinfer.estimators import firth
-from affinfer.estimators.base import Estimates, Estimator, Linear, Problem
-from affinfer.estimators.likelihood import Likelihood, SeparationError
+from affinfer.estimators.base import Estimator
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.linear import Linear
+from affinfer.estimators.newton import Likelihood, SeparationError
+from affinfer.estimators.problem import Problem
 from affinfer.estimators.update import compare
 from affinfer.family import FAMILIES
 from affinfer.inputs.design import Design

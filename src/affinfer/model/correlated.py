@@ -6,8 +6,10 @@ import numpy as np
 
 from affinfer.arrays import Vector
 from affinfer.constraints.system import System
-from affinfer.estimators.base import Estimator, Linear, Problem
+from affinfer.estimators.base import Estimator
 from affinfer.estimators.correlated import refit
+from affinfer.estimators.linear import Linear
+from affinfer.estimators.problem import Problem
 from affinfer.family import FAMILIES, GAUSSIAN
 from affinfer.inputs.design import Design
 from affinfer.model.choice import choose_and_fit

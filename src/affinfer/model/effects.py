@@ -19,11 +19,11 @@ from affinfer.inference.joint import Test
 from affinfer.inference.multiplicity import largest_statistics
 from affinfer.inference.simultaneous import joint_root
 from affinfer.inputs import frames
-from affinfer.inputs.build import Request
 from affinfer.inputs.design import Design
 from affinfer.inputs.dropped import Dropped
 from affinfer.inputs.formula import effects_as_terms
 from affinfer.inputs.names import positions, row_names, spelled
+from affinfer.inputs.request import Request
 from affinfer.inputs.tabular import design_from_frame
 from affinfer.kernels.linalg import first_copies, row_norms
 from affinfer.kernels.tails import log_t_tail

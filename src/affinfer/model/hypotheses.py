@@ -1,7 +1,7 @@
 """Joint tests on a fit."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +11,10 @@ from affinfer.errors import InputError, counted, listing
 from affinfer.estimators.update import compare, has_covariance
 from affinfer.evidence.knowledge import Knowledge, gather
 from affinfer.inference.joint import Test, wald_test
-from affinfer.model.inequalities import cone
-
-if TYPE_CHECKING:
-    from affinfer.model.result import Fit
+from affinfer.model.fitted import Fitted
 
 
-def hypothesis_test(fit: "Fit", hypothesis: Any) -> Test:
+def hypothesis_test(fit: Fitted, hypothesis: Any) -> Test:
     stated = gather(hypothesis, fit.terms, fit.layout.design.intercept, fit.family)
     exact = _beyond(fit.knowledge.exact, stated.exact)
     if stated.inequalities is not None:
@@ -47,13 +44,13 @@ def hypothesis_test(fit: "Fit", hypothesis: Any) -> Test:
     return wald_test(gaps, fit.variance, listing(system.labels, 3), heavy_tails=fit.estimator.noise.working)
 
 
-def _inequality_test(fit: "Fit", stated: Knowledge, exact: System | None) -> Test:
+def _inequality_test(fit: Fitted, stated: Knowledge, exact: System | None) -> Test:
     assert stated.inequalities is not None
     labels = [*(exact.labels if exact else ()), *stated.inequalities.labels]
     if stated.estimated is not None:
         raise InputError("Inequalities cannot be tested together with estimated constraints. Test each by itself.")
     lost = any(fit.layout.restrict(system.A)[1].any() for system in (exact, stated.inequalities) if system)
-    found = None if lost else cone(fit, stated.inequalities, exact)
+    found = None if lost else fit.cone(stated.inequalities, exact)
     if found is None:
         raise InputError(f"This fit cannot test {listing(labels, 3)}: it is fixed, or has no standard error.")
     return found.type_b(listing(labels, 3))
@@ -80,7 +77,7 @@ def _beyond(imposed: System | None, stated: System | None) -> System | None:
     return stated.take(rows[rows >= 0])
 
 
-def group_test(fit: "Fit", group: Any) -> Test:
+def group_test(fit: Fitted, group: Any) -> Test:
     at = fit.layout.group(group)
     members = fit.intervals(at, [fit.terms[position] for position in at], 0.95, "two-sided", simultaneous=True)
     tested = ~np.isnan(members.statistic)

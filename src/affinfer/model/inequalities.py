@@ -4,7 +4,6 @@ The estimator itself knows only the equalities, so its errors stay normal, and e
 """
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import null_space
@@ -13,17 +12,20 @@ from affinfer.arrays import Loadings, Matrix, Vector
 from affinfer.constraints.region import Region
 from affinfer.constraints.system import System
 from affinfer.errors import InputError, listing
-from affinfer.estimators import METHODS
-from affinfer.estimators.base import Equations, Estimates, Linear
-from affinfer.estimators.likelihood import Likelihood
-from affinfer.estimators.update import Updated, classical_root, compare
+from affinfer.estimators import Method
+from affinfer.estimators.base import Estimator
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.linear import Linear, Updated
+from affinfer.estimators.newton import Likelihood
+from affinfer.estimators.noise import Noise
+from affinfer.estimators.problem import Equations, Problem
+from affinfer.estimators.update import classical_root, compare
 from affinfer.inference.bounded import Bounds
 from affinfer.inference.chi_bar import Cone
 from affinfer.kernels.fixed_effects import FixedEffects
 from affinfer.kernels.linalg import nonzero, row_norms
-
-if TYPE_CHECKING:
-    from affinfer.model.result import Fit
+from affinfer.model.layout import Layout
+from affinfer.variance.base import Variance
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,11 @@ class Restricted:
     """A likelihood's fixed effects, which are fitted again at that point."""
 
     @classmethod
-    def of(cls, fit: "Fit", inequalities: System) -> "Restricted":
-        region, layout, estimator = Region(inequalities, fit.knowledge.exact), fit.layout, fit.estimator
+    def of(cls, region: Region, layout: Layout, problem: Problem, method: Method, estimator: Estimator) -> "Restricted":
+        inequalities = region.inequalities
         rows = Equations(inequalities.A[:, layout.kept], inequalities.c)
         if not isinstance(estimator.base if isinstance(estimator, Updated) else estimator, Linear):
-            theta, estimates, shift = map(layout.expand, _term_by_term(fit, region, rows))
+            theta, estimates, shift = map(layout.expand, _term_by_term(region, layout, problem, estimator, rows))
             return cls(region, theta, estimates, shift)
         table = estimator.estimate(np.arange(len(layout.kept)))
         _require_identified(table.combine(rows.A), inequalities)
@@ -51,7 +53,7 @@ class Restricted:
         effects = None
         if isinstance(estimator, Likelihood) and not np.array_equal(theta, table.value):
             # That was the maximum of a quadratic approximation. The refit is of the likelihood itself.
-            refit = METHODS[fit.method, fit.family].fit(replace(fit.problem, inequalities=rows))
+            refit = method.fit(replace(problem, inequalities=rows))
             theta, effects = replace(table, value=refit.coef).nearest(rows), refit.noise.effects
         return cls(region, layout.expand(theta), layout.expand(theta), layout.expand(theta - table.value), effects)
 
@@ -83,9 +85,11 @@ def _require_identified(seen: Estimates, inequalities: System) -> None:
         )
 
 
-def _term_by_term(fit: "Fit", region: Region, rows: Equations) -> tuple[Vector, Vector, Vector]:
+def _term_by_term(
+    region: Region, layout: Layout, problem: Problem, estimator: Estimator, rows: Equations
+) -> tuple[Vector, Vector, Vector]:
     """A sparse fit's estimates have no joint likelihood, so each term moves in proportion to its own variance."""
-    at, estimator, problem = np.searchsorted(fit.layout.kept, region.involved), fit.estimator, fit.problem
+    at = np.searchsorted(layout.kept, region.involved)
     table, rows = estimator.estimate(at), replace(rows, A=rows.A[:, at])
     _require_identified(table.combine(rows.A), region.inequalities)
     root: Matrix = np.diag(nonzero(row_norms(classical_root(table, estimator.noise.scale or 1.0))))
@@ -102,18 +106,18 @@ def _term_by_term(fit: "Fit", region: Region, rows: Equations) -> tuple[Vector, 
     return theta, estimates, shift
 
 
-def cone(fit: "Fit", inequalities: System, equalities: System | None) -> Cone | None:
-    """Set these constraints against a fit that does not impose them."""
-    loadings = fit.layout.restrict(np.vstack([system.A for system in (equalities, inequalities) if system]))[0]
-    fit, count = fit.focused(loadings), len(equalities or ())
-    seen, noise = fit.estimator.estimate(loadings), fit.estimator.noise
+def cone_of(
+    seen: Estimates, noise: Noise, variance: Variance, inequalities: System, equalities: System | None
+) -> Cone | None:
+    """`seen` estimates the equalities' left sides and then the inequalities', without imposing either."""
+    count = len(equalities or ())
     if not (noise.joint and noise.scale > 0 and seen.bounded):
         return None
-    gaps = seen.combine(np.arange(count, len(loadings)))
+    gaps = seen.combine(np.arange(count, len(seen.value)))
     gaps, testable = replace(gaps, value=gaps.value - inequalities.c), []
     if equalities is not None:  # Some may only identify the terms, and cannot be tested.
         found = compare(replace(seen.combine(np.arange(count)), allowance=None), equalities.c, noise.scale)
         gaps, testable = found.pin(gaps), [found.testable]
     _require_identified(gaps, inequalities)
     stacked = Estimates.stacked([*testable, replace(gaps, drift=None)])
-    return Cone.of(stacked, len(stacked.value) - len(inequalities), fit.variance, noise.scale)
+    return Cone.of(stacked, len(stacked.value) - len(inequalities), variance, noise.scale)

@@ -6,7 +6,7 @@ gives the slope; 1 and 0, if it holds only those; or one category and the first.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,9 @@ from affinfer.inference.intervals import Inference
 from affinfer.inputs.names import positions, spelled
 from affinfer.kernels.linalg import nonzero
 from affinfer.model.companions import with_companions
+from affinfer.model.fitted import Fitted
 from affinfer.model.prediction import LEVELS_NOTE, beyond_terms
 from affinfer.model.smooth import delta_method
-
-if TYPE_CHECKING:
-    from affinfer.model.result import Fit
 
 _STEP = 1e-5
 """Relative to the variable's value. It balances a central difference's error, h², against rounding's, 1e-16/h."""
@@ -29,7 +27,7 @@ _JUMP = 0.1
 """A column that moves by this share of its range within such a step has a jump there."""
 
 
-def marginal_effects(fit: "Fit", variables: Any, level: float, alternative: str) -> Inference:
+def marginal_effects(fit: Fitted, variables: Any, level: float, alternative: str) -> Inference:
     design = fit.layout.design
     absorbed = {name for grouping in design.groupings for name in grouping.columns}
     known = [name for name in getattr(design.encode, "variables", design.columns) if name not in absorbed]
@@ -39,7 +37,7 @@ def marginal_effects(fit: "Fit", variables: Any, level: float, alternative: str)
         raise InputError("There is no variable to give a marginal effect for.")
     effects = _Effects(fit, wanted)
 
-    def answer(fit: "Fit") -> Inference:
+    def answer(fit: Fitted) -> Inference:
         theta = fit.layout.expand(fit.estimator.coef)
         found = delta_method(fit, effects, theta, effects.names, linear=effects.family.linear)
         if effects.through_levels:
@@ -77,7 +75,7 @@ class _Effect:
 class _Effects:
     """The effects, as a smooth function of θ."""
 
-    def __init__(self, fit: "Fit", variables: Sequence[str]) -> None:
+    def __init__(self, fit: Fitted, variables: Sequence[str]) -> None:
         design = fit.layout.design
         self.fit, self.layout, self.family, self.variables = fit, fit.layout, FAMILIES[fit.family], variables
         self.through_levels = fit.effects is not None and not self.family.linear

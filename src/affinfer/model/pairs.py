@@ -12,13 +12,13 @@ from affinfer.inference.intervals import Inference
 from affinfer.inference.links import mean_difference
 from affinfer.inputs.numbers import is_frame
 from affinfer.model.companions import with_companions
+from affinfer.model.fitted import Fitted
 from affinfer.model.quadratic import quadratic_form
-from affinfer.model.result import Fit
 from affinfer.model.sharing import shared_covariance
 
 
 def treatment_effect(
-    treated: Fit, control: Fit, X_new: Any, *, level: float = 0.95, alternative: str = "two-sided"
+    treated: Fitted, control: Fitted, X_new: Any, *, level: float = 0.95, alternative: str = "two-sided"
 ) -> Inference:
     """Return an interval for each new row's mean outcome when treated, less that when not.
 
@@ -44,8 +44,8 @@ def effect_at(
     names: Sequence[str],
     level: float,
     alternative: str,
-    treated: Fit,
-    control: Fit,
+    treated: Fitted,
+    control: Fitted,
 ) -> Inference:
     """The same, for rows that are already each fit's columns of X."""
     at_treated, at_control = treated.layout.at_rows(X_treated), control.layout.at_rows(X_control)
@@ -67,8 +67,8 @@ _FLIP = {"two-sided": "two-sided", "greater": "less", "less": "greater"}
 
 
 def inner_product(
-    fit1: Fit,
-    fit2: Fit,
+    fit1: Fitted,
+    fit2: Fitted,
     group: Any = None,
     matrix: Any = "identity",
     *,
@@ -81,8 +81,8 @@ def inner_product(
 
 
 def distance(
-    fit1: Fit,
-    fit2: Fit,
+    fit1: Fitted,
+    fit2: Fitted,
     group: Any = None,
     matrix: Any = "identity",
     *,
@@ -94,8 +94,8 @@ def distance(
     return quadratic_form([fit1, fit2], [[1, -1], [-1, 1]], "squared distance", group, matrix, level, alternative)
 
 
-def _require_independent(first: Fit, second: Fit) -> None:
-    if not (isinstance(first, Fit) and isinstance(second, Fit)):
+def _require_independent(first: Fitted, second: Fitted) -> None:
+    if not (isinstance(first, Fitted) and isinstance(second, Fitted)):
         raise InputError("Give two results of af.fit.")
     if first.layout is second.layout:
         raise InputError("Both fits are of the same rows. They must come from two separate groups.")

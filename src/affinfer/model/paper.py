@@ -5,16 +5,16 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
 from affinfer.errors import InputError, import_extra
 from affinfer.family import FAMILIES
 from affinfer.files import PathLike, write_file
-
-if TYPE_CHECKING:
-    from affinfer.model.result import Fit
+from affinfer.inference.intervals import Inference
+from affinfer.model.fitted import Fitted
+from affinfer.model.prediction import r_squared
 
 SUFFIXES = (".tex", ".docx")
 _LATEX = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"}
@@ -22,7 +22,7 @@ _LATEX |= {"|": "textbar"}
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
-class Tabulated:
+class Tabulated(Fitted):
     """What `maketables.ETable` asks of a fit, so that it can stand beside other packages' models."""
 
     __maketables_default_stat_keys__ = property(
@@ -36,23 +36,33 @@ class Tabulated:
     __maketables_coef_table__ = property(lambda fit: fit._coef_table.copy())
 
     @cached_property
+    def r_squared(self) -> float:
+        """The share of the outcome's variance that is explained, fixed effects included; or of a family's deviance."""
+        return r_squared(self)
+
+    @cached_property
+    def _every_interval(self) -> Inference:
+        return self.intervals(np.arange(len(self.terms)), self.terms, 0.95, "two-sided")
+
+    @cached_property
     def _coef_table(self) -> Any:
         """maketables asks for it a dozen times."""
         names = {"estimate": "b", "std_error": "se", "statistic": "t", "p_value": "p"}
         names |= {"conf_low": "ci95l", "conf_high": "ci95u"}
-        table = cast("Fit", self).coefficients().to_pandas().set_index("term").rename_axis("Coefficient")
+        table = self._every_interval.to_pandas().set_index("term").rename_axis("Coefficient")
         return table[list(names)].rename(columns=names)
 
     def __maketables_stat__(self, key: str) -> Any:
-        fit = cast("Fit", self)
-        if key == ("r2" if FAMILIES[fit.family].linear else "pseudo_r2"):
-            return fit.r_squared
-        clusters = fit.variance.n_units if fit.variance.clustered and not fit.options.serial else None
-        kind = re.split(r",| \(", fit.variance.name)[0] + ", clustered" * (clusters is not None)
-        return {"N": fit.n_obs, "n_clusters": clusters, "se_type": kind.replace("auto", "robust")}.get(key)
+        if key == ("r2" if FAMILIES[self.family].linear else "pseudo_r2"):
+            return self.r_squared
+        clusters = self.variance.n_units if self.variance.clustered and not self.options.serial else None
+        kind = re.split(r",| \(", self.variance.name)[0] + ", clustered" * (clusters is not None)
+        return {"N": self.n_obs, "n_clusters": clusters, "se_type": kind.replace("auto", "robust")}.get(key)
 
 
-def table(fits: "Fit | Sequence[Fit] | Mapping[str, Fit]", path: PathLike | None = None, **options: Any) -> Any:
+def table(
+    fits: Tabulated | Sequence[Tabulated] | Mapping[str, Tabulated], path: PathLike | None = None, **options: Any
+) -> Any:
     """Set fits side by side, and return the `maketables.ETable`. It needs the `papers` extra.
 
     Parameters
@@ -68,7 +78,7 @@ def table(fits: "Fit | Sequence[Fit] | Mapping[str, Fit]", path: PathLike | None
     listed = list(fits.values() if isinstance(fits, Mapping) else fits if isinstance(fits, Sequence) else [fits])
     if not listed or not all(isinstance(fit, Tabulated) for fit in listed):
         raise InputError("Give results of af.fit, as a list or as a dict whose keys head the columns.")
-    errors = np.concatenate([fit.coefficients().std_error for fit in listed])
+    errors = np.concatenate([fit._every_interval.std_error for fit in listed])
     # The smallest standard error keeps two digits.
     digits = int(np.clip(1 - np.floor(np.log10(errors.min(initial=1, where=errors > 0))), 3, 8))
     digits = options.pop("digits", digits)

@@ -3,14 +3,15 @@
 from dataclasses import replace
 from functools import partial
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.estimators import METHODS
-from affinfer.estimators.base import Problem
+from affinfer.estimators.newton import Likelihood
+from affinfer.estimators.problem import Problem
 from affinfer.family import FAMILIES, Family
 from affinfer.inference.bounded import Bounds
 from affinfer.inference.intervals import Inference, tail_area
@@ -19,31 +20,29 @@ from affinfer.inference.marginal import Marginals
 from affinfer.inputs.numbers import as_vector, is_frame
 from affinfer.kernels.fixed_effects import MOST_INVERTED
 from affinfer.model.companions import with_companions
+from affinfer.model.fitted import Fitted
+from affinfer.model.inequalities import Restricted
 from affinfer.rows import ArrayRows, Block
-
-if TYPE_CHECKING:
-    from affinfer.model.inequalities import Restricted
-    from affinfer.model.result import Fit
 
 _FAR = 1000.0
 """This far from zero, η gives a mean that is exactly at the edge of its range."""
 LEVELS_NOTE = "The fixed effects' own errors are those of independent rows with even noise."
 
 
-def predict(fit: "Fit", X_new: Any, offset: Any, level: float, alternative: str) -> Inference:
+def predict(fit: Fitted, X_new: Any, offset: Any, level: float, alternative: str) -> Inference:
     X, names = fit.layout.new_rows(X_new)
     tail_area(level, alternative)
     known, notes = _offsets(fit, X_new, offset, len(X))
     levels = _levels(fit, X_new) if fit.effects else None
 
-    def answer(fit: "Fit") -> Inference:
+    def answer(fit: Fitted) -> Inference:
         eta = fit.marginals(fit.layout.at_rows(X)) if levels is None else _with_effects(fit, X, *levels)
         return replace(eta.shifted(known), notes=eta.notes + notes).inference(names, level, alternative)
 
     return as_means(FAMILIES[fit.family], with_companions(answer, fit))
 
 
-def _offsets(fit: "Fit", X_new: Any, given: Any, n: int) -> tuple[Vector, tuple[str, ...]]:
+def _offsets(fit: Fitted, X_new: Any, given: Any, n: int) -> tuple[Vector, tuple[str, ...]]:
     design = fit.layout.design
     if given is not None:
         if not design.has_offset:
@@ -56,7 +55,7 @@ def _offsets(fit: "Fit", X_new: Any, given: Any, n: int) -> tuple[Vector, tuple[
     return np.zeros(n), ("These are at an offset of zero.",) * design.has_offset
 
 
-def _levels(fit: "Fit", X_new: Any) -> tuple[tuple[Indices, ...], Mask]:
+def _levels(fit: Fitted, X_new: Any) -> tuple[tuple[Indices, ...], Mask]:
     """Return each new row's level in each set of effects, and whether the fit knows their sum."""
     from affinfer.inputs.frames import as_pandas
 
@@ -69,7 +68,7 @@ def _levels(fit: "Fit", X_new: Any) -> tuple[tuple[Indices, ...], Mask]:
     return codes, (found >= 0).all(axis=0) & fit.effects.identified(codes)
 
 
-def _with_effects(fit: "Fit", X: Matrix, codes: tuple[Indices, ...], known: Mask) -> Marginals:
+def _with_effects(fit: Fitted, X: Matrix, codes: tuple[Indices, ...], known: Mask) -> Marginals:
     """η is the effects' fit to the outcome, plus θ times what they leave of x. The two errors are uncorrelated."""
     effects = fit.effects
     assert effects is not None
@@ -97,7 +96,7 @@ def linear_predictor(theta: Vector, intercept: bool, block: Block) -> Vector:
     return np.asarray(eta if block.offset is None else eta + block.offset)
 
 
-def fitted_rows(fit: "Fit") -> Block:
+def fitted_rows(fit: Fitted) -> Block:
     """Return the rows that were fitted, with their linear predictor as the one column of X."""
     design = fit.layout.design
     parts = design.rows.reduce(partial(_with_eta, fit.theta, design.intercept), add)
@@ -108,14 +107,16 @@ def fitted_rows(fit: "Fit") -> Block:
     return rows
 
 
-def beyond_terms(fit: "Fit", theta: Vector, y: Vector, restricted: "Restricted | None" = None) -> Vector:
+def beyond_terms(fit: Fitted, theta: Vector, y: Vector, restricted: Restricted | None = None) -> Vector:
     """Return the part of each fitted row's η that θ does not show: its fixed effects, and its limit if separated."""
     found = np.zeros(len(y)) if fit.effects is None else _effects_at(fit, restricted, theta, fit.effects.codes)
-    set_aside = getattr((fit.alone or fit).estimator, "set_aside", None)
-    return found if set_aside is None else found + _FAR * FAMILIES[fit.family].edge(y) * set_aside()
+    estimator = (fit.alone or fit).estimator
+    if isinstance(estimator, Likelihood) and estimator.set_aside is not None:
+        return np.asarray(found + _FAR * FAMILIES[fit.family].edge(y) * estimator.set_aside())
+    return found
 
 
-def _effects_at(fit: "Fit", restricted: "Restricted | None", theta: Vector, codes: tuple[Indices, ...]) -> Vector:
+def _effects_at(fit: Fitted, restricted: Restricted | None, theta: Vector, codes: tuple[Indices, ...]) -> Vector:
     """Return the sum of the fixed effects that go with θ, for rows with these levels."""
     effects = (restricted.effects if restricted else None) or fit.effects
     assert effects is not None and effects.coefficients is not None
@@ -127,7 +128,7 @@ def _with_eta(theta: Vector, intercept: bool, block: Block) -> list[Block]:
     return [replace(block, X=linear_predictor(theta, intercept, block)[:, None])]
 
 
-def r_squared(fit: "Fit") -> float:
+def r_squared(fit: Fitted) -> float:
     """Return the share that the fit explains of the deviance around a common mean, or around zero without one."""
     family, rows = FAMILIES[fit.family], fitted_rows(fit)
     null = np.zeros(len(rows.y)) if rows.offset is None else rows.offset
@@ -139,7 +140,7 @@ def r_squared(fit: "Fit") -> float:
     return 1 - deviance(family, rows, rows.X[:, 0]) / (deviance(family, rows, null) or np.nan)
 
 
-def _spans_constant(fit: "Fit") -> bool:
+def _spans_constant(fit: Fitted) -> bool:
     """A full set of dummies is an intercept too."""
     design = fit.layout.design
     if design.intercept or design.groupings:

@@ -7,12 +7,13 @@ is small, and matters only where the gradient is small too: its mean is removed 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, check_choice, listing
+from affinfer.estimators.base import SparseEstimator
 from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.marginal import unidentified_note
@@ -20,11 +21,8 @@ from affinfer.inputs.numbers import as_square, is_semidefinite
 from affinfer.kernels.linalg import compress, nonzero, row_norms
 from affinfer.kernels.tails import log_f_tail
 from affinfer.model.companions import with_companions
+from affinfer.model.fitted import Fitted
 from affinfer.model.sharing import shared_covariance
-
-if TYPE_CHECKING:
-    from affinfer.estimators.penalised.debiased import Debiased
-    from affinfer.model.result import Fit
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class _Metric:
 
 
 def quadratic_form(
-    fits: Sequence["Fit"], mixing: Any, name: str, group: Any, matrix: Any, level: float, alternative: str
+    fits: Sequence[Fitted], mixing: Any, name: str, group: Any, matrix: Any, level: float, alternative: str
 ) -> Inference:
     """Return an interval for the form whose K is `mixing`."""
     tail_area(level, alternative)
@@ -70,7 +68,7 @@ def quadratic_form(
 
 
 def _form(
-    fits: Sequence["Fit"], mixing: Any, name: str, group: Any, matrix: Any, level: float, alternative: str
+    fits: Sequence[Fitted], mixing: Any, name: str, group: Any, matrix: Any, level: float, alternative: str
 ) -> Inference:
     if not all(fit.estimator.noise.joint for fit in fits):
         raise InputError(f"This method gives no covariance between coefficients, which a {name} needs. Use another.")
@@ -109,14 +107,14 @@ def _form(
 class _Side:
     """One fit's part in a form."""
 
-    fit: "Fit"
+    fit: Fitted
     at: Indices
     point: Vector
     """b. `_remainder` needs it sparse or else unbiased, which ridge's shrunken `coef` is not."""
     sparse: bool
 
     @classmethod
-    def of(cls, fit: "Fit", at: Indices) -> "_Side":
+    def of(cls, fit: Fitted, at: Indices) -> "_Side":
         """A sparse fit holds a small group whole, and then needs no sparsity within it."""
         sparse = fit.assumes_sparsity
         if sparse and len(at) <= (fit.unconstrained or fit).df_resid // 4:
@@ -158,52 +156,23 @@ def _remainder(sides: Sequence[_Side], K: Matrix, M: _Metric, df: float) -> _Rem
     return _Remainder(mean - float(K.diagonal() @ missed), variance, mean**2 / squares if classical else None)
 
 
-def _search(fit: "Fit") -> "Debiased":
-    """Return the sparse fit that chose the support, beneath any constraints and studies."""
-    from affinfer.estimators.penalised.constrained import Constrained
-    from affinfer.estimators.penalised.debiased import Debiased
-    from affinfer.estimators.penalised.informed import Informed
-
-    found = fit.estimator.inner if isinstance(fit.estimator, Constrained) else fit.estimator
-    found = found.base if isinstance(found, Informed) else found
-    return found if isinstance(found, Debiased) else _search(cast("Fit", fit.unconstrained))
-
-
-def _selected(fit: "Fit") -> Mask:
-    """Mark the terms in a sparse fit's support. Constraints move all the other coefficients a little too."""
-    search = _search(fit)
-    chosen = search.coef != 0
-    if search.restriction is not None:
-        held = np.isin(np.arange(len(chosen)), search.columns.held + fit.problem.intercept)
-        chosen = held if fit.method == "sparse" else _selected(cast("Fit", fit.unconstrained))[fit.layout.kept]
-    return np.asarray(fit.layout.expand(chosen) != 0)
+def _selected(fit: Fitted) -> Mask:
+    assert isinstance(fit.estimator, SparseEstimator)
+    return np.asarray(fit.layout.expand(fit.estimator.support.astype(float)) != 0)
 
 
 def _undetected(side: _Side, M: _Metric) -> tuple[float, float]:
-    """Return βᵀMβ over the effects that were too weak to be selected: what is expected, and the doubt about it."""
-    if not side.fit.assumes_sparsity:
+    """Return the mean and standard deviation of βᵀMβ over the effects that were too weak to be selected."""
+    fit, at = side.fit, side.at
+    if not isinstance(fit.estimator, SparseEstimator):
         return 0.0, 0.0
-    from affinfer.estimators.penalised.selection import detection_threshold
-    from affinfer.estimators.sparse import Sparse
-
-    fit, at, free = side.fit, side.at, _search(side.fit)
-    spread, diagonal = _sample_metric([fit], [at]).diagonal(len(at)), M.diagonal(len(at))
-    units = np.median((diagonal / nonzero(spread))[spread > 0]) if spread.any() else 0.0
-    room = (free if side.sparse else fit).df_resid
-    one = float(units * _noise_variance(fit) * detection_threshold(fit.problem.rows.p, room) ** 2 / room)
-    if not side.sparse:  # None is missed within a held group, but those outside it still leave some bias.
-        return 0.0, 1.5 * one
-    # Effects that were barely selected suggest others that were barely missed.
-    barely = 0.0
-    if isinstance(free, Sparse):
-        near = fit.layout.expand(np.append([0.0] * fit.problem.intercept, free.near))[at]
-        barely = float(near @ (diagonal * side.point**2))
-    # Even without that sign, allow for one effect at the threshold, and up to two more in a large or active group.
-    count = min(1 + len(at) / fit.problem.rows.p + int(_selected(fit)[at].sum()), 3)
-    return barely / 2, float(np.hypot(count * one, barely / 2))
+    variances, diagonal = _sample_metric([fit], [at]).diagonal(len(at)), M.diagonal(len(at))
+    units = float(np.median((diagonal / nonzero(variances))[variances > 0])) if variances.any() else 0.0
+    group, lost = fit.layout.restrict(at)
+    return fit.estimator.undetected(group[~lost], diagonal[~lost], units * _noise_variance(fit), held=not side.sparse)
 
 
-def _noise_variance(fit: "Fit") -> float:
+def _noise_variance(fit: Fitted) -> float:
     """Return the noise variance of a row of average weight, on the scale of the linear predictor."""
     block = fit.problem.rows.whole()
     weight = 1.0 if block.weights is None else float(block.weights.mean())
@@ -221,7 +190,7 @@ def _never_negative(result: Inference, remainder: _Remainder, plug_in: float, df
     return replace(result, estimate=estimate, conf_low=low, conf_high=high)
 
 
-def _groups(fits: Sequence["Fit"], group: Any) -> tuple[list[str], list[Indices]]:
+def _groups(fits: Sequence[Fitted], group: Any) -> tuple[list[str], list[Indices]]:
     first = fits[0].layout
     names = [first.terms[position] for position in first.group(group)]
     if not names or (first.design.intercept and first.terms[0] in names):
@@ -231,7 +200,7 @@ def _groups(fits: Sequence["Fit"], group: Any) -> tuple[list[str], list[Indices]
     return names, [fit.layout.group(names) for fit in fits]
 
 
-def _metric(fits: Sequence["Fit"], groups: Sequence[Indices], names: Sequence[str], matrix: Any) -> _Metric:
+def _metric(fits: Sequence[Fitted], groups: Sequence[Indices], names: Sequence[str], matrix: Any) -> _Metric:
     if not isinstance(matrix, str):
         given = as_square(matrix, "matrix", len(names), names)
         return _Metric((given + given.T) / 2)
@@ -246,7 +215,7 @@ def _metric(fits: Sequence["Fit"], groups: Sequence[Indices], names: Sequence[st
     return _Metric(fit.problem.design_cov[np.ix_(columns, columns)] * np.outer(~lost, ~lost))
 
 
-def _sample_metric(fits: Sequence["Fit"], groups: Sequence[Indices]) -> _Metric:
+def _sample_metric(fits: Sequence[Fitted], groups: Sequence[Indices]) -> _Metric:
     """Pool the fits' rows, each about its own mean; without an intercept, about zero."""
     rows, weights, clusters, n_clusters = [], [], [], 0
     for fit, at in zip(fits, groups, strict=True):

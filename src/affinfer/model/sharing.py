@@ -1,17 +1,13 @@
 """Two fits of different people are correlated if they are pooled with the same study."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.inference.marginal import BATCH
-
-if TYPE_CHECKING:
-    from affinfer.model.result import Fit
+from affinfer.model.fitted import Fitted
 
 
-def shared_covariance(first: "Fit", second: "Fit", at_first: Matrix, at_second: Matrix) -> Vector:
+def shared_covariance(first: Fitted, second: Fitted, at_first: Matrix, at_second: Matrix) -> Vector:
     """Return the covariance of each row's estimate in one fit with the same row's in the other."""
     covariance = np.zeros(len(at_first))
     mine, theirs = (fit.borrowing and fit.borrowing.errors for fit in (first, second))
@@ -26,7 +22,7 @@ def shared_covariance(first: "Fit", second: "Fit", at_first: Matrix, at_second: 
     return covariance
 
 
-def _along(fit: "Fit", loadings: Matrix, errors: Matrix) -> Matrix:
+def _along(fit: Fitted, loadings: Matrix, errors: Matrix) -> Matrix:
     outside = fit.estimator.estimate(fit.restrict(np.nan_to_num(loadings))[0]).outside
     assert outside is not None
     return outside[:, -errors.shape[1] :] @ errors.T

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +13,14 @@ from affinfer.inference.bounded import Bounds
 from affinfer.inference.intervals import Inference
 from affinfer.inference.marginal import Marginals
 from affinfer.model.companions import with_companions
-
-if TYPE_CHECKING:
-    from affinfer.model.result import Fit
+from affinfer.model.fitted import Fitted
 
 Smooth = Callable[[Vector], tuple[Vector, Matrix]]
 """Gives some functions' values and gradients at a θ over all the terms."""
 
 
 def delta_method(
-    fit: "Fit", function: Smooth, theta: Vector, names: Sequence[str], *, linear: bool = False
+    fit: Fitted, function: Smooth, theta: Vector, names: Sequence[str], *, linear: bool = False
 ) -> Marginals:
     """Expand the functions around θ. If that is a shrunken point, the gradient's own estimate takes the bias out."""
     values, gradients = function(theta)
@@ -37,13 +35,13 @@ def delta_method(
     return found
 
 
-def nonlinear(fit: "Fit", text: Any, level: float, alternative: str) -> Inference:
+def nonlinear(fit: Fitted, text: Any, level: float, alternative: str) -> Inference:
     texts = list(text) if isinstance(text, list | tuple) else [text]
     if not texts or not all(isinstance(each, str) for each in texts):
         raise InputError("nonlinear takes text in the terms' names, such as '-b / (2*c)', or a list of texts.")
     functions = Reader(fit.terms).functions("\n".join(texts))
 
-    def answer(fit: "Fit") -> Inference:
+    def answer(fit: Fitted) -> Inference:
         theta, (at, lost) = np.ones(len(fit.terms)), fit.restrict(functions.involved)
         if not lost.all():  # A term that was set aside keeps a value that is not zero, so its loading shows.
             theta[functions.involved[~lost]] = fit.estimator.estimate(at[~lost]).value

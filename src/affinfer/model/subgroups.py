@@ -1,12 +1,13 @@
 """A trial's average effect within each subgroup, and the test that they are all the same."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from affinfer.arrays import Indices, Mask, Matrix
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError
 from affinfer.inference.intervals import Inference
 from affinfer.inference.joint import Test, hotelling
@@ -14,7 +15,7 @@ from affinfer.inputs.design import Design
 from affinfer.inputs.names import spelled
 from affinfer.kernels.linalg import whitener
 from affinfer.model.averages import Means
-from affinfer.model.result import Fit
+from affinfer.model.fitted import Fitted
 from affinfer.rows import ArrayRows
 
 MOST_SUBGROUPS = 30
@@ -44,7 +45,9 @@ class Subgroups:
         rows = ArrayRows(replace(data, X=np.hstack([data.X, self.members[first:].T])))
         return replace(design, rows=rows, columns=(*design.columns, *(f"[{name}]" for name in self.names[first:])))
 
-    def effects(self, design: Design, in_treated: Mask, fits: list[Fit], level: float) -> tuple[Inference, Test | None]:
+    def effects(
+        self, design: Design, in_treated: Mask, fits: Sequence[Fitted], level: float
+    ) -> tuple[Inference, Test | None]:
         """Return each subgroup's effect, from the arms' fits of the design that has their levels."""
         data = design.rows.whole()
         both = self.members[:, in_treated].any(axis=1) & self.members[:, ~in_treated].any(axis=1)
@@ -68,13 +71,13 @@ class Subgroups:
         return table, hotelling("equal effects in all the subgroups", statistic, q, float(df))
 
 
-def _root(fit: Fit, loadings: Matrix, at: Indices) -> Matrix:
+def _root(fit: Fitted, loadings: Matrix, at: Indices) -> Matrix:
     estimates = fit.estimator.estimate(fit.restrict(loadings[at])[0])
     root = fit.variance.reported_root(estimates)
     return root if estimates.allowance is None else np.hstack([root, np.diag(np.sqrt(estimates.allowance))])
 
 
-def exact_constraints(fit: Fit) -> Constraints | None:
+def exact_constraints(fit: Fitted) -> Constraints | None:
     """Return a fit's exact constraints by name, so that they hold in a model with more terms."""
     exact = fit.knowledge.exact
     return None if exact is None else Constraints(exact.A, exact.c, fit.terms, labels=exact.labels)

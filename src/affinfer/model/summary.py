@@ -1,7 +1,6 @@
 """What a fit assumed, used and set aside, and what its constraints did, in words."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,21 +12,19 @@ from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference
 from affinfer.inference.joint import Test
 from affinfer.inputs.design import INTERCEPT
-
-if TYPE_CHECKING:
-    from affinfer.model.result import Fit
+from affinfer.model.fitted import Fitted
 
 _FEW_DEGREES = 10
 _FEW_CLUSTERS = 30
 
 
-def summarise(fit: "Fit", shown: Inference) -> Summary:
+def summarise(fit: Fitted, shown: Inference) -> Summary:
     notes = (*fit.layout.design.notes, *fit.knowledge.notes, *fit.estimator.notes, *shown.notes, *_cautions(fit))
     facts = (*_model_facts(fit), *_constraint_facts(fit, shown))
     return Summary(f"{FAMILIES[fit.family].title} of {fit.outcome}", facts, tuple(dict.fromkeys(notes)))
 
 
-def _model_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
+def _model_facts(fit: Fitted) -> Iterator[tuple[str, str]]:
     design = fit.layout.design
     yield "Method", method_name(fit)
     errors = fit.variance.assumes
@@ -49,7 +46,7 @@ def _model_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
     yield "Variance", variance_kind(fit)
 
 
-def method_name(fit: "Fit") -> str:
+def method_name(fit: Fitted) -> str:
     names = {
         "least-squares": "maximum likelihood, by reweighted least-squares",
         "firth": "maximum likelihood, with Firth's penalty",
@@ -57,11 +54,11 @@ def method_name(fit: "Fit") -> str:
     return fit.method if FAMILIES[fit.family].linear else names.get(fit.method, fit.method)
 
 
-def variance_kind(fit: "Fit") -> str:
+def variance_kind(fit: Fitted) -> str:
     return fit.variance.name if fit.estimator.noise.joint else "a block jackknife, plus the worst-case bias"
 
 
-def _constraint_facts(fit: "Fit", shown: Inference) -> Iterator[tuple[str, str]]:
+def _constraint_facts(fit: Fitted, shown: Inference) -> Iterator[tuple[str, str]]:
     exact, estimated = fit.knowledge.exact, fit.knowledge.estimated
     if exact is not None:
         numbered = exact.labels[0].startswith("constraint ")
@@ -81,7 +78,7 @@ def _constraint_facts(fit: "Fit", shown: Inference) -> Iterator[tuple[str, str]]
         yield "Gain", _gain(fit, shown)
 
 
-def use_of_studies(fit: "Fit") -> str:
+def use_of_studies(fit: Fitted) -> str:
     if fit.pooled is None:
         return "used, which assumes shared effects" if fit.constraints_used else "dropped for conflict"
     if all(study.policy == "protect" for study in fit.knowledge.evidence):
@@ -89,7 +86,7 @@ def use_of_studies(fit: "Fit") -> str:
     return "those that you stated are assumed to hold, and the intervals are protected from the others"
 
 
-def agreement_facts(fit: "Fit") -> Iterator[tuple[str, str]]:
+def agreement_facts(fit: Fitted) -> Iterator[tuple[str, str]]:
     """Give each outside study's verdict a line."""
     where = " in the pooled estimates" if fit.pooled else ""
     for verdict in fit.verdicts:
@@ -106,11 +103,12 @@ def _exact_agreement(test: Test | None) -> str:
     return f"{test.result}: the data do not contradict the constraints"
 
 
-def _gain(fit: "Fit", shown: Inference) -> str:
+def _gain(fit: Fitted, shown: Inference) -> str:
     other = fit.unconstrained
     if other is None:
         return "without the constraints there would be no fit"
-    before = other.coefficients(None if len(shown) == len(fit.terms) else shown.terms)
+    at = np.arange(len(fit.terms)) if len(shown) == len(fit.terms) else fit.layout.group(shown.terms)
+    before = other.intervals(at, shown.terms, shown.level, shown.alternative)
     slopes = np.array([term != INTERCEPT or len(shown) == 1 for term in shown.terms])
     newly = int(np.sum(np.isnan(before.estimate) & ~np.isnan(shown.estimate)))
     findings = [f"{counted(newly, 'term')} identified only by the constraints"] if newly else []
@@ -124,7 +122,7 @@ def _gain(fit: "Fit", shown: Inference) -> str:
     return "; ".join(findings) or "no intervals to compare"
 
 
-def _cautions(fit: "Fit") -> Iterator[str]:
+def _cautions(fit: Fitted) -> Iterator[str]:
     if fit.restricted is not None:
         yield "The standard errors are those without the inequalities. The intervals and p-values allow for them."
     if fit.method == "least-squares" and fit.family == "gaussian" and fit.df_resid < min(_FEW_DEGREES, fit.n_obs / 2):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from affinfer import __version__
 from affinfer.errors import counted
+from affinfer.version import __version__
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -17,7 +17,7 @@ from affinfer.reports.loci import with_loci
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from affinfer.constraints.value import Constraints
+    from affinfer.constraints.api import Constraints
     from affinfer.genetics.result import Association
     from affinfer.genetics.validation import Validation
     from affinfer.inference.intervals import Inference

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from affinfer import __version__
 from affinfer.arrays import Indices
 from affinfer.display.text import printable
 from affinfer.errors import counted, listing
 from affinfer.genetics.loci.wording import length_ratio, units_text
 from affinfer.inference.multiplicity import adjusted
 from affinfer.reports.content import Report, Section, Table
+from affinfer.version import __version__
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 from affinfer.errors import InputError, check_choice
 
 if TYPE_CHECKING:
-    from affinfer.studies.genotypes import Cohort
-    from affinfer.studies.runner import Outcome
+    from affinfer.studies.runner import Cohort, Outcome
 
 
 @dataclass(frozen=True)

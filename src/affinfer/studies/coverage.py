@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from affinfer.arrays import Matrix
 from affinfer.choices import ROW_VARIANCES
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.api import Constraints
 from affinfer.model.api import fit
 from affinfer.studies.figures import coverage_bars, where
 from affinfer.studies.runner import Measures, Outcome, Row, Run, covers, summarised

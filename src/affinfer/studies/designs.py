@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.constraints.value import Constraints
-from affinfer.estimators.base import Equations, Problem
+from affinfer.constraints.api import Constraints
+from affinfer.estimators.problem import Equations, Problem
 from affinfer.rows import ArrayRows, Block
 from affinfer.theory import Setting
 

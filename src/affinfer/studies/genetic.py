@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from affinfer.arrays import Indices, Matrix, Vector
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError
 from affinfer.genetics.formats.filters import Filters, filter_variants
 from affinfer.genetics.genome.pruning import prune

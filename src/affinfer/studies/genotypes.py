@@ -8,28 +8,19 @@ import numpy as np
 from affinfer.arrays import Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.estimators import least_squares
-from affinfer.estimators.base import Equations, Problem
+from affinfer.estimators.problem import Equations, Problem
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, whitener
 from affinfer.rows import ArrayRows, Block
 from affinfer.studies.figures import colours, curves, normal_quantiles, where
-from affinfer.studies.runner import Measures, Outcome, Row, Run, summarised
+from affinfer.studies.runner import Cohort, Measures, Outcome, Row, Run, summarised
 
 if TYPE_CHECKING:
-    from affinfer.constraints.value import Constraints
-    from affinfer.genetics.formats.genotypes import Genotypes
+    pass
 
 _METHODS = ("unconstrained", "projected", "least-squares")
 _VARIANTS, _CONSTRAINTS = 100, 10
 """What is taken where no constraints are given."""
 _STEPS = 6
-
-
-@dataclass(frozen=True)
-class Cohort:
-    """What the user supplies."""
-
-    genotypes: "Genotypes"
-    constraints: "Constraints | None" = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.api import Constraints
 from affinfer.estimators import oracle
 from affinfer.estimators import polynomial as chebyshev
 from affinfer.model.api import fit

@@ -18,8 +18,9 @@ from affinfer.parallel import one_blas_thread, spread
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from affinfer.constraints.api import Constraints
+    from affinfer.genetics.formats.genotypes import Genotypes
     from affinfer.inference.intervals import Inference
-    from affinfer.studies.genotypes import Cohort
 
 S = TypeVar("S")
 Measures = Mapping[str, Any]
@@ -35,13 +36,21 @@ _MARK = "affinfer simulate"
 
 
 @dataclass(frozen=True)
+class Cohort:
+    """What the user supplies."""
+
+    genotypes: "Genotypes"
+    constraints: "Constraints | None" = None
+
+
+@dataclass(frozen=True)
 class Run:
     """One run of a study."""
 
     name: str
     iterations: int
     seed: int = 0
-    cohort: "Cohort | None" = None
+    cohort: Cohort | None = None
     """The user's genotypes and constraints, for the studies that need them."""
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from affinfer.arrays import Vector
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.api import Constraints
 from affinfer.inference.intervals import Inference
 from affinfer.model.api import fit
 from affinfer.model.pairs import distance, inner_product

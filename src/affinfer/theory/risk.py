@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg, special
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError, check_choice
 from affinfer.inference.intervals import tail_area
 from affinfer.inputs.numbers import as_covariance, as_matrix, as_vector

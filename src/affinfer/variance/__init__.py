@@ -4,7 +4,7 @@ import numpy as np
 
 from affinfer.choices import VARIANCE_CLASSES, load
 from affinfer.errors import InputError
-from affinfer.estimators.base import Noise
+from affinfer.estimators.noise import Noise
 from affinfer.rows import Rows
 from affinfer.variance.absorbed import for_clusters, for_rows
 from affinfer.variance.base import Classical, Dependence, Variance

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from affinfer.arrays import Indices, Matrix
-from affinfer.estimators.base import Influence, Noise
+from affinfer.estimators.noise import Influence, Noise
 from affinfer.kernels.fixed_effects import FixedEffects
 from affinfer.kernels.groups import compact, is_nested
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, row_norms, triangular_inverse

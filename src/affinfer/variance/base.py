@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.estimators.base import Estimates
+from affinfer.estimators.estimates import Estimates
 from affinfer.kernels.linalg import nonzero, row_norms
 
 Tails = Callable[[Estimates], Vector]

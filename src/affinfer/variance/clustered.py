@@ -16,7 +16,8 @@ from scipy.sparse import csr_array
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted
-from affinfer.estimators.base import Estimates, Influence, Noise
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.noise import Influence, Noise
 from affinfer.kernels.groups import compact, summing
 from affinfer.kernels.linalg import covariance_root, nonzero, row_norms
 from affinfer.limits import require_memory

@@ -11,7 +11,7 @@ from operator import add
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.estimators.base import Influence, Noise
+from affinfer.estimators.noise import Influence, Noise
 from affinfer.rows import Rows
 from affinfer.variance.robust import Cautious, weighted_products
 

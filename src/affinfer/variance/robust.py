@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.estimators.base import Influence, Noise
+from affinfer.estimators.noise import Influence, Noise
 from affinfer.kernels.linalg import covariance_root, leading_zeros, nonzero, row_norms
 from affinfer.rows import Rows
 from affinfer.variance.base import FITTED_EXACTLY, Variance

@@ -19,7 +19,7 @@ import numpy as np
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.errors import InputError, counted
-from affinfer.estimators.base import Noise
+from affinfer.estimators.noise import Noise
 from affinfer.kernels.groups import compact, summing
 from affinfer.kernels.linalg import compress, nonzero, row_norms, whitener
 from affinfer.kernels.tails import t_quantile

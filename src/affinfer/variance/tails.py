@@ -13,8 +13,9 @@ import numpy as np
 from scipy.special import expit, log_ndtr
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.estimators.base import Estimates, Influence, Noise
 from affinfer.estimators.correlated import CorrelatedNoise
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.noise import Influence, Noise
 from affinfer.family import BINOMIAL
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.saddlepoint import bernoulli_score, matters, related_score, resampled_score

@@ -12,7 +12,8 @@ import numpy as np
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.errors import counted
-from affinfer.estimators.base import Estimates, Influence, Noise
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.noise import Influence, Noise
 from affinfer.kernels.groups import is_nested, side
 from affinfer.kernels.linalg import covariance_root, nonzero, row_norms
 from affinfer.rows import Block, Mapped, Rows

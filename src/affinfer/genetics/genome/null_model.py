@@ -12,8 +12,11 @@ import numpy as np
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, SolverError
 from affinfer.estimators import firth, likelihood
-from affinfer.estimators.base import Estimates, Influence, Noise, Problem
 from affinfer.estimators.correlated import refit
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.newton import SeparationError
+from affinfer.estimators.noise import Influence, Noise
+from affinfer.estimators.problem import Problem
 from affinfer.family import Family
 from affinfer.genetics.genome.filling import informative_gaps
 from affinfer.genetics.genome.kinship import Kinship
@@ -53,7 +56,7 @@ class NullModel:
         problem = Problem(ArrayRows(Block(fixed, trait.y), threads=False), intercept=False, family=trait.family.name)
         try:
             fit = likelihood.fit(problem)
-        except (likelihood.SeparationError, SolverError):
+        except (SeparationError, SolverError):
             fit = None
         eta = fixed @ (firth.fit(problem) if fit is None or fit.separated else fit).coef
         return cls(trait, fixed, eta, np.sqrt(trait.family.information(eta)))

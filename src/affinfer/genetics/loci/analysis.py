@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from affinfer.arrays import Indices, Mask, Vector
+from affinfer.evidence.knowledge import Knowledge
 from affinfer.evidence.transfer import Transfer
 from affinfer.evidence.verdict import REVERSED, Verdict
 from affinfer.genetics.joint import JointModel, trait_of
@@ -20,8 +21,10 @@ from affinfer.genetics.outside.fitted import FittedGwas
 from affinfer.genetics.outside.predictors import Predictor
 from affinfer.inference.intervals import Inference
 from affinfer.inference.protected import Prior
+from affinfer.model.companions import borrowed
+from affinfer.model.fitted import Agreement
 from affinfer.model.options import Options
-from affinfer.model.result import Borrowing, Fit
+from affinfer.model.result import Fit
 from affinfer.row_covariance import INDEPENDENT
 
 _FOLDS = 20
@@ -73,12 +76,14 @@ class Plan:
         )
 
         assembly = Assembly(model, replace(models.plain, covariance=model.covariance or INDEPENDENT), self.options)
-        borrowing = _borrowing(assembly.fit(alone), replications, scores, own, self.verdicts)
+        plain = assembly.fit(alone)
+        agreement = _agreement(plain.terms[1:], replications, scores, own, self.verdicts)
         trusting = self.options.on_conflict == "ignore" and replications
         posterior = _meta_analysis(own, replications) if trusting else transfer.pooled()
-        fit = assembly.fit(pooled_estimates(own, *posterior), borrowing)
+        pooled, protected = assembly.answers(pooled_estimates(own, *posterior)), None
         if self.options.on_conflict in ("auto", "protect"):
-            fit = assembly.fit(own, replace(borrowing, pooled=fit, priors=assembly.priors(transfer)))
+            protected = replace(assembly.answers(own), priors=assembly.priors(transfer))
+        fit = borrowed(plain, Knowledge(), agreement, pooled, protected)
         return Findings(fit, replications, scores, model, models.oversampling)
 
     def refit(self, model: JointModel) -> Fit:
@@ -97,9 +102,13 @@ def _meta_analysis(own: LocusEstimates, replications: Sequence[Replication]) -> 
     return sum(priors, Prior.flat(len(own.value))).posterior(own.value, own.std_error**2)
 
 
-def _borrowing(
-    alone: Fit, replications: Sequence[Replication], scores: Scores, own: LocusEstimates, others: tuple[Verdict, ...]
-) -> Borrowing:
+def _agreement(
+    names: Sequence[str],
+    replications: Sequence[Replication],
+    scores: Scores,
+    own: LocusEstimates,
+    others: tuple[Verdict, ...],
+) -> Agreement:
     """Each GWAS gets a verdict. A score makes no claim about this trait's effects, so it has none."""
     verdicts = tuple(
         Verdict(each.name, each.test, reversed=bool(score.slope < REVERSED * score.std_error and not each.slope > 0))
@@ -110,7 +119,7 @@ def _borrowing(
     test = min(tests, key=lambda each: each.log10_p, default=None)
     if test is not None:  # The studies' tests share the cohort's noise, so they are joined by Bonferroni's bound.
         test = replace(test, log10_p=min(test.log10_p + np.log10(len(tests)), 0.0))
-    return Borrowing(alone, verdicts, test, partial(_discrepancies, alone.terms[1:], replications, own))
+    return Agreement(verdicts, test, partial(_discrepancies, names, replications, own))
 
 
 def _discrepancies(names: Sequence[str], replications: Sequence[Replication], own: LocusEstimates) -> Inference | None:

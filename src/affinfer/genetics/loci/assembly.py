@@ -8,7 +8,10 @@ import numpy as np
 import scipy.sparse
 
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
-from affinfer.estimators.base import Estimates, Estimator, Noise, Problem
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.linear import Unbiased
+from affinfer.estimators.noise import Noise
+from affinfer.estimators.problem import Problem
 from affinfer.evidence.knowledge import Knowledge
 from affinfer.evidence.transfer import Transfer
 from affinfer.genetics.genome.null_model import NullModel
@@ -17,17 +20,22 @@ from affinfer.genetics.joint import JointModel
 from affinfer.genetics.loci.regression import LocusEstimates
 from affinfer.inference.protected import Prior
 from affinfer.kernels.linalg import compress, exact_product, nonzero, row_norms
+from affinfer.model.companions import Borrower
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
-from affinfer.model.result import Borrowing, Fit
+from affinfer.model.result import Fit
 from affinfer.variance.base import Variance
 
 
-class _Separate(Estimator):
+class _Separate(Unbiased):
     """Like `Linear`, but with the errors kept sparse, since there may be more variants than people."""
 
     def __init__(self, estimates: LocusEstimates, noise: Noise, sigma: float) -> None:
         self.estimates, self.coef, self.noise, self._sigma = estimates, estimates.value, noise, sigma
+        self.notes = ()
+
+    def unconstrained(self) -> None:
+        return None
 
     @property
     def sigma(self) -> float:
@@ -104,7 +112,12 @@ class Assembly:
         slopes = [inverse @ self.null.whiten(variants.filled(block)) for block in variants.blocks()]
         return *adjusted.regress(C), np.hstack(slopes)
 
-    def fit(self, rows: LocusEstimates, borrowing: Borrowing | None = None) -> Fit:
+    def fit(self, rows: LocusEstimates) -> Fit:
+        own = self.answers(rows)
+        problem = Problem(self.model.design.rows.select(self.layout.kept_columns), family=self.options.family)
+        return Fit(self.layout, problem, self.options, "least-squares", own.estimator, Knowledge(), None, own.variance)
+
+    def answers(self, rows: LocusEstimates) -> Borrower:
         own, variance, slopes = self._covariates
         assert own.drift is not None
         m, c = len(rows.value), len(own.value)
@@ -120,11 +133,7 @@ class Assembly:
         value = np.append(rows.value, own.value - slopes @ rows.value)[order]
         df = np.append(rows.df, np.broadcast_to(variance.errors(own).df, c))[order]
         every = LocusEstimates(value, root, drift, df, np.append(rows.log_p, [-np.inf] * c)[order], rows.variance)
-        estimator = _Separate(every, Noise(1.0, rows.variance.df, m + c), self.sigma)
-        problem = Problem(self.model.design.rows.select(self.layout.kept_columns), family=self.options.family)
-        return Fit(
-            self.layout, problem, self.options, "least-squares", estimator, Knowledge(), borrowing, _OfLoci(every)
-        )
+        return Borrower(_Separate(every, Noise(1.0, rows.variance.df, m + c), self.sigma), _OfLoci(every))
 
     @cached_property
     def sigma(self) -> float:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from affinfer.arrays import Indices, Mask, Vector
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError, counted, listing
 from affinfer.family import FAMILIES
 from affinfer.genetics.adjustment import Adjustment

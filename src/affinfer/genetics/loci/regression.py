@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from affinfer.arrays import Indices, Mask, Vector
-from affinfer.estimators.base import Estimates
+from affinfer.estimators.estimates import Estimates
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.measurement import Errors
 from affinfer.genetics.genome.null_model import NullModel

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from affinfer.arrays import Indices, Mask, Vector
-from affinfer.constraints.value import Constraints
+from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError
 from affinfer.files import PathLike
 from affinfer.genetics.cohort import Cohort

@@ -10,12 +10,14 @@ import numpy as np
 from scipy.special import ndtri
 
 from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
-from affinfer.estimators.base import Estimator, Noise, Problem
-from affinfer.estimators.penalised.constrained import fit_with
-from affinfer.estimators.penalised.debiased import Debiased, Plan, own_columns, prepare, refitted_noise
-from affinfer.estimators.penalised.loadings import Parts, involved
-from affinfer.estimators.penalised.repeats import Distinct
-from affinfer.estimators.penalised.selection import (
+from affinfer.estimators.base import Estimator
+from affinfer.estimators.noise import Noise
+from affinfer.estimators.problem import Problem
+from affinfer.estimators.sparse.debiased import Debiased, Plan, own_columns, prepare, refitted_noise
+from affinfer.estimators.sparse.fit import fit_with
+from affinfer.estimators.sparse.loadings import Parts, involved
+from affinfer.estimators.sparse.repeats import Distinct
+from affinfer.estimators.sparse.selection import (
     borderline,
     detection_threshold,
     search_df,
@@ -141,6 +143,12 @@ class Sparse(Debiased):
         coef, residuals = self.imposed(self.coef + columns.regress(self.residuals)), columns.residual(self.residuals)
         noise = self.renewed_noise(columns, residuals, near)
         return replace(self, columns=columns, coef=coef, residuals=residuals, noise=noise, near=near, caution=caution)
+
+    def support(self, free: Debiased) -> Mask:
+        return np.isin(np.arange(len(self.coef)), self.columns.held + self.columns.centred)
+
+    def borderline(self) -> Vector:
+        return self.near
 
     def renewed_noise(self, columns: Columns, residuals: Vector, near: Vector) -> Noise:
         return refitted_noise(columns, residuals, self.clusters, search_df(columns, near))

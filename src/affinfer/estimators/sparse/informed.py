@@ -8,21 +8,18 @@ between their weights. That shrinks an undetected coefficient by about q/n, whil
 """
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
-from affinfer.estimators.base import Estimates, Estimator
-from affinfer.estimators.penalised.loadings import Errors, dense, involved, split, widespread
-from affinfer.estimators.penalised.point import correction
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.sparse.debiased import Debiased
+from affinfer.estimators.sparse.loadings import Errors, dense, involved, split, widespread
+from affinfer.estimators.sparse.point import correction
 from affinfer.estimators.update import Gaps, compare
 from affinfer.kernels.columns import batches
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
-
-if TYPE_CHECKING:
-    from affinfer.estimators.penalised.debiased import Debiased
 
 
 def allowances(estimates: Estimates) -> Vector:
@@ -52,10 +49,10 @@ class _Gain:
         return gain
 
 
-class Informed(Estimator):
+class Informed:
     """`base`, told that Aθ = c + error_root·ζ for a standard normal ζ. Exact rows of the root are zero."""
 
-    def __init__(self, base: "Debiased", A: Matrix, c: Vector, error_root: Matrix) -> None:
+    def __init__(self, base: Debiased, A: Matrix, c: Vector, error_root: Matrix) -> None:
         columns, unknown = base.columns, base.unknown(A)
         A, c = unknown, c - (A - unknown) @ base.coef
         self.base, self.columns, self.A, self.c, self.error_root = base, columns, A, c, error_root
@@ -131,17 +128,13 @@ class Informed(Estimator):
         reduced[row_norms(reduced * units) <= 1e-9 * size[:, 0]] = 0.0
         return gain, reduced
 
-    def informed(self, A: Matrix, c: Vector, error_root: Matrix, *, projected: bool = False) -> "Informed":
+    def informed(self, A: Matrix, c: Vector, error_root: Matrix) -> "Informed":
         errors = block_diag(self.error_root, error_root)
         return Informed(self.base, np.vstack([self.A, A]), np.append(self.c, c), errors)
 
     def focused(self, loadings: Loadings) -> "Informed":
         base = self.base.focused(loadings)
         return self if base is self.base else type(self)(base, self.A, self.c, self.error_root)
-
-    @property
-    def df_resid(self) -> float:
-        return self.base.df_resid
 
 
 class Subtracted(Informed):

@@ -6,31 +6,25 @@ last factor is too loose to use, so it is found by simulating hard cases on the 
 of the rows gives a third interval with no bias at all. Each loading gets the shortest.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from affinfer.arrays import Indices, Matrix, Vector
-from affinfer.estimators.base import Estimates
-from affinfer.estimators.penalised.constrained import Constrained
-from affinfer.estimators.penalised.debiased import Debiased
-from affinfer.estimators.penalised.informed import Informed
-from affinfer.estimators.penalised.loadings import split
-from affinfer.estimators.penalised.repeats import distinct
-from affinfer.estimators.penalised.selection import detection_threshold
-from affinfer.inference.intervals import Inference, bounds, tail_area
-from affinfer.inference.marginal import unidentified_note
+from affinfer.estimators.base import BoundedBias
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.problem import Problem
+from affinfer.estimators.sparse.debiased import Debiased
+from affinfer.estimators.sparse.informed import Informed
+from affinfer.estimators.sparse.loadings import split
+from affinfer.estimators.sparse.repeats import distinct
+from affinfer.estimators.sparse.selection import detection_threshold
 from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.linalg import nonzero, row_norms
-from affinfer.kernels.tails import t_quantile
 from affinfer.progress import track
-
-if TYPE_CHECKING:
-    from affinfer.model.result import Fit
 
 # Effects near the detection threshold are the hardest, but correlation and crowding hide larger ones too.
 _SIZES = (0.7, 1.0, 1.5, 2.5, 4.0)
@@ -41,31 +35,24 @@ _FORMS = ("debiased and widened", "centred at the plug-in estimate", "debiased b
 _calibrated: "WeakKeyDictionary[Debiased, dict[int, Matrix]]" = WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class _Form:
-    """One kind of interval: value ± (bias + t·std_error)."""
-
-    value: Vector
-    std_error: Vector
-    bias: Vector
-
-
 def bounded(
-    fit: "Fit", loadings: Matrix, terms: Sequence[str], sparsity: int, level: float, alternative: str
-) -> Inference:
-    """Return an interval for each loading of θ, valid if at most `sparsity` penalised coefficients are not zero."""
-    t = t_quantile(1 - tail_area(level, alternative), fit.variance.df)
-    estimator = fit.estimator.inner if isinstance(fit.estimator, Constrained) else fit.estimator
+    estimator: Debiased | Informed,
+    problem: Problem,
+    loadings: Matrix,
+    sparsity: int,
+    std_errors: Callable[[Estimates], Vector],
+    t: float,
+) -> BoundedBias:
+    """See `SparseEstimator.bounded`."""
     base = estimator.base if isinstance(estimator, Informed) else estimator
-    assert isinstance(base, Debiased)
-    given = base.columns.released().holding(fit.problem.unpenalised)
+    given = base.columns.released().holding(problem.unpenalised)
     errors = _calibrated.setdefault(base, {})
     if sparsity not in errors:
-        errors[sparsity] = _l1_errors(base, given, sparsity, fit.problem.seed)
-    held_out = _HeldOut.of(fit, base)
+        errors[sparsity] = _l1_errors(base, given, sparsity, problem.seed)
+    held_out = _HeldOut.of(problem, base)
 
-    def forms(eta: Matrix) -> list[_Form]:
-        found = _widened(fit, base, given, eta, base.noise.scale * errors[sparsity])
+    def forms(eta: Matrix) -> list[BoundedBias]:
+        found = _widened(std_errors, base, given, eta, base.noise.scale * errors[sparsity])
         return found if held_out is None else [*found, held_out.form(eta)]
 
     value, std_error, bias = np.empty((3, len(loadings)))
@@ -76,7 +63,9 @@ def bounded(
         if isinstance(estimator, Informed):
             gain, reduced = estimator.reduce(eta)
             known, error = gain @ estimator.c, row_norms(gain @ estimator.error_root)
-            candidates = kinds + [_Form(f.value + known, np.hypot(f.std_error, error), f.bias) for f in forms(reduced)]
+            candidates = kinds + [
+                BoundedBias(f.value + known, np.hypot(f.std_error, error), f.bias) for f in forms(reduced)
+            ]
         table = np.array([(form.value, form.std_error, form.bias) for form in candidates])
         best = np.where(np.isnan(table[:, 0]), np.inf, table[:, 2] + t * table[:, 1]).argmin(axis=0)
         value[part], std_error[part], bias[part] = table[best, :, np.arange(len(eta))].T
@@ -85,24 +74,22 @@ def bounded(
     std_error[np.isnan(value)] = np.nan
 
     notes = [f"Valid for up to {sparsity:,} non-zero coefficients: {'; or '.join(_FORMS[i] for i in sorted(used))}."]
-    if (found := len(base.columns.held) - len(given.held)) > sparsity and fit.method != "hits":
+    if (found := len(base.columns.held) - len(given.held)) > sparsity:
         notes.append(f"But {found:,} coefficients stand out in these data, which is more than sparsity allows.")
-    # The test gives the null the benefit of the whole bias.
-    pull = {"greater": bias, "less": -bias}.get(alternative, np.clip(value, -bias, bias))
-    test = Inference.of(terms, value - pull, std_error, fit.variance.df, level, alternative)
-    low, high = bounds(value - bias - t * std_error, value + bias + t * std_error, alternative)
-    return replace(test, estimate=value, conf_low=low, conf_high=high, notes=(*notes, *unidentified_note(terms, value)))
+    return BoundedBias(value, std_error, bias, tuple(notes))
 
 
-def _widened(fit: "Fit", base: Debiased, given: Columns, eta: Matrix, errors: Matrix) -> list[_Form]:
+def _widened(
+    std_errors: Callable[[Estimates], Vector], base: Debiased, given: Columns, eta: Matrix, errors: Matrix
+) -> list[BoundedBias]:
     """Return the debiased and the plug-in form, each widened by its largest slack times its ℓ₁ error."""
     parts, debiased = split(given, base.unknown(eta)), base.debias(eta, np.zeros(len(eta), dtype=bool))
     plug_in = Estimates(eta @ base.coef, parts.weights)
     forms = []
     for estimates, (mean, sd) in zip((debiased, plug_in), errors, strict=True):
         slack = np.abs(parts.linear - given.products(estimates.weights - parts.weights)).max(axis=1, initial=0.0)
-        std_error = np.hypot(fit.variance.std_errors(estimates), slack * sd)
-        forms.append(_Form(np.where(debiased.identified, estimates.value, np.nan), std_error, slack * mean))
+        std_error = np.hypot(std_errors(estimates), slack * sd)
+        forms.append(BoundedBias(np.where(debiased.identified, estimates.value, np.nan), std_error, slack * mean))
     return forms
 
 
@@ -156,11 +143,10 @@ class _HeldOut:
     residuals: Vector
 
     @classmethod
-    def of(cls, fit: "Fit", base: Debiased) -> "_HeldOut | None":
+    def of(cls, problem: Problem, base: Debiased) -> "_HeldOut | None":
         """Return `None` unless the rows are independent draws of a linear model with a known, regular covariance."""
-        problem = fit.problem
         enough = len(base.residuals) >= 30 + 2 * len(problem.unpenalised)
-        if problem.design_cov is None or fit.family != "gaussian" or problem.rows.clustered or not enough:
+        if problem.design_cov is None or problem.family != "gaussian" or problem.rows.clustered or not enough:
             return None
         try:
             factor = cho_factor(problem.design_cov)
@@ -181,7 +167,7 @@ class _HeldOut:
         later = X[np.concatenate(parts[_FOLDS:])]
         return cls(later, mean if centred else None, level, factor, fold, slopes, np.concatenate(residuals))
 
-    def form(self, eta: Matrix) -> _Form:
+    def form(self, eta: Matrix) -> BoundedBias:
         level = np.zeros((len(eta), 1))
         if self.mean is not None:
             level, eta = eta[:, :1], eta[:, 1:] - eta[:, :1] * self.mean
@@ -190,4 +176,4 @@ class _HeldOut:
         n, value, spread = terms.shape[1], terms.mean(axis=1), terms.std(axis=1, ddof=1)
         # Along a dense β the terms are skewed like χ². Allow for the Edgeworth shift at 95%, (2z² + 1)/6 = 1.45.
         skewness = np.mean(((terms - value[:, None]) / nonzero(spread)[:, None]) ** 3, axis=1)
-        return _Form(value, spread / np.sqrt(n), 1.45 * np.abs(skewness) * spread / n)
+        return BoundedBias(value, spread / np.sqrt(n), 1.45 * np.abs(skewness) * spread / n)

@@ -1,6 +1,6 @@
 """What the sparse methods share: a pilot fit, corrected for each loading by a weighted sum of its residuals."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
@@ -9,11 +9,12 @@ import numpy as np
 
 from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted
-from affinfer.estimators.base import Estimates, Estimator, Influence, Noise, Problem
-from affinfer.estimators.penalised.informed import Informed, Subtracted
-from affinfer.estimators.penalised.loadings import Parts, dense, split, widespread
-from affinfer.estimators.penalised.repeats import Distinct
-from affinfer.estimators.penalised.restriction import Restriction
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.noise import Influence, Noise
+from affinfer.estimators.problem import Problem
+from affinfer.estimators.sparse.loadings import Parts, dense, split, widespread
+from affinfer.estimators.sparse.repeats import Distinct
+from affinfer.estimators.sparse.restriction import Restriction
 from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.lasso import UNBOUNDED
 from affinfer.kernels.lasso_duals import RAISED, Programs, Table, shortest
@@ -24,8 +25,6 @@ from affinfer.progress import track
 
 # The effect, in standard errors, that is allowed for on the unselected collinear column where w misses most.
 _HIDDEN = 1.0
-# Subtracting q gaps shrinks an undetected coefficient by about q/n, which this keeps under a tenth.
-_ROWS_FOR_EACH_GAP = 10
 
 
 def prepare(rows: Distinct, problem: Problem) -> tuple[Columns, Vector, float]:
@@ -55,7 +54,7 @@ class Plan:
 
 
 @dataclass(eq=False, repr=False)
-class Debiased(Estimator):
+class Debiased(ABC):
     """Estimates ηᵀθ by ηᵀθ̂ + wᵀ(y − Xθ̂), where w makes Xᵀw equal to η on the held columns and close elsewhere.
 
     Each method says how close through `plan`.
@@ -120,16 +119,17 @@ class Debiased(Estimator):
             value, weights, None, drift if drift.any() else None, allowance if allowance.any() else None, notes
         )
 
-    @property
-    def df_resid(self) -> float:
-        return self.columns.room
-
-    def informed(self, A: Matrix, c: Vector, error_root: Matrix, *, projected: bool = False) -> Informed:
-        few = _ROWS_FOR_EACH_GAP * len(c) <= self.columns.span
-        return (Subtracted if projected and few else Informed)(self, A, c, error_root)
-
+    @abstractmethod
     def focused(self, loadings: Loadings) -> "Debiased":
-        return self
+        """See `Estimator.focused`."""
+
+    @abstractmethod
+    def support(self, free: "Debiased") -> Mask:
+        """Mark the selected terms. `free` is the same method's fit without any built-in constraints."""
+
+    @abstractmethod
+    def borderline(self) -> Vector:
+        """Weigh each column by how narrowly it was selected, from 0 to 1."""
 
 
 def own_columns(

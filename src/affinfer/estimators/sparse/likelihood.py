@@ -11,13 +11,17 @@ import numpy as np
 
 from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.errors import InputError, SolverError
-from affinfer.estimators.base import Estimates, Estimator, Influence, Noise, Problem
-from affinfer.estimators.likelihood import trials
-from affinfer.estimators.penalised.constrained import fit_with
-from affinfer.estimators.penalised.debiased import prepare, refitted_noise
-from affinfer.estimators.penalised.informed import allowances
-from affinfer.estimators.penalised.repeats import Distinct
-from affinfer.estimators.penalised.selection import (
+from affinfer.estimators.base import Estimator
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.newton import trials
+from affinfer.estimators.noise import Influence, Noise
+from affinfer.estimators.problem import Problem
+from affinfer.estimators.sparse.debiased import prepare, refitted_noise
+from affinfer.estimators.sparse.fit import fit_with
+from affinfer.estimators.sparse.informed import allowances
+from affinfer.estimators.sparse.linear import Sparse
+from affinfer.estimators.sparse.repeats import Distinct
+from affinfer.estimators.sparse.selection import (
     borderline,
     design_effect,
     detection_threshold,
@@ -25,7 +29,6 @@ from affinfer.estimators.penalised.selection import (
     sparsity_warnings,
     support,
 )
-from affinfer.estimators.sparse import Sparse
 from affinfer.family import BINOMIAL, FAMILIES, Family
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.fixed_effects import FixedEffects

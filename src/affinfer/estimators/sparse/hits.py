@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from affinfer.arrays import Indices, Mask, Vector
-from affinfer.estimators.base import Estimator, Problem
-from affinfer.estimators.penalised.constrained import fit_with
-from affinfer.estimators.penalised.debiased import Debiased, Plan, own_columns, prepare, refitted_noise
-from affinfer.estimators.penalised.loadings import Parts
-from affinfer.estimators.penalised.repeats import Distinct
-from affinfer.estimators.penalised.selection import Lasso, quantile_level
+from affinfer.arrays import Indices, Loadings, Mask, Vector
+from affinfer.estimators.base import Estimator
+from affinfer.estimators.problem import Problem
+from affinfer.estimators.sparse.debiased import Debiased, Plan, own_columns, prepare, refitted_noise
+from affinfer.estimators.sparse.fit import fit_with
+from affinfer.estimators.sparse.loadings import Parts
+from affinfer.estimators.sparse.repeats import Distinct
+from affinfer.estimators.sparse.selection import Lasso, quantile_level
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso_duals import Programs, Table
 from affinfer.kernels.linalg import nonzero, row_norms
@@ -29,6 +30,16 @@ class Hits(Debiased):
         lasso.scaled(quantile_level(len(slopes)))
         slopes[lasso.members] = lasso.coef * given.scaling[lasso.members]
         return given, given.regress(y - (given.overlap @ slopes) @ given.basis) + given.theta(slopes), lasso.residual
+
+    def focused(self, loadings: Loadings) -> "Hits":
+        return self
+
+    def support(self, free: Debiased) -> Mask:
+        """Built-in constraints move every coefficient a little, so the lasso's zeros show only without them."""
+        return np.asarray(free.coef != 0)
+
+    def borderline(self) -> Vector:
+        return np.zeros(len(self.columns.length))
 
     def plan(self, parts: Parts, lenient: Mask, table: Table | None = None) -> Plan:
         p, norms = parts.linear.shape[1], row_norms(parts.linear)

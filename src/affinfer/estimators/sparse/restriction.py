@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
-from affinfer.estimators.base import Equations
+from affinfer.estimators.problem import Equations
 from affinfer.kernels.linalg import row_norms
 from affinfer.limits import require_memory
 from affinfer.rows import Block

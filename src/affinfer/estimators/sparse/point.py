@@ -3,8 +3,8 @@
 import numpy as np
 
 from affinfer.arrays import Matrix, Vector
-from affinfer.estimators.penalised.loadings import Errors, split
-from affinfer.estimators.penalised.selection import detection_threshold
+from affinfer.estimators.sparse.loadings import Errors, split
+from affinfer.estimators.sparse.selection import detection_threshold
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
 

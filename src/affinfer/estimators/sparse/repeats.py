@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from affinfer.errors import counted
-from affinfer.estimators.base import Problem
+from affinfer.estimators.problem import Problem
 from affinfer.kernels.linalg import first_copies
 from affinfer.rows import Block
 

@@ -1,0 +1,139 @@
+"""A sparse method as the rest of the package sees it, with any constraints and other studies taken in."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import null_space
+
+from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
+from affinfer.estimators.base import BoundedBias, Estimator, OutsideRows, SparseEstimator
+from affinfer.estimators.estimates import Estimates
+from affinfer.estimators.problem import Equations, Problem
+from affinfer.estimators.sparse.bounded import bounded
+from affinfer.estimators.sparse.debiased import Debiased
+from affinfer.estimators.sparse.informed import Informed, Subtracted, allowances
+from affinfer.estimators.sparse.repeats import Distinct, distinct
+from affinfer.estimators.sparse.restriction import Restriction, divided
+from affinfer.estimators.sparse.selection import detection_threshold
+from affinfer.estimators.update import classical_root
+from affinfer.kernels.linalg import nonzero, row_norms, whitener
+from affinfer.parallel import threads_for
+
+_ROWS_FOR_EACH_GAP = 10
+"""Subtracting q gaps shrinks an undetected coefficient by about q/n, which this keeps under a tenth."""
+_OUTSIDE_GROUP, _MOST_MISSED = 1.5, 3
+"""The undetected effects, each at the threshold, that a quadratic form allows for: outside a held group, and in all."""
+
+
+def fit_with(method: Callable[[Distinct, Problem], Debiased], problem: Problem) -> Estimator:
+    """Run a method, whose work is some twenty passes over X, and impose any exact constraints."""
+    with threads_for(flops=20 * problem.rows.n * problem.rows.p):
+        rows = distinct(problem)
+        free = base = method(rows, problem)
+        if problem.exact is None:
+            return SparseFit(free, free, problem)
+        built_in, others = divided(problem.exact, problem.intercept, shifts=problem.family == "gaussian")
+        if len(built_in.c):
+            restriction = Restriction.of(built_in, rows.data, problem.intercept)
+            base = method(replace(rows, data=restriction.rows(rows.data, problem.intercept)), problem)
+            base = replace(base, coef=restriction.imposed(base.coef), restriction=restriction)
+        inner = Informed(base, others.A, others.c, np.empty((len(others.c), 0))) if len(others.c) else base
+        return SparseFit(inner, free, problem)
+
+
+class SparseFit(SparseEstimator):
+    """`inner`, with its estimates of single coefficients moved to the nearest that satisfy the exact constraints.
+
+    Each is debiased for itself, so together they miss by a little. The gap is shared in proportion to
+    variance / (1 + t²), so that it falls on the many terms near zero and hardly on a finding. Each one's move is
+    allowed for, like a bias.
+    """
+
+    def __init__(self, inner: Debiased | Informed, free: Debiased, problem: Problem) -> None:
+        """`free` is the fit without any constraints."""
+        self.inner, self.free, self.problem = inner, free, problem
+        self.debiased = inner.base if isinstance(inner, Informed) else inner
+        self.coef, self.noise, self.notes = inner.coef, inner.noise, inner.notes
+        self.exact = problem.exact or Equations(np.empty((0, problem.n_terms)), np.empty(0))
+        self.involved: Indices = np.flatnonzero(self.exact.A.any(axis=0))
+
+    @cached_property
+    def _table(self) -> Estimates:
+        """The involved coefficients."""
+        table, A, c = self.inner.estimate(self.involved), self.exact.A[:, self.involved], self.exact.c
+        known = table.identified
+        if not known.all():  # A coefficient without an estimate can take up any gap.
+            combinations = null_space((A[:, ~known] / row_norms(A[:, ~known].T)).T, rcond=1e-9).T
+            A, c = combinations @ A * known, combinations @ c
+        error = row_norms(classical_root(table, self.noise.scale or 1.0)) * known
+        shares = error**2 / nonzero(np.hypot(error, table.value))
+        if not (A * shares).any():
+            return table
+        white = whitener(A * shares)
+        move = shares * ((white @ (c - A @ table.value)) @ white @ (A * shares))
+        return replace(table, value=table.value + move, allowance=allowances(table) + move**2)
+
+    def estimate(self, loadings: Loadings) -> Estimates:
+        if not len(self.involved):
+            return self.inner.estimate(loadings)
+        terms, sizes = loadings, np.ones(len(loadings))
+        if loadings.ndim == 2:
+            terms = np.where(np.count_nonzero(loadings, axis=1) == 1, np.abs(loadings).argmax(axis=1), -1)
+            sizes = loadings.sum(axis=1)
+        listed = np.isin(terms, self.involved)
+        if not listed.any():
+            return self.inner.estimate(loadings)
+        parts = [self._table.combine(np.searchsorted(self.involved, terms[listed]))]
+        if loadings.ndim == 2:
+            parts = [replace(parts[0].scaled(sizes[listed]), notes=(*self.notes, *parts[0].notes))]
+        if not listed.all():
+            parts.append(self.inner.estimate(loadings[~listed]))
+        notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
+        order = np.argsort(np.argsort(~listed, kind="stable"))
+        return replace(Estimates.stacked(parts).combine(order), notes=notes)
+
+    def pooled(self, outside: OutsideRows) -> Estimator:
+        rows = outside.A, outside.c, outside.error_root
+        if isinstance(self.inner, Informed):
+            return SparseFit(self.inner.informed(*rows), self.free, self.problem)
+        few = _ROWS_FOR_EACH_GAP * len(outside.c) <= self.inner.columns.span
+        kind = Subtracted if outside.projected and few and self.problem.exact is None else Informed
+        return SparseFit(kind(self.inner, *rows), self.free, self.problem)
+
+    def focused(self, loadings: Loadings) -> Estimator:
+        inner = self.inner.focused(loadings)
+        return self if inner is self.inner else SparseFit(inner, self.free, self.problem)
+
+    def unconstrained(self) -> Estimator:
+        return SparseFit(self.free, self.free, replace(self.problem, exact=None))
+
+    @property
+    def sigma(self) -> float:
+        return self.noise.scale
+
+    @property
+    def df_resid(self) -> float:
+        return self.debiased.columns.room
+
+    @property
+    def support(self) -> Mask:
+        return self.debiased.support(self.free)
+
+    def undetected(self, group: Indices, diagonal: Vector, noise: float, *, held: bool) -> tuple[float, float]:
+        p = self.problem.rows.p
+        at_threshold = noise * detection_threshold(p, self.df_resid) ** 2 / self.df_resid
+        if held:  # None is missed within the group, but those outside it still leave some bias.
+            return 0.0, _OUTSIDE_GROUP * at_threshold
+        # Effects that were barely selected suggest others that were barely missed.
+        borderline = self.debiased.borderline()[group - self.problem.intercept]
+        barely = float(borderline @ (diagonal * self.coef[group] ** 2))
+        # Even without that sign, allow for one effect at the threshold, and for more in a large or active group.
+        count = min(1 + len(group) / p + int(self.support[group].sum()), _MOST_MISSED)
+        return barely / 2, float(np.hypot(count * at_threshold, barely / 2))
+
+    def bounded(
+        self, loadings: Matrix, sparsity: int, std_errors: Callable[[Estimates], Vector], t: float
+    ) -> BoundedBias:
+        return bounded(self.inner, self.problem, loadings, sparsity, std_errors, t)
