@@ -25,7 +25,7 @@ from affinfer.genetics.genome.kinship import GenomicKinship
 from affinfer.genetics.genome.markers import Markers
 from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.scan import scan
-from affinfer.reports.content import Report, Table, fit_record
+from affinfer.reports.content import Report, ReportTable, fit_record
 from affinfer.reports.output import write_report
 from affinfer.studies import run_study
 
@@ -56,7 +56,7 @@ def jobs(folder: Path) -> dict[str, tuple[int, Callable[[int], Work]]]:
 
     def report(p: int) -> Work:
         fit = af.fit(*sample(100, p))
-        content = Report(fit.summary(), fit_record(fit), (Table("coefficients", fit.coefficients()),))
+        content = Report(fit.summary(), fit_record(fit), (ReportTable("coefficients", fit.coefficients()),))
         return partial(write_report, content, folder / "report")
 
     def traits(count: int) -> Work:

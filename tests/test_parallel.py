@@ -50,7 +50,7 @@ def fit():
 
 
 def spread():
-    return parallel.spread(abs, [-1, -2], "")
+    return parallel.distribute(abs, [-1, -2], "")
 
 
 @pytest.mark.parametrize("work", [fit, spread])

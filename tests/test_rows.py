@@ -7,14 +7,14 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import affinfer as af
-from affinfer.inputs import build
+from affinfer.inputs import checks
 from affinfer.rows import ArrayRows, Block
 
 
 @pytest.mark.parametrize("copied", [0, 2**23])
 @pytest.mark.parametrize("wrap", [np.asarray, lambda X: pd.DataFrame(X, copy=False)], ids=["array", "frame"])
 def test_a_sparse_fit_keeps_a_small_x_and_watches_a_large_one(monkeypatch, copied, wrap):
-    monkeypatch.setattr(build, "_COPIED", copied)
+    monkeypatch.setattr(checks, "_COPIED", copied)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(60, 100))
     y = X[:, 0] + rng.normal(size=60)

@@ -102,7 +102,7 @@ def local_map(function: Callable[[T], R], items: Iterable[T], *, processes: bool
             ) from error
 
 
-def spread(function: Callable[[T], R], items: Sequence[T], label: str, *, processes: bool = False) -> list[R]:
+def distribute(function: Callable[[T], R], items: Sequence[T], label: str, *, processes: bool = False) -> list[R]:
     """Apply a picklable `function` to each item, on the cluster if one is connected, and report progress."""
     client = _client.get()
     if client is None:
@@ -179,7 +179,7 @@ def _call(function: Callable[[T], R], item: T) -> R:
 
 @contextmanager
 def cluster(address: str | None) -> Iterator[None]:
-    """Run this block's Dask work and every `spread` on the scheduler at `address`; `None` stays local."""
+    """Run this block's Dask work and every `distribute` on the scheduler at `address`; `None` stays local."""
     if address is None:
         yield
         return

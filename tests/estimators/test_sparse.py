@@ -159,7 +159,7 @@ def test_binary_outcomes_that_agree_by_chance_are_not_copies():
     rng = np.random.default_rng(3)
     X = rng.integers(0, 2, (400, 4))
     fit = af.fit(X, X[:, 0] + rng.logistic(size=400) > 0, family="binomial", method="sparse")
-    assert not fit.estimator.notes and len(fit.estimator.residuals) == 400
+    assert not fit.estimator.notes and len(fit.estimator.debiased.residuals) == 400
 
 
 @both_methods

@@ -12,7 +12,7 @@ import affinfer as af
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.calls import Calls
 from affinfer.genetics.formats.filters import Filters, with_frequencies
-from affinfer.genetics.genome.measurement import Errors, slopes_among_called
+from affinfer.genetics.genome.measurement import GenotypeErrors, slopes_among_called
 from affinfer.genetics.loci.calibration import expected_genotypes
 from affinfer.genetics.loci.forecasts import predict
 from affinfer.genetics.outside.panel import Panel
@@ -104,8 +104,8 @@ def test_slopes_are_those_without_the_missing_people():
 @pytest.mark.parametrize("people", [N, 400])
 def test_errors_are_independent_only_where_they_are(world, damage, people):
     genotypes = world.cohort(damage).genotypes.select(slice(people))
-    assert Errors.of(genotypes).independent == (damage is independent)
-    assert not Errors.of(genotypes.select(variants=slice(0, None, WIDTH))).independent
+    assert GenotypeErrors.of(genotypes).independent == (damage is independent)
+    assert not GenotypeErrors.of(genotypes.select(variants=slice(0, None, WIDTH))).independent
 
 
 @OWN_ERRORS

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import affinfer as af
-from affinfer.parallel import cluster, spread
+from affinfer.parallel import cluster, distribute
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def test_a_cluster_of_processes_survives_the_death_of_a_worker(table, tmp_path, 
     )
     with cluster(scheduler):
         ours = af.fit(X, rows.y.to_numpy(), vcov="HC1")
-        squares = spread(lambda j: die_once(j * j, tmp_path / "spread"), range(12), "Squares")
+        squares = distribute(lambda j: die_once(j * j, tmp_path / "spread"), range(12), "Squares")
     assert (tmp_path / "fit").exists() and (tmp_path / "spread").exists()
     assert_same(ours, af.fit(rows[["a", "b"]].to_numpy(), rows.y.to_numpy(), vcov="HC1"))
     assert squares == [j * j for j in range(12)]

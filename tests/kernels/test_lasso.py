@@ -4,7 +4,7 @@ import pytest
 
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso import SOLVED, UNBOUNDED, minimise
-from affinfer.kernels.lasso_duals import RAISED, Programs, Table, shortest
+from affinfer.kernels.lasso_duals import RAISED, GatheredColumns, Programs, shortest
 from affinfer.studies.sparse_designs import autoregressive
 
 
@@ -53,7 +53,7 @@ def test_working_sets_solve_the_whole_primal_program(with_gram):
     b = np.vstack([np.eye(150)[[0, 70]], np.random.default_rng(0).standard_normal((2, 150)) / 8])
     tight = np.abs(b) > 0.3
     w, status, _ = shortest(
-        columns, programs(b, 60, 0.25, tight), None if with_gram is None else Table(columns, with_gram)
+        columns, programs(b, 60, 0.25, tight), None if with_gram is None else GatheredColumns(columns, with_gram)
     )
     assert np.all(status == SOLVED)
     for i in range(4):
@@ -87,11 +87,11 @@ def test_columns_equal_the_explicit_projection(order, offset):
     rng = np.random.default_rng(6)
     X, weights = rng.standard_normal((30, 8)), rng.uniform(0.2, 3, 30)
     X[:, 5] = X[:, 1] - X[:, 2]
-    columns = Columns.of(np.array(X + offset, order=order), weights, True).holding(np.array([1, 2, 5]))
+    columns = Columns.of(np.array(X + offset, order=order), weights, True).with_unpenalised(np.array([1, 2, 5]))
     weighted = np.sqrt(weights)[:, None] * np.column_stack([np.ones(30), X])
-    held, others = weighted[:, [0, 2, 3]], weighted[:, [1, 4, 5, 7, 8]]
-    expected = others - held @ np.linalg.lstsq(held, others)[0]
-    assert columns.held.tolist() == [1, 2] and columns.collinear.tolist() == [5]
+    unpenalised, others = weighted[:, [0, 2, 3]], weighted[:, [1, 4, 5, 7, 8]]
+    expected = others - unpenalised @ np.linalg.lstsq(unpenalised, others)[0]
+    assert columns.unpenalised.tolist() == [1, 2] and columns.collinear.tolist() == [5]
     np.testing.assert_allclose(
         columns.take(np.array([0, 3, 4, 6, 7])).T, expected / np.linalg.norm(expected, axis=0), atol=1e-8
     )

@@ -9,7 +9,7 @@ import pytest
 
 from affinfer import Inference, InputError
 from affinfer.display.summary import Summary
-from affinfer.reports.content import Report, Section, Table
+from affinfer.reports.content import Report, ReportTable, Section
 from affinfer.reports.formats import csv_text
 from affinfer.reports.output import write_report
 from affinfer.reports.terminal import report_text
@@ -24,7 +24,10 @@ def report():
     section = Section(NAMES[1], NAMES[1], ((NAMES[1], NAMES[1]),), lambda ax: ax.plot([1]), {NAMES[1]: NAMES})
     summary = Summary(NAMES[1], (("Rows", NAMES[1]),), (NAMES[1],))
     return Report(
-        summary, {"sigma": np.float64("nan"), "n_obs": np.int64(3)}, (Table("coefficients", inference),), (section,)
+        summary,
+        {"sigma": np.float64("nan"), "n_obs": np.int64(3)},
+        (ReportTable("coefficients", inference),),
+        (section,),
     )
 
 
@@ -73,7 +76,7 @@ def test_the_terminal_fits_80_columns(report):
 
 def test_a_long_table_shows_its_strongest_terms():
     inference = Inference.of([f"x{j}" for j in range(100)], np.arange(100.0), np.ones(100), np.inf)
-    lines = report_text(Report(Summary("Title"), {}, (Table("coefficients", inference),))).splitlines()
+    lines = report_text(Report(Summary("Title"), {}, (ReportTable("coefficients", inference),))).splitlines()
     assert [line.split()[0] for line in lines[-20:]] == [f"x{j}" for j in range(99, 79, -1)]
 
 

@@ -2,12 +2,12 @@ import pytest
 
 from affinfer.genetics import open_genotypes
 from affinfer.studies import run_study
-from affinfer.studies.runner import Cohort
+from affinfer.studies.runner import UserData
 
 
 @pytest.fixture(scope="module")
 def mice(shared):
-    return Cohort(open_genotypes(bfile=shared / "mice" / "mice").select(variants=slice(None, None, 6)))
+    return UserData(open_genotypes(bfile=shared / "mice" / "mice").select(variants=slice(None, None, 6)))
 
 
 def test_the_curve_runs_from_no_harm_to_a_large_gain(mice):

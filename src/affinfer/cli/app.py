@@ -11,7 +11,6 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from affinfer.version import __version__
 from affinfer.cli import associate, constrain, demo, effect, example, fit, plan, scan, simulate
 from affinfer.cli.console import progress_bars, tell
 from affinfer.cli.groups import Command, with_flags

@@ -59,7 +59,7 @@ def demo(
 def _against_truth(record: dict[str, Any]) -> "Summary":
     import numpy as np
 
-    from affinfer.display.summary import Summary, Table
+    from affinfer.display.summary import Summary, TextTable
     from affinfer.inference.multiplicity import adjusted
     from affinfer.studies.genetic_example import true_effects
 
@@ -89,4 +89,4 @@ def _against_truth(record: dict[str, Any]) -> "Summary":
         for j in np.argsort(-np.abs(column["z_gwas"]))[:_SHOWN]
     ]
     header = ("top of the GWAS", "truth", "estimate", "95% from", "to", "pooled", "GWAS")
-    return Summary("", facts, tables=(Table(header, cells),))
+    return Summary("", facts, tables=(TextTable(header, cells),))

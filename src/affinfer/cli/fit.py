@@ -50,7 +50,7 @@ def fit(
     from affinfer.display.text import format_number
     from affinfer.model import api, paper
     from affinfer.parallel import cluster
-    from affinfer.reports.content import Report, Table, fit_record, test_record
+    from affinfer.reports.content import Report, ReportTable, fit_record, test_record
 
     if paper_table is not None:
         paper.check_suffix(paper_table)
@@ -63,14 +63,16 @@ def fit(
         result = api.fit(source.formula, data, constraints, **model.keywords())
         # What was asked for by name comes first, so that a mistake in it is refused before the long work.
         tests = [result.test(text) for text in test or ()]
-        asked = [Table("contrasts", result.linear(contrast, level=level))] if contrast else []
+        asked = [ReportTable("contrasts", result.linear(contrast, level=level))] if contrast else []
         if nonlinear:
-            asked.append(Table("functions", result.nonlinear(nonlinear, level=level)))
+            asked.append(ReportTable("functions", result.nonlinear(nonlinear, level=level)))
         if marginal_effects:
-            asked.append(Table("marginal_effects", result.marginal_effects(level=level), title="Marginal effects"))
+            asked.append(
+                ReportTable("marginal_effects", result.marginal_effects(level=level), title="Marginal effects")
+            )
         if new_rows is not None:
-            asked.append(Table("predictions", result.predict(new_rows, level=level), tested=False))
-        tables, summary = (Table("coefficients", result.coefficients(level=level)), *asked), result.summary()
+            asked.append(ReportTable("predictions", result.predict(new_rows, level=level), tested=False))
+        tables, summary = (ReportTable("coefficients", result.coefficients(level=level)), *asked), result.summary()
         facts = [("R squared", format_number(result.r_squared)), *(("Test", f"{t.null}: {t.result}") for t in tests)]
         record = fit_record(result) | {"r_squared": result.r_squared, "tests": list(map(test_record, tests))}
         report = Report(replace(summary, facts=(*summary.facts, *facts)), record, tables)

@@ -38,9 +38,9 @@ def simulate(
     cohort = None
     if source != GenotypeFlags():
         from affinfer.constraints.api import Constraints
-        from affinfer.studies.runner import Cohort
+        from affinfer.studies.runner import UserData
 
-        cohort = Cohort(
+        cohort = UserData(
             source.open(),
             None if constraints is None else Constraints.read(constraints),
         )

@@ -64,7 +64,7 @@ def deal_folds(n: int, rng: Seed) -> Indices:
 
 
 @dataclass(frozen=True)
-class Scores:
+class CrossFitted:
     """Cross-fitted predictions of q traits from p columns."""
 
     values: Matrix
@@ -73,7 +73,7 @@ class Scores:
     """(q, q): about Σ tr(HₖₗHₗₖ) over pairs of folds, where Hₖₗ maps fold l's trait to fold k's score."""
 
 
-def cross_fit(X: Matrix, traits: Matrix, folds: Indices, usable: Mask | None = None) -> Scores:
+def cross_fit(X: Matrix, traits: Matrix, folds: Indices, usable: Mask | None = None) -> CrossFitted:
     """Predict each trait by ridge regression on the other folds. X and the traits are centred.
 
     `usable[k, t]` marks the columns that may predict trait t in fold k. They must be chosen without that fold.
@@ -83,18 +83,18 @@ def cross_fit(X: Matrix, traits: Matrix, folds: Indices, usable: Mask | None = N
     X = X / nonzero(np.linalg.norm(X, axis=0))
     values, flexibility = np.zeros((n, q)), np.zeros((q, q))
     for fold in range(FOLDS):
-        held = folds == fold
+        held_out = folds == fold
         spread_out = np.zeros((q, p))
         groups = [(np.arange(q), np.arange(p))]
         if usable is not None:
             groups = [(np.array([trait]), np.flatnonzero(usable[fold, trait])) for trait in range(q)]
         for which, columns in groups:
             if len(columns):
-                weights, degrees = _ridge(X[np.ix_(~held, columns)], traits[np.ix_(~held, which)])
-                values[np.ix_(held, which)] = X[np.ix_(held, columns)] @ weights
+                weights, degrees = _ridge(X[np.ix_(~held_out, columns)], traits[np.ix_(~held_out, which)])
+                values[np.ix_(held_out, which)] = X[np.ix_(held_out, columns)] @ weights
                 spread_out[np.ix_(which, columns)] = np.sqrt(degrees / len(columns))[:, None]
         flexibility += spread_out @ spread_out.T / (FOLDS - 1)
-    return Scores(values, flexibility)
+    return CrossFitted(values, flexibility)
 
 
 def _ridge(X: Matrix, traits: Matrix) -> tuple[Matrix, Vector]:
@@ -114,7 +114,7 @@ def _ridge(X: Matrix, traits: Matrix) -> tuple[Matrix, Vector]:
 
 
 def score_constraints(
-    X: Matrix, traits: Matrix, y: Vector, scores: Scores, labels: Sequence[str], n_adjusted: int
+    X: Matrix, traits: Matrix, y: Vector, scores: CrossFitted, labels: Sequence[str], n_adjusted: int
 ) -> ConstraintSet:
     """Return A = ZᵀX/N and c = Zᵀy/N. All columns are residuals on `n_adjusted` others, such as the intercept.
 

@@ -61,7 +61,7 @@ def _check_scale(constraints: ConstraintSet, family: str) -> None:
         )
 
 
-def spread_columns(
+def place_columns(
     matrix: Matrix, names: Sequence[str] | None, terms: Sequence[str], intercept: bool, what: str
 ) -> Matrix:
     """Return a user's matrix with a column for every term. Without names, it has none for the intercept."""
@@ -86,7 +86,7 @@ def place(constraints: ConstraintSet, terms: Sequence[str], intercept: bool, fam
     """Write constraints over a model's terms. Rows without labels are numbered on from `n_before`."""
     _check_scale(constraints, family)
     return System(
-        spread_columns(constraints.A, constraints.terms, terms, intercept, "the constraints"),
+        place_columns(constraints.A, constraints.terms, terms, intercept, "the constraints"),
         constraints.c,
         constraints.labels or tuple(f"constraint {n_before + row + 1}" for row in range(len(constraints))),
         None if constraints.covariance is None else covariance_root(constraints.covariance),

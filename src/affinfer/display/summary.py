@@ -9,7 +9,7 @@ from affinfer.display.text import WIDTH, printable, text_table
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     header: tuple[str, ...]
     rows: Sequence[Sequence[str]]
     caption: str = ""
@@ -28,7 +28,7 @@ class Summary:
     title: str
     facts: tuple[tuple[str, str], ...] = ()
     notes: tuple[str, ...] = ()
-    tables: tuple[Table, ...] = ()
+    tables: tuple[TextTable, ...] = ()
 
     def __str__(self) -> str:
         indent = max((len(label) for label, _ in self.facts), default=0) + 2

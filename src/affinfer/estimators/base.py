@@ -82,11 +82,11 @@ class SparseEstimator(Estimator):
         """(P,): the terms that were selected."""
 
     @abstractmethod
-    def undetected(self, group: Indices, diagonal: Vector, noise: float, *, held: bool) -> tuple[float, float]:
+    def undetected(self, group: Indices, diagonal: Vector, noise: float, *, unpenalised: bool) -> tuple[float, float]:
         """Return the mean and standard deviation of βᵀMβ over a group's effects that were too weak to select.
 
         `diagonal` is M's. `noise` is a row's noise variance, times M's typical ratio to a column's variance.
-        `held` says that this estimator was `focused` on the whole group.
+        `unpenalised` says that this estimator was `focused` on the whole group.
         """
 
     @abstractmethod

@@ -28,14 +28,14 @@ class DenseFit(Estimator):
     without_constraints: Callable[[], Estimator] | None = None
     shrinkage: Vector | float = 1.0
     """The share of each entry of ε that reaches `coef`."""
-    allowance: Callable[[Loadings, Matrix], Vector] | None = None
+    bias_variance: Callable[[Loadings, Matrix], Vector] | None = None
     """Gives a further variance for each loading, from it and its weights."""
 
     def estimate(self, loadings: Loadings) -> Estimates:
         estimates = self.coefficients.combine(loadings)
-        if self.allowance is None:
+        if self.bias_variance is None:
             return estimates
-        return replace(estimates, allowance=self.allowance(loadings, estimates.weights))
+        return replace(estimates, bias_variance=self.bias_variance(loadings, estimates.weights))
 
     def unconstrained(self) -> Estimator | None:
         return None if self.without_constraints is None else self.without_constraints()
@@ -71,7 +71,7 @@ def with_intercept(slopes: Estimates, centre: Vector, level: float, level_weight
     """Put the intercept, level − centreᵀβ, before the slopes. The error in `level` becomes ε's first entry."""
     weights = np.zeros(np.add(slopes.weights.shape, 1))
     weights[0, 0], weights[0, 1:], weights[1:, 1:] = level_weight, -centre @ slopes.weights, slopes.weights
-    drift = slopes.drift
-    if drift is not None:
-        drift = np.vstack([exact_product(-centre[None], drift, 1e-8), drift])
-    return Estimates(np.append(level - centre @ slopes.value, slopes.value), weights, drift=drift)
+    non_estimable = slopes.non_estimable
+    if non_estimable is not None:
+        non_estimable = np.vstack([exact_product(-centre[None], non_estimable, 1e-8), non_estimable])
+    return Estimates(np.append(level - centre @ slopes.value, slopes.value), weights, non_estimable=non_estimable)

@@ -27,22 +27,22 @@ class Estimates:
     """(k, r): ζ is standard normal and independent of ε, such as the error of another study.
 
     Each update appends its columns, so the studies' errors are the last."""
-    drift: Matrix | None = None
+    non_estimable: Matrix | None = None
     """(k, s): t is wholly unknown, so a loading whose row is not zero is not identified."""
-    allowance: Vector | None = None
+    bias_variance: Vector | None = None
     """(k,): a further variance for each estimate alone, such as one for remaining bias. It may be infinite."""
     notes: tuple[str, ...] = ()
     """Sentences that a reader of these estimates must see."""
 
     @property
     def identified(self) -> Mask:
-        if self.drift is None:
+        if self.non_estimable is None:
             return np.ones(len(self.value), dtype=bool)
-        return ~np.asarray(self.drift.any(axis=1))
+        return ~np.asarray(self.non_estimable.any(axis=1))
 
     @property
     def bounded(self) -> bool:
-        return self.allowance is None or bool(np.isfinite(self.allowance).all())
+        return self.bias_variance is None or bool(np.isfinite(self.bias_variance).all())
 
     @classmethod
     def stacked(cls, parts: Sequence["Estimates"]) -> "Estimates":
@@ -59,7 +59,7 @@ class Estimates:
             )
 
         value, weights = (np.concatenate([getattr(part, name) for part in parts]) for name in ("value", "weights"))
-        return cls(value, weights, joined("outside"), joined("drift"), joined("allowance"))
+        return cls(value, weights, joined("outside"), joined("non_estimable"), joined("bias_variance"))
 
     def nearest(self, at_least: Equations, root: Matrix | None = None) -> Vector:
         """Return the nearest values with A·values ≥ c, in the metric of the covariance root·rootᵀ, or of `weights`."""
@@ -74,22 +74,28 @@ class Estimates:
 
     def scaled(self, factors: Vector) -> "Estimates":
         """Return each estimate times its factor."""
-        outside, drift = (None if part is None else part * factors[:, None] for part in (self.outside, self.drift))
-        allowance = None if self.allowance is None else self.allowance * factors**2
-        return Estimates(self.value * factors, self.weights * factors[:, None], outside, drift, allowance, self.notes)
+        outside, non_estimable = (
+            None if part is None else part * factors[:, None] for part in (self.outside, self.non_estimable)
+        )
+        bias_variance = None if self.bias_variance is None else self.bias_variance * factors**2
+        return Estimates(
+            self.value * factors, self.weights * factors[:, None], outside, non_estimable, bias_variance, self.notes
+        )
 
     def combine(self, loadings: Loadings) -> "Estimates":
         """Return these linear combinations (or positions) of the estimates."""
         if loadings.ndim == 1:
-            parts = (self.outside, self.drift, self.allowance)
-            outside, drift, allowance = (None if part is None else part[loadings] for part in parts)
-            return Estimates(self.value[loadings], self.weights[loadings], outside, drift, allowance, self.notes)
+            parts = (self.outside, self.non_estimable, self.bias_variance)
+            outside, non_estimable, bias_variance = (None if part is None else part[loadings] for part in parts)
+            return Estimates(
+                self.value[loadings], self.weights[loadings], outside, non_estimable, bias_variance, self.notes
+            )
         L = loadings
         return Estimates(
             L @ self.value,
             exact_product(L, self.weights),
             None if self.outside is None else exact_product(L, self.outside),
-            None if self.drift is None else exact_product(L, self.drift, tolerance=1e-8),
-            None if self.allowance is None else (L**2 * np.where(L != 0, self.allowance, 0.0)).sum(axis=1),
+            None if self.non_estimable is None else exact_product(L, self.non_estimable, tolerance=1e-8),
+            None if self.bias_variance is None else (L**2 * np.where(L != 0, self.bias_variance, 0.0)).sum(axis=1),
             self.notes,
         )

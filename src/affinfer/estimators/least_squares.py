@@ -119,16 +119,16 @@ class _Centred:
     def coefficients(self, factor: Factor) -> Estimates:
         value = self.elimination.point(factor.coefficients())
         weights = self.elimination.directions(factor.weights())
-        drift = self.elimination.unseen(factor.null_space()) if factor.rank < len(factor.order) else None
+        non_estimable = self.elimination.unseen(factor.null_space()) if factor.rank < len(factor.order) else None
         if self.intercept:
             at_origin = np.append(1.0, -self.centre[:-1])[None]
             value[0] = exact_product(
                 np.append(at_origin, 1.0)[None], np.append(value, self.centre[-1])[:, None], 1e-15
             )[0, 0]
             weights[0] = exact_product(at_origin, weights)
-            if drift is not None:
-                drift[0] = exact_product(at_origin, drift, 1e-8)
-        return Estimates(value, weights, drift=drift)
+            if non_estimable is not None:
+                non_estimable[0] = exact_product(at_origin, non_estimable, 1e-8)
+        return Estimates(value, weights, non_estimable=non_estimable)
 
 
 def _columns(centre: Vector, intercept: bool, block: Block) -> Matrix:

@@ -45,7 +45,7 @@ def fit(problem: Problem) -> DenseFit:
     coefficients = white.estimates(V / slope, a)
     free = DenseFit(coefficients, coefficients.value, noise, 1.0, m, white.notes)
     if U + ndtri(0.95) * error >= limit:
-        free.allowance, free.notes = _infinite, (*free.notes, _UNBOUNDED)
+        free.bias_variance, free.notes = _infinite, (*free.notes, _UNBOUNDED)
     return free.projected(problem, white.centre)
 
 

@@ -27,7 +27,7 @@ class Influence:
     clusters: Indices | None = None
     basis: Matrix | None = None
     """(rows, m): ε = basisᵀ·(the rows' noise). `None` where ε is the rows' noise itself (m = n)."""
-    held: Matrix | None = None
+    unpenalised: Matrix | None = None
     """(rows, columns): an orthonormal basis of columns that were fitted in full, and are not in `basis`."""
     trials: Matrix | None = None
     """(rows, 3): for a binary outcome, each row's fitted log odds, outcome and count."""
@@ -36,16 +36,16 @@ class Influence:
 
     @property
     def fitted_basis(self) -> Matrix:
-        found = self.held if self.basis is None else self.basis
+        found = self.unpenalised if self.basis is None else self.basis
         assert found is not None
         return found
 
     @property
     def inflation(self) -> Vector | float:
         """The factor by which a search for columns has shrunk each squared residual, beyond their own leverage."""
-        if self.held is None or self.basis is not None:
+        if self.unpenalised is None or self.basis is not None:
             return 1.0
-        return np.maximum(1 - row_norms(self.held) ** 2, 1e-8) / np.maximum(1 - self.leverage, 1e-8)
+        return np.maximum(1 - row_norms(self.unpenalised) ** 2, 1e-8) / np.maximum(1 - self.leverage, 1e-8)
 
     def take(self, rows: Mask | Indices) -> "Influence":
         parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]

@@ -66,7 +66,7 @@ def fit(problem: Problem) -> DenseFit:
     jackknife = (found[1:] - found[1:].mean(axis=0)).T * np.sqrt(1 - 1 / len(blocks))
 
     spread = float(np.sqrt(np.mean([y @ y for _, y in blocks])))
-    coefficients = Estimates(found[0], jackknife, drift=_twins(data.X))
+    coefficients = Estimates(found[0], jackknife, non_estimable=_twins(data.X))
     centre = data.X.mean(axis=0) if problem.intercept else None
     if centre is not None:
         coefficients = with_intercept(coefficients, centre, float(data.y.mean()), spread / np.sqrt(n))
@@ -77,11 +77,11 @@ def fit(problem: Problem) -> DenseFit:
     noise = Noise(1.0, len(blocks) - 1, 0, joint=False)
     bias = _Bias(bound * spread / np.sqrt(low), centre, np.empty((0, p)))  # low·‖β‖² ≤ βᵀΣβ ≤ Var(y)
     rows_left = n - problem.intercept
-    free = DenseFit(coefficients, coefficients.value, noise, spread, rows_left, (note,), allowance=bias.squared)
+    free = DenseFit(coefficients, coefficients.value, noise, spread, rows_left, (note,), bias_variance=bias.squared)
     if problem.exact is None:
         return free
     A = problem.exact.A[:, problem.intercept :]
-    return replace(free.projected(problem, centre), allowance=replace(bias, known=whitener(A) @ A).squared)
+    return replace(free.projected(problem, centre), bias_variance=replace(bias, known=whitener(A) @ A).squared)
 
 
 def _bounds(spectrum: Any) -> tuple[float, float]:
@@ -156,7 +156,7 @@ def _orders(n_blocks: int, rng: np.random.Generator) -> list[Indices]:
 def _twins(X: Matrix) -> Matrix | None:
     """Return the differences of identical columns, which the rows cannot identify."""
     pairs = [(first, j) for j, first in enumerate(first_copies(X.T)) if first != j]
-    drift = np.zeros((X.shape[1], len(pairs)))
+    non_estimable = np.zeros((X.shape[1], len(pairs)))
     for place, pair in enumerate(pairs):
-        drift[pair, place] = 1, -1
-    return drift if pairs else None
+        non_estimable[pair, place] = 1, -1
+    return non_estimable if pairs else None

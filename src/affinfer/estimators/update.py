@@ -50,9 +50,9 @@ class Gaps:
         return replace(self, testable=self.testable.scaled(total**-0.5), data_share=own / total, scale=scale)
 
     def pin(self, target: Estimates) -> Estimates:
-        if self.pinning is None or target.drift is None or self.pinning.drift is None:
+        if self.pinning is None or target.non_estimable is None or self.pinning.non_estimable is None:
             return target
-        return subtract(target, target.drift @ self.pinning.drift.T, self.pinning)
+        return subtract(target, target.non_estimable @ self.pinning.non_estimable.T, self.pinning)
 
     def update(self, target: Estimates) -> Estimates:
         target = self.pin(target)
@@ -67,9 +67,9 @@ def has_covariance(noise: Noise, seen: Estimates) -> bool:
 
 def compare(seen: Estimates, c: Vector, scale: float, error_root: Matrix | None = None) -> Gaps:
     """Compare estimates of Aθ with c, whose error has covariance Ω = error_root·error_rootᵀ."""
-    gaps = replace(seen, value=seen.value - c, allowance=None)
-    if seen.allowance is not None:
-        gaps = _with_outside(gaps, np.diag(np.sqrt(seen.allowance)))
+    gaps = replace(seen, value=seen.value - c, bias_variance=None)
+    if seen.bias_variance is not None:
+        gaps = _with_outside(gaps, np.diag(np.sqrt(seen.bias_variance)))
     n_own = classical_root(gaps, scale).shape[1]
     if error_root is not None:
         gaps = _with_outside(gaps, error_root)
@@ -87,13 +87,13 @@ def compare(seen: Estimates, c: Vector, scale: float, error_root: Matrix | None 
 
 
 def _split(gaps: Estimates) -> tuple[Estimates | None, Estimates]:
-    if gaps.drift is None or not gaps.drift.any():
-        return None, replace(gaps, drift=None)
-    sizes = nonzero(row_norms(gaps.drift))
-    left, singular, _ = np.linalg.svd(gaps.drift / sizes[:, None])
+    if gaps.non_estimable is None or not gaps.non_estimable.any():
+        return None, replace(gaps, non_estimable=None)
+    sizes = nonzero(row_norms(gaps.non_estimable))
+    left, singular, _ = np.linalg.svd(gaps.non_estimable / sizes[:, None])
     rank = int(np.sum(singular > 1e-8))
     rows = left.T / sizes
-    return gaps.combine(rows[:rank] / singular[:rank, None]), replace(gaps, drift=None).combine(rows[rank:])
+    return gaps.combine(rows[:rank] / singular[:rank, None]), replace(gaps, non_estimable=None).combine(rows[rank:])
 
 
 def classical_root(estimates: Estimates, scale: float) -> Matrix:
@@ -125,7 +125,7 @@ def subtract(target: Estimates, gain: Matrix, gaps: Estimates) -> Estimates:
         value=target.value - gain @ gaps.value,
         weights=weights,
         outside=less(target.outside, gaps.outside, 1e-12),
-        drift=less(target.drift, gaps.drift, 1e-8),
+        non_estimable=less(target.non_estimable, gaps.non_estimable, 1e-8),
     )
 
 
@@ -142,7 +142,7 @@ def project(coefficients: Estimates, exact: Equations, centre: Vector | None = N
         seen = estimates.combine(A)
         return replace(seen, value=seen.value - c)
 
-    if coefficients.drift is not None:
+    if coefficients.non_estimable is not None:
         pinning, testable = _split(gaps_of(coefficients))
         coefficients = Gaps(testable, np.empty(0), 1.0, pinning).pin(coefficients)
     gain = A.T.copy()

@@ -46,7 +46,7 @@ class Whitened:
 
     def estimates(self, t: Vector, level: float) -> Estimates:
         """Return estimates of θ from t and the fit at the mean row, whose errors are ε: `level`'s first."""
-        slopes = Estimates(self.origin + self.basis @ t, self.basis, drift=self.unseen)
+        slopes = Estimates(self.origin + self.basis @ t, self.basis, non_estimable=self.unseen)
         return slopes if self.centre is None else with_intercept(slopes, self.centre, level)
 
     def noise(self, scale: float, df: float, terms: Matrix, level_terms: Vector) -> Noise:

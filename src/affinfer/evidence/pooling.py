@@ -50,7 +50,10 @@ class Comparison:
         if variance.n_units is not None:
             ratios = row_norms(variance.root(self.seen)) / nonzero(row_norms(classical_root(self.seen, self.scale)))
             design_effect = float(np.mean(ratios[ratios > 0] ** 2)) if ratios.any() else 1.0
-            scale, only_noise = self.scale * np.sqrt(design_effect), self.seen.outside is self.seen.allowance is None
+            scale, only_noise = (
+                self.scale * np.sqrt(design_effect),
+                self.seen.outside is self.seen.bias_variance is None,
+            )
             gaps = gaps.at_scale(scale) if only_noise else replace(self, scale=scale).gaps
         return gaps.widened(self.study.doubt) if self.study.doubt else gaps
 

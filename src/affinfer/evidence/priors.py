@@ -34,7 +34,7 @@ class GapPriors:
 
 def _prior(gaps: Gaps, estimates: Estimates, variance: Variance) -> Prior:
     own = classical_root(estimates, gaps.scale)
-    bias_variance = 0.0 if estimates.allowance is None else estimates.allowance
+    bias_variance = 0.0 if estimates.bias_variance is None else estimates.bias_variance
     classical_error = nonzero(np.sqrt(row_norms(own) ** 2 + bias_variance))
     b = own @ classical_root(gaps.testable, gaps.scale)[:, : own.shape[1]].T / classical_error[:, None]
     q = len(gaps.data_share)

@@ -76,8 +76,8 @@ def judge(study: Evidence, seen: Estimates, gaps: Gaps, variance: Variance) -> V
     if test is None:
         return Verdict(study.name, None)
     noise_only, bare = gaps, test
-    if seen.allowance is not None:
-        noise_only = compare(replace(seen, allowance=None), study.system.c, gaps.scale, study.system.error_root)
+    if seen.bias_variance is not None:
+        noise_only = compare(replace(seen, bias_variance=None), study.system.c, gaps.scale, study.system.error_root)
         bare = compatibility_test(noise_only, variance, estimated=True) or test
     too_close = _too_close(noise_only, bare, variance)
     opposed = study.learned_by is not None and _reversed(study, seen, variance)

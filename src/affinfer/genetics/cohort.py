@@ -11,7 +11,7 @@ from affinfer.errors import InputError, counted
 from affinfer.files import PathLike
 from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
 from affinfer.genetics.formats.patterns import Names
-from affinfer.genetics.formats.phenotypes import Columns, column_names, read_covariates, read_labels, read_traits
+from affinfer.genetics.formats.phenotypes import Measurements, column_names, read_covariates, read_labels, read_traits
 from affinfer.genetics.formats.samples import Samples
 from affinfer.inputs.checks import weightless_note
 from affinfer.inputs.dropped import Dropped
@@ -126,7 +126,7 @@ def load_cohort(  # type: ignore[misc]
     samples, files = genotypes.samples, [path for path in (covar, pheno) if path is not None]
     traits = [trait] if isinstance(trait, str) else trait
     outcomes = {name: read_traits(pheno, samples, [name]) for name in traits}
-    covariates = Columns((), np.empty((genotypes.n, 0)), (), ())
+    covariates = Measurements((), np.empty((genotypes.n, 0)), (), ())
     if covar is not None:
         names = [covar_names] if isinstance(covar_names, str) else covar_names or None
         covariates = read_covariates(covar, samples, names, but=[name for name in (weights, clusters) if name])
@@ -148,7 +148,7 @@ def load_cohort(  # type: ignore[misc]
     return cohorts[0] if isinstance(trait, str) else cohorts
 
 
-def _with_outcome(whole: Cohort, outcome: Columns, gaps: list[tuple[str, Mask]]) -> Cohort:
+def _with_outcome(whole: Cohort, outcome: Measurements, gaps: list[tuple[str, Mask]]) -> Cohort:
     complete, dropped = Dropped.among(whole.n, [*outcome.gaps, *gaps])
     n_weightless = 0 if whole.weights is None else int(np.sum(whole.weights[complete] == 0))
     if whole.weights is not None:

@@ -24,7 +24,7 @@ from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, span, trait_residuals
 from affinfer.genetics.genome.scan import scan
 from affinfer.genetics.joint import JointModel
-from affinfer.genetics.sharing import Panel, shareable, without_private
+from affinfer.genetics.sharing import SourceVariants, shareable, without_private
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options
 from affinfer.row_covariance import INDEPENDENT
@@ -103,7 +103,7 @@ def constrain(
         ],
         "steps": [f"Relatedness: {adjustment.describe()}", *traits.notes, *steps],
     }
-    panel = Panel(variants, X.T @ X / len(X), np.abs(X).max(axis=0), secret=y @ X)
+    panel = SourceVariants(variants, X.T @ X / len(X), np.abs(X).max(axis=0), secret=y @ X)
     return shareable(learned.replace(family=family, source=source), panel, traits.names, chosen_for)
 
 

@@ -20,7 +20,7 @@ from affinfer.genetics.formats.genetic_covariances import read_genetic_covarianc
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
-from affinfer.genetics.sharing import Panel, shareable, without_private
+from affinfer.genetics.sharing import SourceVariants, shareable, without_private
 from affinfer.inputs.names import distinct_names
 from affinfer.limits import require_memory
 
@@ -91,11 +91,11 @@ def constrain_from_scores(
     exact, spread = Numbers(learned.A, learned.c, learned.covariance), Spread.of(Z, np.sqrt(ld.diagonal()), reach)
     mask = partial(masked_published, exact, spread, secret)
     learned = learned.replace(labels=names, source=source, standardised=covariances.standardised, mask=mask)
-    return shareable(learned, Panel(variants, ld, reach, secret), names, weights != 0)
+    return shareable(learned, SourceVariants(variants, ld, reach, secret), names, weights != 0)
 
 
 def _individuals(variants: Genotypes, weights: Matrix) -> tuple[Matrix, Vector, Vector]:
-    """Return everyone's centred scores, and the `reach` and `secret` of a `Panel`."""
+    """Return everyone's centred scores, and the `reach` and `secret` of a `SourceVariants`."""
     Z, (reach, secret) = np.zeros((variants.n, len(weights))), np.zeros((2, variants.m))
     ranks = np.argsort(variants.samples.order())
     for block in variants.blocks():

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from affinfer.arrays import Indices, Vector
-from affinfer.display.summary import Summary, Table
+from affinfer.display.summary import Summary, TextTable
 from affinfer.display.text import format_number, format_p
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike, refuse_other_kind, replacing
@@ -120,7 +120,7 @@ class Scan:
             for j in leads[:_SHOWN]
         ]
         summary = Summary(f"Scan of {self.trait}", facts, self.notes)
-        return replace(summary, tables=(Table((*header, "std error", "p"), rows),)) if rows else summary
+        return replace(summary, tables=(TextTable((*header, "std error", "p"), rows),)) if rows else summary
 
     def __repr__(self) -> str:
         return str(self.summary())

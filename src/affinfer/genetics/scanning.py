@@ -28,7 +28,7 @@ from affinfer.genetics.outside.predictors import from_score
 from affinfer.genetics.scan_result import Scan
 from affinfer.genetics.sources import Sources
 from affinfer.model.options import Options
-from affinfer.parallel import spread
+from affinfer.parallel import distribute
 
 _BLOCKS_FOR_EACH_TASK = 16
 _CALLS_AT_ONCE = 2**19
@@ -76,7 +76,7 @@ def scan(  # type: ignore[misc]
     pieces = _pieces(genome, whole=any(isinstance(each.kinship, DenseKinship) for each in adjustments))
     found = np.empty((len(traits), len(COLUMNS), genome.m))
     task = partial(_test_piece, genome, [each.models for each in traits])
-    for (_, own), results in zip(pieces, spread(task, pieces, "Scanning"), strict=True):
+    for (_, own), results in zip(pieces, distribute(task, pieces, "Scanning"), strict=True):
         found[:, :, own] = results
     scans = [_result(each, genome, results) for each, results in zip(traits, found, strict=True)]
     return scans[0] if isinstance(cohort, Cohort) else scans

@@ -20,7 +20,7 @@ _MOST_IN_LD = 2000
 
 
 @dataclass(frozen=True)
-class Panel:
+class SourceVariants:
     """Some variants, as they were in the rows that the constraints come from."""
 
     genotypes: Genotypes
@@ -32,7 +32,9 @@ class Panel:
     """Numbers that depend on who has which genotypes, and so cannot be guessed from the file."""
 
 
-def shareable(constraints: ConstraintSet, panel: Panel, traits: Sequence[str], chosen_for: Mask) -> Constraints:
+def shareable(
+    constraints: ConstraintSet, panel: SourceVariants, traits: Sequence[str], chosen_for: Mask
+) -> Constraints:
     """Return masked constraints with their variants, frequencies and LD. `chosen_for` is traits × variants."""
     genotypes = panel.genotypes
     rng = masking.keyed(panel.ld, genotypes.variants.frequency, panel.secret)
@@ -72,7 +74,7 @@ def _frequencies(genotypes: Genotypes, rng: np.random.Generator) -> Vector:
     return np.clip(masking.rounded(frequency + noise * rng.standard_normal(len(noise)), noise), 0, 1)
 
 
-def _ld(panel: Panel, rng: np.random.Generator) -> Matrix:
+def _ld(panel: SourceVariants, rng: np.random.Generator) -> Matrix:
     """Keep only the LD within chromosomes. The rest is mostly chance, and each entry more would need more noise."""
     n, ld = panel.genotypes.n, np.zeros(panel.ld.shape)
     scales = masking.scales(np.sqrt(panel.ld.diagonal()), panel.reach)

@@ -41,14 +41,14 @@ class Cone:
     @classmethod
     def of(cls, gaps: Estimates, n_equalities: int, variance: Variance, scale: float) -> "Cone | None":
         """The equalities come first. Return `None` if the data give no variance for some gap, or for any."""
-        errors = variance.errors(replace(gaps, allowance=None))
+        errors = variance.errors(replace(gaps, bias_variance=None))
         if not (gaps.bounded and np.isfinite(errors.std_error).all() and errors.std_error[n_equalities:].any()):
             return None
         # A robust covariance of many gaps is too noisy to invert, so then only its variances are used.
         enough = min(variance.joint_df(gaps.weights), variance.n_units or 0) >= ROWS_FOR_EACH_EQUATION * len(gaps.value)
         root = variance.root(gaps) if enough else classical_root(gaps, scale)
         root = root * (errors.std_error / nonzero(row_norms(root)))[:, None]
-        root = root if gaps.allowance is None else np.hstack([root, np.diag(np.sqrt(gaps.allowance))])
+        root = root if gaps.bias_variance is None else np.hstack([root, np.diag(np.sqrt(gaps.bias_variance))])
         white = whitener(root[:n_equalities])
         equalities, shared = white @ gaps.value[:n_equalities], root[n_equalities:] @ (white @ root[:n_equalities]).T
         left = exact_product(np.hstack([-shared @ white, np.eye(len(shared))]), root, 1e-8)

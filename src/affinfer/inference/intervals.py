@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from affinfer.arrays import Indices, Mask, Vector
-from affinfer.display.summary import Summary, Table
+from affinfer.display.summary import Summary, TextTable
 from affinfer.display.text import format_number, format_p
 from affinfer.errors import InputError, check_choice, import_extra
 from affinfer.inference.multiplicity import ADJUSTMENTS, adjusted
@@ -144,7 +144,7 @@ class Inference:
 
         return interval_plot(self, ax=ax, **options)
 
-    def tables(self, most: int | None = _MOST_SHOWN) -> tuple[Table, ...]:
+    def tables(self, most: int | None = _MOST_SHOWN) -> tuple[TextTable, ...]:
         """Return the printed form. Of more than `most` terms, it shows the twenty most significant."""
         shown, captions = self, []
         if most is not None and len(self) > most:
@@ -158,7 +158,7 @@ class Inference:
         pooled = (shown.pooled._table(POOLED),) if shown.pooled and self.pooling_matters else ()
         return shown._table(" ".join(captions)), shown.alone._table("From these data alone."), *pooled
 
-    def _table(self, caption: str) -> Table:
+    def _table(self, caption: str) -> TextTable:
         level = f"{100 * self.level:g}%"
         p_name = {"two-sided": "p", "greater": "p (> 0)", "less": "p (< 0)"}[self.alternative]
         rows = [
@@ -173,7 +173,7 @@ class Inference:
                 self.terms, self.estimate, self.std_error, self.log10_p, self.conf_low, self.conf_high, strict=True
             )
         ]
-        return Table(("term", "estimate", "std error", f"{level} low", f"{level} high", p_name), rows, caption)
+        return TextTable(("term", "estimate", "std error", f"{level} low", f"{level} high", p_name), rows, caption)
 
     def __repr__(self) -> str:
         return str(Summary("", notes=self.notes, tables=self.tables()))

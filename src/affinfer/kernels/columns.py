@@ -44,7 +44,7 @@ def _sums_of_transpose(Xt: Matrix, weights: Vector, origin: Vector) -> tuple[Vec
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns zⱼ: √weights·(xⱼ − meanⱼ), less their projection on the `held` ones, scaled to length 1.
+    """The columns zⱼ: √weights·(xⱼ − meanⱼ), less their projection on the `unpenalised` ones, scaled to length 1.
 
     Held columns, and those that depend on them, are zero.
     """
@@ -58,11 +58,11 @@ class Columns:
     root: Vector
     """(n,): the square roots of the weights."""
     centred: bool
-    spread: Vector
+    norm: Vector
     """(p,): each column's length before any projection."""
     length: Vector
     """(p,): its length after it."""
-    held: Indices
+    unpenalised: Indices
     """(s,), linearly independent."""
     basis: Matrix
     """(s, n): orthonormal rows that span the held columns."""
@@ -85,21 +85,21 @@ class Columns:
             X = np.ascontiguousarray(X)
             first, second = _sums(X, weights, origin)
         mean = shift = origin + centred * first / total
-        spread = np.sqrt(np.maximum(second - centred * first**2 / total, 0))
-        if np.any(np.abs(mean) * np.sqrt(total) > 1e3 * spread):  # Centring after a product would lose digits.
+        norm = np.sqrt(np.maximum(second - centred * first**2 / total, 0))
+        if np.any(np.abs(mean) * np.sqrt(total) > 1e3 * norm):  # Centring after a product would lose digits.
             X, shift = X - origin, first / total
         nothing = np.empty(0, dtype=np.intp), np.empty((0, n)), np.empty((0, p))
-        return cls(X, shift, mean, np.sqrt(weights), centred, spread, spread, *nothing, replicates, absorbed)
+        return cls(X, shift, mean, np.sqrt(weights), centred, norm, norm, *nothing, replicates, absorbed)
 
     @property
-    def room(self) -> int:
+    def df_resid(self) -> int:
         """The dimension of the space in which the residuals lie."""
-        return len(self.root) - self.centred - len(self.held) - self.absorbed
+        return len(self.root) - self.centred - len(self.unpenalised) - self.absorbed
 
     @property
     def span(self) -> int:
         """That of the space in which the columns lie, to which replicated rows add nothing."""
-        return max(self.room - self.replicates, 1)
+        return max(self.df_resid - self.replicates, 1)
 
     @cached_property
     def scaling(self) -> Vector:
@@ -109,17 +109,17 @@ class Columns:
     @cached_property
     def collinear(self) -> Indices:
         """The other columns that are combinations of the held ones."""
-        return np.setdiff1d(np.flatnonzero(self.length == 0), self.held)
+        return np.setdiff1d(np.flatnonzero(self.length == 0), self.unpenalised)
 
     @cached_property
     def inverse(self) -> Matrix:
         """(s, s): turns coordinates in the basis into coefficients of the held columns."""
-        return triangular_inverse(np.triu(self.overlap[:, self.held]))
+        return triangular_inverse(np.triu(self.overlap[:, self.unpenalised]))
 
     def _unscaled(self, columns: Indices | slice) -> Matrix:
         rows: Matrix = np.subtract(self.X.T[columns], self.shift[columns, None], order="C")
         rows *= self.root
-        if len(self.held):
+        if len(self.unpenalised):
             rows -= self.overlap[:, columns].T @ self.basis
         return rows
 
@@ -156,23 +156,25 @@ class Columns:
     def regress(self, y: Vector) -> Vector:
         """Return θ from the least-squares fit of a weighted outcome on the held columns."""
         slopes = np.zeros(len(self.length))
-        slopes[self.held] = self.inverse @ (self.basis @ y)
+        slopes[self.unpenalised] = self.inverse @ (self.basis @ y)
         return self.theta(slopes, float(self.root @ y / (self.root @ self.root)))
 
-    def released(self) -> "Columns":
+    def all_penalised(self) -> "Columns":
         """Return the columns with none held."""
-        return replace(self, length=self.spread, held=self.held[:0], basis=self.basis[:0], overlap=self.overlap[:0])
+        return replace(
+            self, length=self.norm, unpenalised=self.unpenalised[:0], basis=self.basis[:0], overlap=self.overlap[:0]
+        )
 
-    def holding(self, columns: Indices) -> "Columns":
+    def with_unpenalised(self, columns: Indices) -> "Columns":
         """Project these columns out too. Of those that depend on one another, the earlier are held."""
         added: list[int] = []
-        basis = np.empty((min(len(columns), self.room), len(self.root)))
+        basis = np.empty((min(len(columns), self.df_resid), len(self.root)))
         for j, vector in zip(columns, self.residual(self._unscaled(columns)), strict=True):
             earlier = basis[: len(added)]
             for _ in range(2):  # Gram-Schmidt needs a second pass to be orthogonal to rounding error.
                 vector = vector - (earlier @ vector) @ earlier
             size = np.linalg.norm(vector)
-            if size > _DEPENDENT * self.spread[j] and len(added) < len(basis):
+            if size > _DEPENDENT * self.norm[j] and len(added) < len(basis):
                 basis[len(added)] = vector / size
                 added.append(j)
         if not added:
@@ -183,11 +185,11 @@ class Columns:
         wider = replace(
             self,
             length=length,
-            held=np.append(self.held, added),
+            unpenalised=np.append(self.unpenalised, added),
             basis=np.vstack([self.basis, basis]),
             overlap=np.vstack([self.overlap, overlap]),
         )
-        cancelled = np.flatnonzero((length < 1e-3 * self.spread) & (self.length > 0))
+        cancelled = np.flatnonzero((length < 1e-3 * self.norm) & (self.length > 0))
         exact = row_norms(wider._unscaled(cancelled))
-        length[cancelled] = np.where(exact > _DEPENDENT * self.spread[cancelled], exact, 0.0)
+        length[cancelled] = np.where(exact > _DEPENDENT * self.norm[cancelled], exact, 0.0)
         return wider

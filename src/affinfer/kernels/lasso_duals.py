@@ -47,7 +47,7 @@ class Programs:
     """(k,): the programs whose b may be changed, where collinear columns make it impossible to meet."""
 
 
-class Table:
+class GatheredColumns:
     """Every column, one in each row, for when many programs would gather each of them many times.
 
     Where the working sets will hold much of a narrow X, its whole Gram matrix is worth having too.
@@ -243,7 +243,9 @@ def _grow(
     return violated
 
 
-def shortest(columns: Columns, programs: Programs, table: Table | None = None) -> tuple[Matrix, Indices, Vector]:
+def shortest(
+    columns: Columns, programs: Programs, table: GatheredColumns | None = None
+) -> tuple[Matrix, Indices, Vector]:
     """Return w (k × n), the status of each program, and the largest change that was made to its b.
 
     `UNBOUNDED` means that collinear columns defeat a program.

@@ -74,12 +74,12 @@ def _mostly_identified(coefficients: Estimates) -> bool:
 
 def _too_few_rows(estimator: Linear, problem: Problem, n_unknown: int) -> bool:
     """Repeated rows leave residuals too, but most coefficients stay unidentified for want of different rows."""
-    drift = estimator.coefficients.drift
-    if drift is None or _mostly_identified(estimator.coefficients):
+    non_estimable = estimator.coefficients.non_estimable
+    if non_estimable is None or _mostly_identified(estimator.coefficients):
         return False
     if n_unknown >= problem.n_rows:
         return True
-    if drift.shape[1] <= _DUMMY_TRAPS or problem.rows.n > _MOST_REPEATS * problem.n_terms:
+    if non_estimable.shape[1] <= _DUMMY_TRAPS or problem.rows.n > _MOST_REPEATS * problem.n_terms:
         return False
     return len(set(first_copies(problem.rows.whole().X))) < n_unknown - _DUMMY_TRAPS
 

@@ -116,8 +116,8 @@ def cone_of(
     gaps = seen.combine(np.arange(count, len(seen.value)))
     gaps, testable = replace(gaps, value=gaps.value - inequalities.c), []
     if equalities is not None:  # Some may only identify the terms, and cannot be tested.
-        found = compare(replace(seen.combine(np.arange(count)), allowance=None), equalities.c, noise.scale)
+        found = compare(replace(seen.combine(np.arange(count)), bias_variance=None), equalities.c, noise.scale)
         gaps, testable = found.pin(gaps), [found.testable]
     _require_identified(gaps, inequalities)
-    stacked = Estimates.stacked([*testable, replace(gaps, drift=None)])
+    stacked = Estimates.stacked([*testable, replace(gaps, non_estimable=None)])
     return Cone.of(stacked, len(stacked.value) - len(inequalities), variance, noise.scale)

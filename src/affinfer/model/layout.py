@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
-from affinfer.constraints.system import spread_columns
+from affinfer.constraints.system import place_columns
 from affinfer.errors import InputError
 from affinfer.evidence.knowledge import Knowledge
 from affinfer.inputs.design import Design
@@ -106,7 +106,7 @@ class Layout:
         by_name = isinstance(given, Mapping)
         matrix = as_matrix(np.array(list(given.values()), dtype=object).T if by_name else given, "The loadings")
         names = tuple(map(str, given)) if by_name else column_names(given) or series_names(given)
-        placed = spread_columns(matrix, names, self.terms, self.design.intercept, "the loadings")
+        placed = place_columns(matrix, names, self.terms, self.design.intercept, "the loadings")
         return placed, np.zeros(len(placed)), _labels(given, len(placed))
 
     def new_rows(self, X_new: Any) -> tuple[Matrix, Sequence[str]]:
@@ -127,7 +127,7 @@ class Layout:
                 X = X[:, positions(design.columns, names, "The new rows lack a column")]
             elif len(design.columns) == 1 and np.ndim(X_new) == 1:
                 X = X.T
-            X = spread_columns(X, None, design.columns, False, "X_new")
+            X = place_columns(X, None, design.columns, False, "X_new")
         return X, _labels(X_new, len(X))
 
     def at_rows(self, X: Matrix) -> Matrix:

@@ -118,8 +118,8 @@ class _Side:
         """A sparse fit holds a small group whole, and then needs no sparsity within it."""
         sparse = fit.assumes_sparsity
         if sparse and len(at) <= (fit.unconstrained or fit).df_resid // 4:
-            held = fit.focused(fit.layout.restrict(at[~fit.layout.aside[at]])[0])
-            fit, sparse = held, held is fit
+            unpenalised = fit.focused(fit.layout.restrict(at[~fit.layout.aside[at]])[0])
+            fit, sparse = unpenalised, unpenalised is fit
         coef = fit.layout.expand(fit.estimator.coef)[at]
         unbiased = coef if sparse else fit.marginals(at).value
         return cls(fit, at, np.where(np.isnan(unbiased), coef, unbiased), sparse)
@@ -169,7 +169,9 @@ def _undetected(side: _Side, M: _Metric) -> tuple[float, float]:
     variances, diagonal = _sample_metric([fit], [at]).diagonal(len(at)), M.diagonal(len(at))
     units = float(np.median((diagonal / nonzero(variances))[variances > 0])) if variances.any() else 0.0
     group, lost = fit.layout.restrict(at)
-    return fit.estimator.undetected(group[~lost], diagonal[~lost], units * _noise_variance(fit), held=not side.sparse)
+    return fit.estimator.undetected(
+        group[~lost], diagonal[~lost], units * _noise_variance(fit), unpenalised=not side.sparse
+    )
 
 
 def _noise_variance(fit: Fitted) -> float:

@@ -74,7 +74,7 @@ class Subgroups:
 def _root(fit: Fitted, loadings: Matrix, at: Indices) -> Matrix:
     estimates = fit.estimator.estimate(fit.restrict(loadings[at])[0])
     root = fit.variance.reported_root(estimates)
-    return root if estimates.allowance is None else np.hstack([root, np.diag(np.sqrt(estimates.allowance))])
+    return root if estimates.bias_variance is None else np.hstack([root, np.diag(np.sqrt(estimates.bias_variance))])
 
 
 def exact_constraints(fit: Fitted) -> Constraints | None:

@@ -23,7 +23,7 @@ Drawing = Callable[["Axes"], object]
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """Intervals that are adjusted together, and that get a CSV file of their own."""
 
     name: str
@@ -79,7 +79,7 @@ class Report:
     summary: "Summary"
     record: Mapping[str, Any]
     """What fit.json holds besides the tables. It may contain NumPy values, paths and NaN."""
-    tables: tuple[Table, ...]
+    tables: tuple[ReportTable, ...]
     """The first is the main result."""
     sections: tuple[Section, ...] = ()
     figure: Drawing | None = None

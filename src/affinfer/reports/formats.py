@@ -13,14 +13,14 @@ import numpy as np
 
 from affinfer.arrays import Vector
 from affinfer.display.text import printable
-from affinfer.reports.content import Columns, Report, Table
+from affinfer.reports.content import Columns, Report, ReportTable
 
 _FIRST = ("term", "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", "p_holm")
 _FORMULA = re.compile(r"\s*[=@]|\s*[-+](?!$|\d+\.?\d*$)")
 """How the text begins that a spreadsheet would run. A number or a lone sign is harmless."""
 
 
-def table_columns(table: Table, *, as_text: bool = False) -> dict[str, Any]:
+def table_columns(table: ReportTable, *, as_text: bool = False) -> dict[str, Any]:
     """Return the tidy columns. `as_text` spells out the p-values that are too small for a float."""
     inference = table.inference
     columns = {**inference.columns(), "p_holm": table.holm.p_value}

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from affinfer.display import summary
 from affinfer.display.text import format_number, format_p, printable
 from affinfer.errors import InputError, counted
-from affinfer.reports.content import Columns, Report, Section, Table, fit_record
+from affinfer.reports.content import Columns, Report, ReportTable, Section, fit_record
 from affinfer.reports.loci import with_loci
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def constraints_summary(constraints: "Constraints") -> summary.Summary:
     return summary.Summary(
         f"{counted(len(constraints), 'estimated constraint')} on {counted(constraints.A.shape[1], 'variant')}",
         tuple((label, text) for label, text in facts.items() if text),
-        tables=(summary.Table(tuple(columns), list(zip(*columns.values(), strict=True))),),
+        tables=(summary.TextTable(tuple(columns), list(zip(*columns.values(), strict=True))),),
     )
 
 
@@ -44,7 +44,9 @@ def association_report(result: "Association", level: float, *, validate: bool) -
     """`validate` adds a joint fit's cross-validated errors, which take five more fits."""
     fit, origin = result.fit, result.origin
     essential = ("effect_allele", *["odds_ratio"] * (fit.family == "binomial"))
-    table = Table("coefficients", result.variant_effects(level=level), result.variant_columns(level=level), essential)
+    table = ReportTable(
+        "coefficients", result.variant_effects(level=level), result.variant_columns(level=level), essential
+    )
     record = fit_record(fit) | {"relatedness": result.adjustment.kind, "n_variants": len(result.variants)}
     if result.adjustment.kind == "kinship":
         record["background_heritability"] = result.model.heritability
@@ -66,7 +68,7 @@ def association_report(result: "Association", level: float, *, validate: bool) -
     return report if result.scores is None else with_loci(report, result)
 
 
-def _headline(table: Table) -> str:
+def _headline(table: ReportTable) -> str:
     holm, alpha = table.holm, 1 - table.inference.level
     text = table.significance(~np.isnan(holm.log10_p), "variant")
     if holm.alone is None:
@@ -96,7 +98,7 @@ def _trait_columns(source: Mapping[str, Any]) -> dict[str, list[str]]:
     return {heading: cells for heading, cells in columns.items() if any(cells)}
 
 
-def _hits(table: Table) -> Iterator[Section]:
+def _hits(table: ReportTable) -> Iterator[Section]:
     holm, alpha = table.holm, 1 - table.inference.level
     hits = [j for j in np.argsort(holm.log10_p, kind="stable") if holm.p_value[j] < alpha]
     if not hits or holm.alone is None:

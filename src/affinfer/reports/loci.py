@@ -12,7 +12,7 @@ from affinfer.display.text import printable
 from affinfer.errors import counted, listing
 from affinfer.genetics.loci.wording import length_ratio, units_text
 from affinfer.inference.multiplicity import adjusted
-from affinfer.reports.content import Report, Section, Table
+from affinfer.reports.content import Report, ReportTable, Section
 from affinfer.version import __version__
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def _headlines(result: "Association") -> Iterator[str]:
             )
 
 
-def _transfer(result: "Association", table: Table, number: int) -> Section:
+def _transfer(result: "Association", table: ReportTable, number: int) -> Section:
     each, verdict, several = result.replications[number], result.fit.verdicts[number], len(result.replications) > 1
     differs = 10 ** adjusted(each.log10_p_difference, "holm") < 1 - table.inference.level
     same = "expected if the causal effects were the same"
@@ -106,14 +106,14 @@ def _transfer(result: "Association", table: Table, number: int) -> Section:
     return Section(title, text, facts, draw, file="transfer" + f"_{number + 1}" * bool(number))
 
 
-def _strongest_loci(result: "Association", table: Table) -> Indices:
+def _strongest_loci(result: "Association", table: ReportTable) -> Indices:
     """Return the most significant row of each of the top loci."""
     log10_p = table.inference.log10_p
     order = np.argsort(log10_p, kind="stable")[: np.sum(~np.isnan(log10_p))]
     return order[np.sort(np.unique(result.loci[order], return_index=True)[1])][:_TOP_LOCI]
 
 
-def _forest(result: "Association", table: Table, ax: "Axes") -> None:
+def _forest(result: "Association", table: ReportTable, ax: "Axes") -> None:
     from affinfer.display.plots import short
     from affinfer.display.transfer_plots import forest_plot
 

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 
 from affinfer.display.plots import png
 from affinfer.display.text import printable
-from affinfer.reports.content import Columns, Report, Section, Table
+from affinfer.reports.content import Columns, Report, ReportTable, Section
 from affinfer.reports.terminal import as_text, rounded, strongest
 
 _MOST_IN_ORDER = 40
@@ -54,13 +54,13 @@ def report_html(report: Report, drawn: Mapping[str, bytes]) -> str:
     )
 
 
-def _headline(table: Table) -> str:
+def _headline(table: ReportTable) -> str:
     inference = table.inference
     tested = ~np.isnan(inference.log10_p) & np.array([term != "Intercept" for term in inference.terms], dtype=bool)
     return f"{table.significance(tested, 'term')} for multiple tests." if tested.any() else ""
 
 
-def _interval_sheet(table: Table) -> _Sheet:
+def _interval_sheet(table: ReportTable) -> _Sheet:
     inference, n = table.inference, len(table.inference)
     at = np.arange(n) if n <= _MOST_IN_ORDER else strongest(table, _MOST_ROWS)
     if table.in_order:

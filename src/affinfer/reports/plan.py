@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from affinfer.display.summary import Summary, Table
+from affinfer.display.summary import Summary, TextTable
 from affinfer.display.text import format_number
 from affinfer.errors import counted
 from affinfer.theory import Rates, Setting, gain_distribution, limiting_risk
@@ -47,7 +47,7 @@ def plan_summary(record: dict[str, Any]) -> Summary:
     ]
     if source is not None:
         notes.append("For estimated constraints they are approximate, and assume that both cohorts share effects.")
-    tables = [Table(("Estimator", *_MEASURES.values()), rows)]
+    tables = [TextTable(("Estimator", *_MEASURES.values()), rows)]
     facts = _gains(record)
     if "rates" in record:
         facts += _regime(record["rates"])

@@ -9,7 +9,7 @@ from affinfer.display import summary
 from affinfer.display.text import format_number, format_p
 from affinfer.errors import counted
 from affinfer.inference.intervals import POOLED, Inference
-from affinfer.reports.content import Report, Table
+from affinfer.reports.content import Report, ReportTable
 
 _MOST_IN_FULL, _STRONGEST = 60, 20
 
@@ -20,7 +20,7 @@ def report_text(report: Report) -> str:
     return f"{replace(report.summary, notes=(), tables=tables)}\n"
 
 
-def strongest(table: Table, most: int) -> Indices:
+def strongest(table: ReportTable, most: int) -> Indices:
     """Return the positions of the terms with the smallest p-values, smallest first, or else of the first."""
     if not table.tested:
         return np.arange(min(most, len(table.inference)))
@@ -41,7 +41,7 @@ def as_text(value: object) -> str:
     return format_number(value) if isinstance(value, float) else "" if value is None else str(value)
 
 
-def _parts(table: Table) -> list[summary.Table]:
+def _parts(table: ReportTable) -> list[summary.TextTable]:
     n = len(table.inference)
     at, caption = np.arange(n), table.name.replace("_", " ").capitalize()
     if n > _MOST_IN_FULL:
@@ -60,4 +60,6 @@ def _parts(table: Table) -> list[summary.Table]:
         )
     if table.inference.pooled and table.inference.pooling_matters:
         parts.append((POOLED.removesuffix("."), rounded(table.inference.pooled, None, at)))
-    return [summary.Table(tuple(columns), list(zip(*columns.values(), strict=True)), title) for title, columns in parts]
+    return [
+        summary.TextTable(tuple(columns), list(zip(*columns.values(), strict=True)), title) for title, columns in parts
+    ]

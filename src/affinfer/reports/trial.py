@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from affinfer.display.text import format_number
-from affinfer.reports.content import Report, Table, fit_record, test_record
+from affinfer.reports.content import Report, ReportTable, fit_record, test_record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,13 +28,13 @@ def trial_report(effects: "TrialEffects") -> Report:
         "average_effect": {name: values[0] for name, values in average.columns().items() if name != "term"},
         "share_benefiting": effects.share_benefiting,
     }
-    tables = [Table("effects", individual, {"recommendation": advice}, essential=("recommendation",))]
+    tables = [ReportTable("effects", individual, {"recommendation": advice}, essential=("recommendation",))]
     if effects.ratios is not None:
         columns = effects.ratios.columns()
         for at, ratio in enumerate(columns.pop("term")):
             record[ratio.replace(" ", "_")] = {name: values[at] for name, values in columns.items()}
     if effects.subgroups is not None:
-        tables.append(Table("subgroups", effects.subgroups, in_order=True))
+        tables.append(ReportTable("subgroups", effects.subgroups, in_order=True))
         record["interaction"] = test_record(effects.interaction)
     estimate, low, high = (format_number(x[0]) for x in (average.estimate, average.conf_low, average.conf_high))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from affinfer.errors import InputError, check_choice
 
 if TYPE_CHECKING:
-    from affinfer.studies.runner import Cohort, Outcome
+    from affinfer.studies.runner import Outcome, UserData
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ STUDIES: dict[str, Study] = {
 }
 
 
-def run_study(name: str, iterations: int | None = None, *, seed: int = 0, cohort: "Cohort | None" = None) -> "Outcome":
+def run_study(
+    name: str, iterations: int | None = None, *, seed: int = 0, cohort: "UserData | None" = None
+) -> "Outcome":
     """Run a study by name. It starts worker processes, so a script needs `if __name__ == "__main__"`."""
     from affinfer.studies.runner import Run
 

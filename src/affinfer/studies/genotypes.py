@@ -12,7 +12,7 @@ from affinfer.estimators.problem import Equations, Problem
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, whitener
 from affinfer.rows import ArrayRows, Block
 from affinfer.studies.figures import colours, curves, normal_quantiles, where
-from affinfer.studies.runner import Cohort, Measures, Outcome, Row, Run, summarised
+from affinfer.studies.runner import Measures, Outcome, Row, Run, UserData, summarised
 
 if TYPE_CHECKING:
     pass
@@ -32,7 +32,7 @@ class _Setting:
     beta: Vector
 
 
-def _design(cohort: Cohort, rng: np.random.Generator) -> tuple[Matrix, Matrix | None]:
+def _design(cohort: UserData, rng: np.random.Generator) -> tuple[Matrix, Matrix | None]:
     """Return the counts, with the people in random order, and the user's A on their columns."""
     from affinfer.genetics.formats.alleles import match_variants
     from affinfer.genetics.formats.filters import Filters, filter_variants

@@ -13,7 +13,7 @@ import numpy as np
 from affinfer.arrays import Mask, Matrix, Vector
 from affinfer.errors import InputError
 from affinfer.files import PathLike, refuse_other_kind, write_files
-from affinfer.parallel import one_blas_thread, spread
+from affinfer.parallel import distribute, one_blas_thread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +36,7 @@ _MARK = "affinfer simulate"
 
 
 @dataclass(frozen=True)
-class Cohort:
+class UserData:
     """What the user supplies."""
 
     genotypes: "Genotypes"
@@ -50,7 +50,7 @@ class Run:
     name: str
     iterations: int
     seed: int = 0
-    cohort: Cohort | None = None
+    cohort: UserData | None = None
     """The user's genotypes and constraints, for the studies that need them."""
 
     def __post_init__(self) -> None:
@@ -68,7 +68,7 @@ class Run:
         size = -(-self.iterations * len(settings) // _PIECES)
         jobs = [(place, i) for i in range(self.iterations) for place in range(len(settings))]
         pieces = [jobs[start : start + size] for start in range(0, len(jobs), size)]
-        done = spread(partial(_run_piece, trial, settings, self.seed), pieces, self.name, processes=True)
+        done = distribute(partial(_run_piece, trial, settings, self.seed), pieces, self.name, processes=True)
         found = [measures for piece in done for measures in piece]
         return [_stack(found[place :: len(settings)]) for place in range(len(settings))]
 

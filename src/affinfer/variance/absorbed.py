@@ -45,8 +45,11 @@ def for_clusters(noise: Noise, rows: Rows, kind: str) -> Noise:
     work = rows.n * n_across**2
     possible = n_across and influence.basis is not None and work < _AFFORDABLE
     if possible and ((power and work < _CHEAP) or _rests_on_one(influence)):
-        held = _across(effects, nested)
-        influence, power = replace(influence, held=held, leverage=influence.leverage + row_norms(held) ** 2), 0
+        unpenalised = _across(effects, nested)
+        influence, power = (
+            replace(influence, unpenalised=unpenalised, leverage=influence.leverage + row_norms(unpenalised) ** 2),
+            0,
+        )
     if power:
         mean_leverage = n_across / (rows.n - n_nested - any(nested))
         influence = replace(influence, residuals=influence.residuals / (1 - mean_leverage) ** power)

@@ -72,7 +72,7 @@ class Variance(ABC):
         root = self.root(estimates)
         if not self.own_degrees:
             return root
-        errors = self.std_errors(replace(estimates, allowance=None))
+        errors = self.std_errors(replace(estimates, bias_variance=None))
         return root * np.nan_to_num(errors / nonzero(row_norms(root)), nan=1.0)[:, None]
 
     def errors(self, estimates: Estimates) -> Errors:
@@ -80,7 +80,7 @@ class Variance(ABC):
         total = own if estimates.outside is None else own + row_norms(estimates.outside) ** 2
         if self.own_degrees and estimates.outside is not None:  # Satterthwaite's rule, as the outside part is known.
             df = np.minimum(df * (nonzero(total) / np.maximum(own, 1e-6 * nonzero(total))) ** 2, self.df)
-        return Errors(np.sqrt(total if estimates.allowance is None else total + estimates.allowance), df)
+        return Errors(np.sqrt(total if estimates.bias_variance is None else total + estimates.bias_variance), df)
 
     def std_errors(self, estimates: Estimates) -> Vector:
         return self.errors(estimates).std_error

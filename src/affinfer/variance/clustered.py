@@ -224,7 +224,7 @@ def _shortened(only: Indices | None, most: int, influence: Influence) -> list[In
     if only is not None and influence.clusters is not None:
         influence = influence.take(np.isin(influence.clusters, only))
     assert influence.basis is not None and influence.clusters is not None
-    basis = influence.basis if influence.held is None else np.hstack([influence.basis, influence.held])
+    basis = influence.basis if influence.unpenalised is None else np.hstack([influence.basis, influence.unpenalised])
     influence = Influence(influence.residuals, influence.leverage, influence.clusters, basis)
     assert influence.basis is not None and influence.clusters is not None
     labels, codes = compact(influence.clusters)

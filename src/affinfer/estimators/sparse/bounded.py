@@ -45,7 +45,7 @@ def bounded(
 ) -> BoundedBias:
     """See `SparseEstimator.bounded`."""
     base = estimator.base if isinstance(estimator, Informed) else estimator
-    given = base.columns.released().holding(problem.unpenalised)
+    given = base.columns.all_penalised().with_unpenalised(problem.unpenalised)
     errors = _calibrated.setdefault(base, {})
     if sparsity not in errors:
         errors[sparsity] = _l1_errors(base, given, sparsity, problem.seed)
@@ -74,7 +74,7 @@ def bounded(
     std_error[np.isnan(value)] = np.nan
 
     notes = [f"Valid for up to {sparsity:,} non-zero coefficients: {'; or '.join(_FORMS[i] for i in sorted(used))}."]
-    if (found := len(base.columns.held) - len(given.held)) > sparsity:
+    if (found := len(base.columns.unpenalised) - len(given.unpenalised)) > sparsity:
         notes.append(f"But {found:,} coefficients stand out in these data, which is more than sparsity allows.")
     return BoundedBias(value, std_error, bias, tuple(notes))
 
@@ -107,8 +107,10 @@ def _l1_errors(base: Debiased, given: Columns, sparsity: int, seed: int) -> Matr
             beta = size * threshold * _signs(given, rng.choice(live, k, replace=False), paired, rng)
             y = given.combine(beta[None])[0] + rng.standard_normal(len(given.root))
             columns, coef, residuals = base.pilot(given, y)
-            error = np.abs(coef[given.centred :] * given.length - beta) / np.sqrt(residuals @ residuals / columns.room)
-            errors[case, draw] = error.sum() - error[columns.held].sum(), error.sum()
+            error = np.abs(coef[given.centred :] * given.length - beta) / np.sqrt(
+                residuals @ residuals / columns.df_resid
+            )
+            errors[case, draw] = error.sum() - error[columns.unpenalised].sum(), error.sum()
     mean, sd = errors.mean(axis=1), errors.std(axis=1, ddof=1)
     hardest = (mean + 2 * sd).argmax(axis=0), [0, 1]
     return np.column_stack([np.maximum(mean[hardest], 0.0), sd[hardest]])
@@ -160,7 +162,7 @@ class _HeldOut:
         for k, rows in enumerate(parts[_FOLDS:]):
             earlier = np.concatenate(parts[: _FOLDS + k])
             weights = None if data.weights is None else data.weights[earlier]
-            given = Columns.of(X[earlier], weights, centred).holding(problem.unpenalised)
+            given = Columns.of(X[earlier], weights, centred).with_unpenalised(problem.unpenalised)
             slopes[k] = base.pilot(given, given.root * y[earlier])[1][centred:]
             residuals.append(y[rows] - X[rows] @ slopes[k])
         fold = np.repeat(np.arange(_FOLDS), [len(part) for part in residuals])
@@ -173,7 +175,7 @@ class _HeldOut:
             level, eta = eta[:, :1], eta[:, 1:] - eta[:, :1] * self.mean
         directions = cho_solve(self.factor, eta.T).T @ self.X.T
         terms = (eta @ self.slopes.T)[:, self.fold] + (directions + level) * self.residuals + level * self.level
-        n, value, spread = terms.shape[1], terms.mean(axis=1), terms.std(axis=1, ddof=1)
+        n, value, norm = terms.shape[1], terms.mean(axis=1), terms.std(axis=1, ddof=1)
         # Along a dense β the terms are skewed like χ². Allow for the Edgeworth shift at 95%, (2z² + 1)/6 = 1.45.
-        skewness = np.mean(((terms - value[:, None]) / nonzero(spread)[:, None]) ** 3, axis=1)
-        return BoundedBias(value, spread / np.sqrt(n), 1.45 * np.abs(skewness) * spread / n)
+        skewness = np.mean(((terms - value[:, None]) / nonzero(norm)[:, None]) ** 3, axis=1)
+        return BoundedBias(value, norm / np.sqrt(n), 1.45 * np.abs(skewness) * norm / n)

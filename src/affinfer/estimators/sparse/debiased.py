@@ -17,7 +17,7 @@ from affinfer.estimators.sparse.repeats import Distinct
 from affinfer.estimators.sparse.restriction import Restriction
 from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.lasso import UNBOUNDED
-from affinfer.kernels.lasso_duals import RAISED, Programs, Table, shortest
+from affinfer.kernels.lasso_duals import RAISED, GatheredColumns, Programs, shortest
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
@@ -31,8 +31,8 @@ def prepare(rows: Distinct, problem: Problem) -> tuple[Columns, Vector, float]:
     """Return the columns with the unpenalised ones held, the weighted and centred outcome, and its mean."""
     data = rows.data
     columns = Columns.of(data.X, data.weights, problem.intercept, rows.replicates, problem.n_absorbed)
-    columns = columns.holding(problem.unpenalised)
-    if columns.room < 2:
+    columns = columns.with_unpenalised(problem.unpenalised)
+    if columns.df_resid < 2:
         raise InputError(
             f"{counted(len(data.y), 'row')} leave nothing to estimate the noise from, after the intercept and "
             f"{counted(len(problem.unpenalised), 'unpenalised term')}. Use more rows or fewer such terms."
@@ -46,10 +46,10 @@ class Plan:
     """How a method would debias some loadings."""
 
     programs: Programs
-    allowance: Vector | float = 0.0
+    bias_variance: Vector | float = 0.0
     """A variance for the bias that will remain."""
     notes: tuple[str, ...] = ()
-    drift: Matrix | None = None
+    non_estimable: Matrix | None = None
     """What is left of the loadings' drift, if the allowance covers some."""
 
 
@@ -74,7 +74,7 @@ class Debiased(ABC):
         """Fit a weighted outcome. Return the columns with any more held, θ̂ and the residuals."""
 
     @abstractmethod
-    def plan(self, parts: Parts, lenient: Mask, table: Table | None = None) -> Plan:
+    def plan(self, parts: Parts, lenient: Mask, table: GatheredColumns | None = None) -> Plan:
         """Pose the search for the part of w that is orthogonal to the held columns. See `own_columns` for `table`."""
 
     def unknown(self, eta: Matrix) -> Matrix:
@@ -92,10 +92,10 @@ class Debiased(ABC):
         """Estimate the loadings. For `lenient` ones, a method may assume that collinear effects do not cancel."""
         k, (n, p) = len(loadings), self.columns.X.shape
         require_memory(8 * k * n, f"Debiasing {counted(k, 'term')} on {n:,} rows", "Ask for fewer at a time.")
-        value, allowance = np.empty((2, k))
-        weights, drift = np.empty((k, n)), np.empty((k, len(self.columns.collinear) + 1))
+        value, bias_variance = np.empty((2, k))
+        weights, non_estimable = np.empty((k, n)), np.empty((k, len(self.columns.collinear) + 1))
         many = 50 * k > p and n * p <= 2**24
-        table = Table(self.columns, with_gram=loadings.ndim == 2 and p <= 2 * n) if many else None
+        table = GatheredColumns(self.columns, with_gram=loadings.ndim == 2 and p <= 2 * n) if many else None
 
         def solve(batch: slice) -> tuple[str, ...]:
             eta = dense(loadings[batch], len(self.coef))
@@ -103,11 +103,11 @@ class Debiased(ABC):
             plan = self.plan(parts, lenient[batch], table if self.restriction and loadings.ndim == 1 else None)
             rest, status, conceded = shortest(self.columns, plan.programs, table)
             weights[batch] = parts.weights + rest
-            allowance[batch] = plan.allowance + (_HIDDEN * self.noise.scale * conceded) ** 2
+            bias_variance[batch] = plan.bias_variance + (_HIDDEN * self.noise.scale * conceded) ** 2
             value[batch] = eta @ self.coef + weights[batch] @ self.residuals
             # Collinearity that only the solver met has no coordinates of its own, so it shares a last one.
-            drift[batch, :-1] = parts.drift if plan.drift is None else plan.drift
-            drift[batch, -1] = status == UNBOUNDED
+            non_estimable[batch, :-1] = parts.non_estimable if plan.non_estimable is None else plan.non_estimable
+            non_estimable[batch, -1] = status == UNBOUNDED
             return (*plan.notes, _RAISED) if np.any(status == RAISED) else plan.notes
 
         work = batches(k, int(np.clip(2**22 // max(p, 1), 16, 128)))
@@ -116,7 +116,12 @@ class Debiased(ABC):
             results = track(results, "Debiasing", len(work))
         notes = tuple(dict.fromkeys(chain(self.notes if loadings.ndim == 2 else (), *results)))
         return Estimates(
-            value, weights, None, drift if drift.any() else None, allowance if allowance.any() else None, notes
+            value,
+            weights,
+            None,
+            non_estimable if non_estimable.any() else None,
+            bias_variance if bias_variance.any() else None,
+            notes,
         )
 
     @abstractmethod
@@ -133,7 +138,7 @@ class Debiased(ABC):
 
 
 def own_columns(
-    columns: Columns, directions: Matrix, linear: Matrix, table: Table | None = None
+    columns: Columns, directions: Matrix, linear: Matrix, table: GatheredColumns | None = None
 ) -> tuple[Matrix, Vector, Vector]:
     """Return the column Z·d of each direction d scaled to length 1, its target dᵀb, and the length it had.
 
@@ -152,13 +157,15 @@ def own_columns(
 
 def refitted_noise(columns: Columns, residuals: Vector, clusters: Indices | None, search_df: float = 0.0) -> Noise:
     """Describe the noise behind residuals from the held columns, which it took `search_df` more to find."""
-    weights, room = columns.root**2, columns.room
+    weights, df_resid = columns.root**2, columns.df_resid
     leverage = row_norms(columns.basis.T) ** 2 + columns.centred * weights / weights.sum()
-    leverage += (1 - leverage) * search_df / room
+    leverage += (1 - leverage) * search_df / df_resid
     constant = [columns.root / np.linalg.norm(columns.root)] * columns.centred
-    held = None if clusters is None else np.vstack([*constant, columns.basis]).T
-    scale = float(np.linalg.norm(residuals) / np.sqrt(room - search_df))
-    return Noise(scale, room, len(weights) - room, Influence(residuals, leverage, clusters, held=held))
+    unpenalised = None if clusters is None else np.vstack([*constant, columns.basis]).T
+    scale = float(np.linalg.norm(residuals) / np.sqrt(df_resid - search_df))
+    return Noise(
+        scale, df_resid, len(weights) - df_resid, Influence(residuals, leverage, clusters, unpenalised=unpenalised)
+    )
 
 
 _RAISED = "There are too few rows to debias every estimate as closely as usual, so more bias may remain in some."

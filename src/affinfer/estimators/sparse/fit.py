@@ -13,7 +13,7 @@ from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.problem import Equations, Problem
 from affinfer.estimators.sparse.bounded import bounded
 from affinfer.estimators.sparse.debiased import Debiased
-from affinfer.estimators.sparse.informed import Informed, Subtracted, allowances
+from affinfer.estimators.sparse.informed import Informed, Subtracted, bias_variances
 from affinfer.estimators.sparse.repeats import Distinct, distinct
 from affinfer.estimators.sparse.restriction import Restriction, divided
 from affinfer.estimators.sparse.selection import detection_threshold
@@ -73,7 +73,7 @@ class SparseFit(SparseEstimator):
             return table
         white = whitener(A * shares)
         move = shares * ((white @ (c - A @ table.value)) @ white @ (A * shares))
-        return replace(table, value=table.value + move, allowance=allowances(table) + move**2)
+        return replace(table, value=table.value + move, bias_variance=bias_variances(table) + move**2)
 
     def estimate(self, loadings: Loadings) -> Estimates:
         if not len(self.involved):
@@ -115,16 +115,16 @@ class SparseFit(SparseEstimator):
 
     @property
     def df_resid(self) -> float:
-        return self.debiased.columns.room
+        return self.debiased.columns.df_resid
 
     @property
     def support(self) -> Mask:
         return self.debiased.support(self.free)
 
-    def undetected(self, group: Indices, diagonal: Vector, noise: float, *, held: bool) -> tuple[float, float]:
+    def undetected(self, group: Indices, diagonal: Vector, noise: float, *, unpenalised: bool) -> tuple[float, float]:
         p = self.problem.rows.p
         at_threshold = noise * detection_threshold(p, self.df_resid) ** 2 / self.df_resid
-        if held:  # None is missed within the group, but those outside it still leave some bias.
+        if unpenalised:  # None is missed within the group, but those outside it still leave some bias.
             return 0.0, _OUTSIDE_GROUP * at_threshold
         # Effects that were barely selected suggest others that were barely missed.
         borderline = self.debiased.borderline()[group - self.problem.intercept]

@@ -16,7 +16,7 @@ from affinfer.estimators.sparse.loadings import Parts
 from affinfer.estimators.sparse.repeats import Distinct
 from affinfer.estimators.sparse.selection import Lasso, quantile_level
 from affinfer.kernels.columns import Columns
-from affinfer.kernels.lasso_duals import Programs, Table
+from affinfer.kernels.lasso_duals import GatheredColumns, Programs
 from affinfer.kernels.linalg import nonzero, row_norms
 
 
@@ -41,7 +41,7 @@ class Hits(Debiased):
     def borderline(self) -> Vector:
         return np.zeros(len(self.columns.length))
 
-    def plan(self, parts: Parts, lenient: Mask, table: Table | None = None) -> Plan:
+    def plan(self, parts: Parts, lenient: Mask, table: GatheredColumns | None = None) -> Plan:
         p, norms = parts.linear.shape[1], row_norms(parts.linear)
         own, own_linear, length = own_columns(self.columns, parts.linear, parts.linear, table)
         n = len(self.residuals) - self.columns.replicates

@@ -15,26 +15,28 @@ from scipy.linalg import block_diag
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.sparse.debiased import Debiased
-from affinfer.estimators.sparse.loadings import Errors, dense, involved, split, widespread
+from affinfer.estimators.sparse.loadings import ApproximateErrors, dense, involved, split, widespread
 from affinfer.estimators.sparse.point import correction
 from affinfer.estimators.update import Gaps, compare
 from affinfer.kernels.columns import batches
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
 
 
-def allowances(estimates: Estimates) -> Vector:
-    return np.zeros(len(estimates.value)) if estimates.allowance is None else estimates.allowance
+def bias_variances(estimates: Estimates) -> Vector:
+    return np.zeros(len(estimates.value)) if estimates.bias_variance is None else estimates.bias_variance
 
 
 class _Gain:
     """The γ for each loading that removes its drift, and then the most of its stand-in variance."""
 
-    def __init__(self, errors: Errors, A: Matrix, relative_error: Matrix) -> None:
+    def __init__(self, errors: ApproximateErrors, A: Matrix, relative_error: Matrix) -> None:
         self.errors = errors
-        root, drift = errors.of(A)
+        root, non_estimable = errors.of(A)
         self.root = np.hstack([root, relative_error])
         sizes = nonzero(row_norms(root))
-        left, singular, right = np.linalg.svd(drift / sizes[:, None], full_matrices=drift.shape[1] < len(A))
+        left, singular, right = np.linalg.svd(
+            non_estimable / sizes[:, None], full_matrices=non_estimable.shape[1] < len(A)
+        )
         rank = int(np.sum(singular > 1e-6))
         self.pinning = (right[:rank].T / singular[:rank]) @ (left.T[:rank] / sizes)
         spare = left.T[rank:] / sizes
@@ -42,8 +44,8 @@ class _Gain:
         self.white = self.whitener @ self.root
 
     def __call__(self, eta: Matrix) -> Matrix:
-        root, drift = self.errors.of(eta)
-        pinned = drift @ self.pinning
+        root, non_estimable = self.errors.of(eta)
+        pinned = non_estimable @ self.pinning
         seen = root @ self.white[:, : root.shape[1]].T - pinned @ (self.root @ self.white.T)
         gain: Matrix = pinned + seen @ self.whitener
         return gain
@@ -58,9 +60,9 @@ class Informed:
         self.base, self.columns, self.A, self.c, self.error_root = base, columns, A, c, error_root
         self.noise, self.notes = base.noise, base.notes
         # After a perfect fit, constraints with any error are worthless, but must not be infinitely so.
-        tiny = 1e-8 * np.max(row_norms(error_root) / nonzero(row_norms(Errors(columns, 1.0).of(A)[0])))
+        tiny = 1e-8 * np.max(row_norms(error_root) / nonzero(row_norms(ApproximateErrors(columns, 1.0).of(A)[0])))
         relative_error = error_root / (max(base.noise.scale, tiny) or 1.0)
-        self.gain = _Gain(Errors(columns.holding(self._involved()), 1.0), A, relative_error)
+        self.gain = _Gain(ApproximateErrors(columns.with_unpenalised(self._involved()), 1.0), A, relative_error)
         self.change = correction(columns, base.residuals, A, c - A @ base.coef, relative_error)
         self.coef = base.imposed(base.coef + self.change)
 
@@ -72,21 +74,21 @@ class Informed:
             return heavy
         weights = self.base.estimate(heavy + columns.centred).weights
         reach = np.abs(columns.unscaled_products(weights))
-        met = (reach <= 1e-9 * row_norms(weights)[:, None] * columns.spread).any(axis=0)
+        met = (reach <= 1e-9 * row_norms(weights)[:, None] * columns.norm).any(axis=0)
         return np.append(heavy, np.setdiff1d(np.flatnonzero(met & (columns.length > 0)), heavy)[:most])
 
     def estimate(self, loadings: Loadings) -> Estimates:
         """Return, for each loading, the reduced estimate if it is the more precise, and else the plain one."""
         alone = self.base.estimate(loadings)
-        value, weights, drift, notes = alone.value, alone.weights, alone.drift, alone.notes
-        allowance = allowances(alone)
+        value, weights, non_estimable, notes = alone.value, alone.weights, alone.non_estimable, alone.notes
+        bias_variance = bias_variances(alone)
         outside, plain = np.zeros((len(value), self.error_root.shape[1])), self._variances(alone)
         others = self.columns.collinear
-        hidden = self.change[self.columns.centred + others] * nonzero(self.columns.spread[others])
+        hidden = self.change[self.columns.centred + others] * nonzero(self.columns.norm[others])
         for part in batches(len(value), max(2**22 // len(self.coef), 64)):
             eta = dense(loadings[part], len(self.coef))
             if loadings.ndim == 2 and hidden.any():  # The rows cannot see what constraints put on collinear columns.
-                value[part] += split(self.columns, self.base.unknown(eta)).drift @ hidden
+                value[part] += split(self.columns, self.base.unknown(eta)).non_estimable @ hidden
             gain, reduced = self.reduce(eta)
             moved = np.flatnonzero(gain.any(axis=1))
             if not len(moved):
@@ -98,16 +100,16 @@ class Informed:
             rows = part.start + moved[better]
             value[rows] = (other.value + gain[moved] @ self.c)[better]
             weights[rows], outside[rows] = other.weights[better], error[better]
-            allowance[rows] = allowances(other)[better]
-            if drift is not None:
-                drift[rows] = 0.0
+            bias_variance[rows] = bias_variances(other)[better]
+            if non_estimable is not None:
+                non_estimable[rows] = 0.0
             notes += other.notes
         return Estimates(
             value,
             weights,
             outside if outside.size else None,
-            drift,
-            allowance if allowance.any() else None,
+            non_estimable,
+            bias_variance if bias_variance.any() else None,
             tuple(dict.fromkeys(notes)),
         )
 
@@ -115,12 +117,12 @@ class Informed:
         """Return classical variances, which are infinite for what is not identified."""
         variances = (self.noise.scale * row_norms(estimates.weights)) ** 2
         variances[~estimates.identified] = np.inf
-        return variances + allowances(estimates)
+        return variances + bias_variances(estimates)
 
     def reduce(self, eta: Matrix) -> tuple[Matrix, Matrix]:
         """Return γ and η − Aᵀγ, with exact zeros where they are only rounding error."""
         columns = self.columns
-        units = 1 / nonzero(np.append([np.linalg.norm(columns.root)] * columns.centred, columns.spread))
+        units = 1 / nonzero(np.append([np.linalg.norm(columns.root)] * columns.centred, columns.norm))
         size = row_norms(eta * units)[:, None]
         gain = self.gain(self.base.unknown(eta))
         gain[np.abs(gain) * row_norms(self.A * units) <= 1e-13 * size] = 0.0

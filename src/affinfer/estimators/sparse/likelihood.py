@@ -18,7 +18,7 @@ from affinfer.estimators.noise import Influence, Noise
 from affinfer.estimators.problem import Problem
 from affinfer.estimators.sparse.debiased import prepare, refitted_noise
 from affinfer.estimators.sparse.fit import fit_with
-from affinfer.estimators.sparse.informed import allowances
+from affinfer.estimators.sparse.informed import bias_variances
 from affinfer.estimators.sparse.linear import Sparse
 from affinfer.estimators.sparse.repeats import Distinct
 from affinfer.estimators.sparse.selection import (
@@ -98,19 +98,24 @@ def _firth_within(
     effects: FixedEffects, family: Family, given: Columns, chosen: Indices, data: Block, start: Vector, prior: float
 ) -> _Pilot:
     """Do the same beside fixed effects, by weighted regressions within them. The prior is on the slopes alone."""
-    wanted, weights, offset, eta = np.append(given.held, chosen), given.root**2, _offset(data), start
+    wanted, weights, offset, eta = np.append(given.unpenalised, chosen), given.root**2, _offset(data), start
     for _ in range(1000):
         step, variance = family.working(eta, data.y)
         weighted = effects.weighted(weights * variance)
         X, outcome, _ = weighted.within(data.X[:, wanted], eta - offset + step)
-        columns = Columns.of(X, weighted.weights, False, absorbed=effects.n_parameters).holding(np.arange(len(wanted)))
+        columns = Columns.of(X, weighted.weights, False, absorbed=effects.n_parameters).with_unpenalised(
+            np.arange(len(wanted))
+        )
         pull = prior * row_norms(columns.basis.T) ** 2 * family.skew(eta) / 2 / (weights * variance)
         outcome = columns.root * (outcome + weighted.within(X[:, :0], pull)[1])
         change = step + pull - columns.residual(outcome) / columns.root
         # The effects may take a mean to zero for ever, so a row's change counts by its information.
         if np.abs(change * np.sqrt(np.minimum(variance / variance.mean(), 1))).max() < 1e-5:
-            wald, new = np.abs(columns.regress(outcome)[columns.held]) / row_norms(columns.inverse), columns.held
-            at = new >= len(given.held)
+            wald, new = (
+                np.abs(columns.regress(outcome)[columns.unpenalised]) / row_norms(columns.inverse),
+                columns.unpenalised,
+            )
+            at = new >= len(given.unpenalised)
             return _Pilot(wanted[new[at]], eta, float(weights @ family.deviance(eta, data.y)), wald[at])
         # A mean is overshot only from below. And the prior's own curvature is at most that of the rows that it pulls.
         eta = eta + change / max(change.max(), 1) / (1 + np.max(pull * row_norms(columns.basis.T) ** 2) / 2)
@@ -134,7 +139,7 @@ class _Linearised:
             X, fitted, effects = effects.weighted(weights).within(X, fitted)
             working = effects.within(X[:, :0], working)[1]
         columns = Columns.of(X, weights, given.centred, given.replicates, problem.n_absorbed)
-        columns = columns.holding(np.append(given.held, pilot.chosen))
+        columns = columns.with_unpenalised(np.append(given.unpenalised, pilot.chosen))
         # What the held columns could still explain is the bias that Firth's prior has removed.
         return cls(columns, columns.residual(columns.root * working), columns.regress(columns.root * fitted), effects)
 
@@ -154,18 +159,18 @@ def _search(problem: Problem, given: Columns, data: Block) -> _Pilot:
     prior = min(float(data.y[data.y > 0].min()), 1.0) if problem.least_dispersion == 0 else 1.0
     firth = _firth if problem.effects is None else partial(_firth_within, problem.effects)
     refit = partial(firth, family, given, data=data, prior=prior)
-    best = refit(given.held[:0], start=family.start(data.y))
+    best = refit(given.unpenalised[:0], start=family.start(data.y))
     tried: set[frozenset[int]] = set()  # The price follows the dispersion, so two sets can each prefer the other.
     while len(best.chosen) < most and frozenset(best.chosen.tolist()) not in tried:
         linear = _Linearised.of(problem, given, best, data)
         columns, residuals = linear.columns, linear.residuals
         threshold *= 1 if tried else design_effect(columns, residuals, data.clusters)
         tried.add(frozenset(best.chosen.tolist()))
-        if columns.room < 3 or not columns.scaling.any():
+        if columns.df_resid < 3 or not columns.scaling.any():
             break
         unit = float(np.mean(given.root**2))  # So that the choice does not depend on the units of the weights.
         if problem.least_dispersion is not None:
-            unit = problem.noise_scale(columns.room, partial(_pearson_for_scores, columns, residuals)) ** 2
+            unit = problem.noise_scale(columns.df_resid, partial(_pearson_for_scores, columns, residuals)) ** 2
         price, scores = unit * threshold**2, np.abs(columns.products(residuals))
         proposed = np.union1d(support(columns, residuals, threshold, np.sqrt(unit)), scores.argmax())
         proposed = proposed[np.argsort(-scores[proposed])[: most - len(best.chosen)]]
@@ -193,7 +198,7 @@ class SparseLikelihood(Sparse):
         variance = 2 * detection_threshold(len(self.columns.length)) ** 2 / np.sum(self.columns.root**2)
         estimates = super().debias(loadings, lenient)
         shrinkage = (min(self.attenuation * variance, 0.12) * estimates.value) ** 2
-        return replace(estimates, allowance=shrinkage + allowances(estimates))
+        return replace(estimates, bias_variance=shrinkage + bias_variances(estimates))
 
     def renewed_noise(self, columns: Columns, residuals: Vector, near: Vector) -> Noise:
         noise = _noise(columns, residuals, self.clusters, near, self.least_dispersion)
@@ -218,8 +223,8 @@ def _unconstrained(rows: Distinct, problem: Problem) -> SparseLikelihood:
     pilot = _search(problem, given, data)
     linear = _Linearised.of(problem, given, pilot, data)
     columns, residuals, coef = linear.columns, linear.residuals, linear.coef
-    scale = problem.noise_scale(columns.room, partial(np.dot, residuals, residuals))
-    near = borderline(columns, coef[problem.intercept :], scale, len(given.held))
+    scale = problem.noise_scale(columns.df_resid, partial(np.dot, residuals, residuals))
+    near = borderline(columns, coef[problem.intercept :], scale, len(given.unpenalised))
     noise = _noise(columns, residuals, data.clusters, near, least)
     assert isinstance(noise.influence, Influence)
     influence = replace(noise.influence, trials=trials(family, pilot.eta, data))
@@ -229,7 +234,7 @@ def _unconstrained(rows: Distinct, problem: Problem) -> SparseLikelihood:
         coef,
         residuals,
         noise,
-        rows.notes + sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered),
+        rows.notes + sparsity_warnings(columns, residuals, len(given.unpenalised), problem.rows.clustered),
         near=near,
         clusters=data.clusters,
         attenuation=family.attenuation,

@@ -26,7 +26,7 @@ from affinfer.estimators.sparse.selection import (
 )
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.jit import compiled
-from affinfer.kernels.lasso_duals import Programs, Table
+from affinfer.kernels.lasso_duals import GatheredColumns, Programs
 from affinfer.kernels.linalg import nonzero, row_norms
 
 # An entry is large if its share of the loading's square is this many times 1/n, the cost of holding its column.
@@ -91,7 +91,7 @@ class Sparse(Debiased):
             residuals[:] = 0.0
         return columns, columns.regress(y), residuals
 
-    def plan(self, parts: Parts, lenient: Mask, table: Table | None = None) -> Plan:
+    def plan(self, parts: Parts, lenient: Mask, table: GatheredColumns | None = None) -> Plan:
         (k, p), n = parts.linear.shape, self.columns.span
         tight, more = _large_entries(parts.entries, parts.size, n)
         own, own_linear = np.zeros((k, len(self.residuals))), np.zeros(k)
@@ -105,29 +105,31 @@ class Sparse(Debiased):
         )
         # Effects just under the threshold are about as common as those just over it. Allow for them, and for
         # one more, on the small entries, which may be all slack.
-        allowance = np.zeros(k)
+        bias_variance = np.zeros(k)
         undetected = (1 + search_df(self.columns, self.near) / 3) * (detection_threshold(p) * self.noise.scale) ** 2
-        allowance[more] = self.caution * undetected / max(p, n) * row_norms(small) ** 2
-        drift = parts.drift
-        if drift.size and lenient.any():
+        bias_variance[more] = self.caution * undetected / max(p, n) * row_norms(small) ** 2
+        non_estimable = parts.non_estimable
+        if non_estimable.size and lenient.any():
             # A constant column has no effect to bound, so only a small entry on it is trusted to sparsity.
-            varies = self.columns.spread[self.columns.collinear] > 0
-            allowance[lenient] += self._ambiguity(drift[lenient] * varies)
-            trusted = varies | (np.abs(drift) <= np.sqrt(2 / n) * row_norms(parts.slopes)[:, None])
-            drift = np.where(lenient[:, None] & trusted, 0.0, drift)
+            varies = self.columns.norm[self.columns.collinear] > 0
+            bias_variance[lenient] += self._ambiguity(non_estimable[lenient] * varies)
+            trusted = varies | (np.abs(non_estimable) <= np.sqrt(2 / n) * row_norms(parts.slopes)[:, None])
+            non_estimable = np.where(lenient[:, None] & trusted, 0.0, non_estimable)
         # Among many loadings, a few are seen by chance.
-        return Plan(programs, allowance, (_ALONG,) if seen.sum() > 0.05 * more.sum() else (), drift)
+        return Plan(programs, bias_variance, (_ALONG,) if seen.sum() > 0.05 * more.sum() else (), non_estimable)
 
-    def _ambiguity(self, drift: Matrix) -> Vector:
+    def _ambiguity(self, non_estimable: Matrix) -> Vector:
         """Return the sum over held columns of the squared bias, were each one's effect on the worst of its copies."""
-        columns, variances = self.columns, np.zeros(len(drift))
-        if not len(columns.held):
+        columns, variances = self.columns, np.zeros(len(non_estimable))
+        if not len(columns.unpenalised):
             return variances
-        spread, others = columns.spread[columns.held], columns.collinear
-        made_of = spread[:, None] * (columns.inverse @ columns.overlap[:, others]) / nonzero(columns.spread[others])
+        norm, others = columns.norm[columns.unpenalised], columns.collinear
+        made_of = norm[:, None] * (columns.inverse @ columns.overlap[:, others]) / nonzero(columns.norm[others])
         shares, original = np.abs(made_of).max(axis=0), np.abs(made_of).argmax(axis=0)
-        effects = np.hypot(self.coef[columns.centred + columns.held], self.noise.scale * row_norms(columns.inverse))
-        bias = drift * (effects * spread)[original] / nonzero(shares)
+        effects = np.hypot(
+            self.coef[columns.centred + columns.unpenalised], self.noise.scale * row_norms(columns.inverse)
+        )
+        bias = non_estimable * (effects * norm)[original] / nonzero(shares)
         for column in np.unique(original):
             variances += np.max(bias[:, original == column] ** 2, axis=1)
         return variances
@@ -136,7 +138,7 @@ class Sparse(Debiased):
         """Refit with the loadings' columns held: a quarter of the room, or up to half for as many loadings."""
         span = self.columns.span
         at = involved(self.columns, loadings, int(np.clip(len(loadings), span // 4, span // 2)))
-        columns, near = self.columns.holding(at), self.near.copy()
+        columns, near = self.columns.with_unpenalised(at), self.near.copy()
         near[at] = 0.0
         # So many loadings measure the undetected effects precisely, and must allow for more than their average.
         caution = float(np.clip(1.5 * len(loadings) / span, 1, 2))
@@ -145,7 +147,7 @@ class Sparse(Debiased):
         return replace(self, columns=columns, coef=coef, residuals=residuals, noise=noise, near=near, caution=caution)
 
     def support(self, free: Debiased) -> Mask:
-        return np.isin(np.arange(len(self.coef)), self.columns.held + self.columns.centred)
+        return np.isin(np.arange(len(self.coef)), self.columns.unpenalised + self.columns.centred)
 
     def borderline(self) -> Vector:
         return self.near
@@ -159,10 +161,10 @@ def _unconstrained(rows: Distinct, problem: Problem) -> Sparse:
     clusters = rows.data.clusters
     columns, coef, residuals = Sparse.pilot(given, y, clusters)
     coef[0] += mean
-    sigma = float(np.linalg.norm(residuals) / np.sqrt(columns.room))
-    near = borderline(columns, coef[problem.intercept :], sigma, len(given.held))
+    sigma = float(np.linalg.norm(residuals) / np.sqrt(columns.df_resid))
+    near = borderline(columns, coef[problem.intercept :], sigma, len(given.unpenalised))
     noise = refitted_noise(columns, residuals, clusters, search_df(columns, near))
-    warnings = sparsity_warnings(columns, residuals, len(given.held), problem.rows.clustered)
+    warnings = sparsity_warnings(columns, residuals, len(given.unpenalised), problem.rows.clustered)
     return Sparse(columns, coef, residuals, noise, rows.notes + warnings, near=near, clusters=clusters)
 
 

@@ -23,7 +23,7 @@ class Parts:
     """(k, p): the loading on the unit columns zⱼ."""
     linear: Matrix
     """(k, p): those entries less what `weights` has met of them, which the rest of w must approach."""
-    drift: Matrix
+    non_estimable: Matrix
     """What is left on the collinear columns, where no w can reach it."""
 
 
@@ -45,7 +45,7 @@ def widespread(columns: Columns, loadings: Loadings) -> Mask:
 
 def involved(columns: Columns, loadings: Loadings, most: int) -> Indices:
     """Return the columns on which these loadings bear: all of them, or the heaviest where there are too many."""
-    rows = split(columns, dense(loadings, len(columns.spread) + columns.centred)).slopes / nonzero(columns.spread)
+    rows = split(columns, dense(loadings, len(columns.norm) + columns.centred)).slopes / nonzero(columns.norm)
     touched = np.flatnonzero(rows.any(axis=0))
     if not len(touched):
         return touched
@@ -65,21 +65,21 @@ def split(columns: Columns, eta: Matrix) -> Parts:
             eta[np.abs(eta) <= 1e-14 * np.abs(level * columns.mean)] = 0.0
             weights += level * (columns.root / (columns.root @ columns.root))
     linear = entries = eta * columns.scaling
-    drift = eta[:, columns.collinear]
-    if eta[:, columns.held].any():
-        along = eta[:, columns.held] @ columns.inverse
+    non_estimable = eta[:, columns.collinear]
+    if eta[:, columns.unpenalised].any():
+        along = eta[:, columns.unpenalised] @ columns.inverse
         weights += along @ columns.basis
         explained = along @ columns.overlap
         linear = entries - explained * columns.scaling
-        drift -= explained[:, columns.collinear]
+        non_estimable -= explained[:, columns.collinear]
     size = row_norms(weights)
-    drift /= nonzero(columns.spread[columns.collinear])
-    drift[np.abs(drift) <= 1e-5 * size[:, None]] = 0.0
-    return Parts(weights, size, eta, entries, linear, drift)
+    non_estimable /= nonzero(columns.norm[columns.collinear])
+    non_estimable[np.abs(non_estimable) <= 1e-5 * size[:, None]] = 0.0
+    return Parts(weights, size, eta, entries, linear, non_estimable)
 
 
 @dataclass(frozen=True)
-class Errors:
+class ApproximateErrors:
     """A linear stand-in for a method's errors: least squares on the held columns, and independent elsewhere."""
 
     columns: Columns
@@ -89,6 +89,6 @@ class Errors:
     def of(self, eta: Matrix) -> tuple[Matrix, Matrix]:
         """Return a root of the covariance of these loadings for unit noise, and their drift."""
         columns, parts = self.columns, split(self.columns, eta)
-        rest = parts.slopes * (self.others / nonzero(columns.spread))
-        rest[:, columns.held] = 0.0
-        return np.hstack([parts.weights, rest]), parts.drift
+        rest = parts.slopes * (self.others / nonzero(columns.norm))
+        rest[:, columns.unpenalised] = 0.0
+        return np.hstack([parts.weights, rest]), parts.non_estimable

@@ -33,7 +33,7 @@ class Lasso:
         self.members: Indices = np.empty(0, dtype=np.intp)
         self.Z, self.gram = np.empty((0, len(y))), np.empty((0, 0))
         self.coef = np.empty(0)
-        self.floor = float(max(_PERFECT * np.linalg.norm(y), least_noise * np.sqrt(columns.room)))
+        self.floor = float(max(_PERFECT * np.linalg.norm(y), least_noise * np.sqrt(columns.df_resid)))
 
     @property
     def residual(self) -> Vector:
@@ -66,7 +66,7 @@ class Lasso:
 
     def scaled(self, level: float, tolerance: float = 1e-6) -> float:
         """Fit the scaled lasso, whose penalty is `level` times its own noise level; return that noise level."""
-        n = self.columns.room
+        n = self.columns.df_resid
         sigma = self.noise(n)
         while self.grow(level * sigma):
             for _ in range(1000):
@@ -80,19 +80,19 @@ class Lasso:
 
     def concave(self, level: float) -> None:
         """Reweight toward the minimax concave penalty, which leaves large coefficients unshrunk."""
-        room = self.columns.room
+        df_resid = self.columns.df_resid
         start = self.coef.copy()
         self.solve(np.where(start != 0, 0.0, np.inf))
-        sigma = self.noise(room - self.size)
+        sigma = self.noise(df_resid - self.size)
         self.coef = start
         for _ in range(10):
             for _ in range(50):
                 before = self.coef.copy()
                 self.solve(np.maximum(level * sigma - np.abs(before) / _CONCAVITY, 0.0))
-                if 2 * self.size > room:
+                if 2 * self.size > df_resid:
                     self.coef = before
                     return
-                sigma = self.noise(room - self.size)
+                sigma = self.noise(df_resid - self.size)
                 if np.abs(self.coef - before).max(initial=0.0) <= 0.05 * sigma:
                     break
             if not self.grow(level * sigma):
@@ -108,7 +108,7 @@ class Lasso:
         while len(kept):
             loss = coef**2 / inverse.diagonal()
             j = int(loss.argmin())
-            df = self.columns.room - len(kept)
+            df = self.columns.df_resid - len(kept)
             if df >= len(kept) and loss[j] * df > threshold**2 * squares:
                 break
             squares += loss[j]
@@ -126,7 +126,7 @@ def detection_threshold(p: int, df: float = np.inf) -> float:
 
 def support(columns: Columns, y: Vector, threshold: float, least_noise: float = 0.0) -> Indices:
     """Return columns whose effects on y all have |t| above `threshold`."""
-    p, room = len(columns.length), columns.room
+    p, df_resid = len(columns.length), columns.df_resid
     level = quantile_level(p)
     lasso = Lasso(columns, columns.residual(y), least_noise)
     best, least = np.empty(0, dtype=np.intp), np.inf
@@ -137,10 +137,10 @@ def support(columns: Columns, y: Vector, threshold: float, least_noise: float = 
         kept, squares = lasso.pruned(threshold)
         if not squares:
             return kept
-        criterion = (room - len(kept) / 2) * float(np.log(squares / (lasso.y @ lasso.y))) + threshold**2 * len(kept)
+        criterion = (df_resid - len(kept) / 2) * float(np.log(squares / (lasso.y @ lasso.y))) + threshold**2 * len(kept)
         if criterion < least - 1e-6:
             best, least = kept, criterion
-        if lasso.size * threshold**2 < room / 2:
+        if lasso.size * threshold**2 < df_resid / 2:
             break
     return best
 
@@ -161,7 +161,7 @@ def design_effect(columns: Columns, residuals: Vector, clusters: Indices | None)
 
 def select(given: Columns, y: Vector, clusters: Indices | None = None) -> Columns:
     """Return the columns with the support held. Chance does more in clustered rows, so they face a higher bar."""
-    columns, threshold = given, detection_threshold(len(given.length), given.room)
+    columns, threshold = given, detection_threshold(len(given.length), given.df_resid)
     for _ in range(1 if clusters is None else 2):
         columns = _select(given, y, threshold * design_effect(columns, columns.residual(y), clusters))
     return columns
@@ -169,25 +169,25 @@ def select(given: Columns, y: Vector, clusters: Indices | None = None) -> Column
 
 def _select(columns: Columns, y: Vector, threshold: float) -> Columns:
     """Hold the support, and then any column that stands out only once the support is held."""
-    room = columns.room
+    df_resid = columns.df_resid
     floor = _PERFECT * np.linalg.norm(columns.residual(y))
-    columns = columns.holding(support(columns, y, threshold))
-    while 2 * columns.room > room + 2 and columns.scaling.any():
+    columns = columns.with_unpenalised(support(columns, y, threshold))
+    while 2 * columns.df_resid > df_resid + 2 and columns.scaling.any():
         residual = columns.residual(y)
         squares, gains = residual @ residual, columns.products(residual) ** 2
         best = gains.argmax()
-        if squares <= floor**2 or gains[best] * (columns.room - 1) <= (squares - gains[best]) * threshold**2:
+        if squares <= floor**2 or gains[best] * (columns.df_resid - 1) <= (squares - gains[best]) * threshold**2:
             break
-        columns = columns.holding(np.array([best]))
+        columns = columns.with_unpenalised(np.array([best]))
     return columns
 
 
 def borderline(columns: Columns, slopes: Vector, sigma: float, n_given: int) -> Vector:
     """Weigh each selected column by how close its |t| is to the threshold: 1 at it, and 0 far from it."""
-    weights, chosen = np.zeros(len(slopes)), columns.held[n_given:]
+    weights, chosen = np.zeros(len(slopes)), columns.unpenalised[n_given:]
     if sigma:
         t = np.abs(slopes[chosen]) / (sigma * row_norms(columns.inverse[n_given:]))
-        weights[chosen] = np.exp(-(((t - detection_threshold(len(slopes), columns.room)) / _BANDWIDTH) ** 2) / 2)
+        weights[chosen] = np.exp(-(((t - detection_threshold(len(slopes), columns.df_resid)) / _BANDWIDTH) ** 2) / 2)
     return weights
 
 
@@ -198,7 +198,7 @@ def search_df(columns: Columns, near: Vector) -> float:
     side alone, where no signal is counted once for each of its proxies.
     """
     density = 2 * near.sum() / (_BANDWIDTH * np.sqrt(2 * np.pi))
-    return float(min(detection_threshold(len(near), columns.room) * density, columns.room / 4))
+    return float(min(detection_threshold(len(near), columns.df_resid) * density, columns.df_resid / 4))
 
 
 def sparsity_warnings(columns: Columns, residuals: Vector, n_given: int, clustered: bool) -> tuple[str, ...]:
@@ -207,7 +207,7 @@ def sparsity_warnings(columns: Columns, residuals: Vector, n_given: int, cluster
     For unit noise ‖Zᵀr‖² has mean p/n, and a variance set by tr((ZZᵀ)²), which a few columns' ‖Zᵀzⱼ‖² estimate.
     It is referred to the χ² with those two moments. Clustered noise would pass for signal, and so goes untested.
     """
-    n, n_chosen, live = columns.room, len(columns.held) - n_given, np.flatnonzero(columns.scaling)
+    n, n_chosen, live = columns.df_resid, len(columns.unpenalised) - n_given, np.flatnonzero(columns.scaling)
     if not len(live) or not residuals.any():
         return ()
     if n_chosen * np.log(len(live)) > n + n_chosen:

@@ -22,7 +22,7 @@ from affinfer.genetics.formats.variants import Variants, release_text
 from affinfer.genetics.formats.vcf import open_vcf
 from affinfer.inputs.tables_bytes import lines
 from affinfer.limits import require_memory
-from affinfer.parallel import local_map, spread
+from affinfer.parallel import distribute, local_map
 from affinfer.progress import track
 
 Selection = Indices | Mask | slice
@@ -117,7 +117,7 @@ class Genotypes:
         return whole
 
     def _diploid_tally(self) -> Tally:
-        return Tally.joined(spread(self._tally, self.blocks() or [slice(0)], "Counting alleles"))
+        return Tally.joined(distribute(self._tally, self.blocks() or [slice(0)], "Counting alleles"))
 
     def _tally(self, block: slice) -> Tally:
         return self.calls.tally(self.variant_rows[block], self.sample_rows)

@@ -26,7 +26,7 @@ _MOST_ZEROS = 0.1
 
 
 @dataclass(frozen=True)
-class Columns:
+class Measurements:
     names: tuple[str, ...]
     values: Matrix
     """People × names, with NaN for a value that is missing and for a person who is not in the file."""
@@ -39,7 +39,7 @@ class Columns:
     """The traits that hold all of 0, 1 and 2 and nothing else, so that 0 may be a value or PLINK's missing one."""
 
 
-def read_traits(path: PathLike, samples: Samples, names: Sequence[str] | None = None) -> Columns:
+def read_traits(path: PathLike, samples: Samples, names: Sequence[str] | None = None) -> Measurements:
     """Read the named traits, or else every one that can be used.
 
     A trait in any usual coding of cases is case/control. As in PLINK, −9 is missing, and so are a few zeros among
@@ -80,12 +80,12 @@ def read_traits(path: PathLike, samples: Samples, names: Sequence[str] | None = 
     if unusable:
         notes += (f"Not used as traits, being text, empty or constant: {listing(unusable)}.",)
     table = np.array(list(traits.values())).T
-    return Columns(tuple(traits), table, tuple(binary), notes, tuple(gaps), tuple(three_valued))
+    return Measurements(tuple(traits), table, tuple(binary), notes, tuple(gaps), tuple(three_valued))
 
 
 def read_covariates(
     path: PathLike, samples: Samples, names: Sequence[str] | None = None, but: Collection[str] = ()
-) -> Columns:
+) -> Measurements:
     """Read the named covariates, or else all `but` some. Text becomes an indicator for each level after the first.
 
     The covariates of a file without a header are called COVAR1, COVAR2 and so on.
@@ -115,7 +115,7 @@ def read_covariates(
             raise InputError(f"{path}: no genotyped person has {name!r}. Leave it out with --covar-name.")
         gaps.append((cause(frame, name), missing))
     values = np.array(columns).reshape(len(labels), len(rows)).T
-    return Columns(
+    return Measurements(
         distinct_names(labels, f"{path}: the covariates"), values, (False,) * len(labels), notes, tuple(gaps)
     )
 

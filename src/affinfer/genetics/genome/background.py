@@ -9,7 +9,7 @@ from affinfer.errors import InputError
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.kernels.association import centre_calls
 from affinfer.kernels.linalg import nonzero, row_norms
-from affinfer.parallel import spread
+from affinfer.parallel import distribute
 
 _MOST_VARIANTS = 50_000
 
@@ -54,7 +54,7 @@ def kinship_times(variants: Genotypes, columns: Matrix) -> Matrix:
     tasks = min(max(2**25 // columns.size, 2), 16)  # Each returns a sum as large as the columns.
     shares = [blocks[start::tasks] for start in range(min(tasks, len(blocks)))]
     total = np.zeros(columns.shape)
-    for part in spread(partial(_times, variants, columns), shares, "Reading the background"):
+    for part in distribute(partial(_times, variants, columns), shares, "Reading the background"):
         total += part
     return total / variants.m
 

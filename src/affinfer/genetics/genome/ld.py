@@ -8,10 +8,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from affinfer.arrays import Indices, Mask, Matrix, Singles, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.genome.measurement import Errors, Standardised, standardise
+from affinfer.genetics.genome.measurement import GenotypeErrors, Standardised, standardise
 from affinfer.genetics.genome.residuals import covariate_basis
 from affinfer.kernels.partition import add_crossings, run_starts
-from affinfer.parallel import spread
+from affinfer.parallel import distribute
 
 NEAR = 500_000
 """Base pairs within which human variants may be in LD, whether or not a sample is large enough to show it."""
@@ -35,7 +35,7 @@ class LD:
     """For each of the cohort's variants, its place in `genotypes`, or −1."""
     sign: Vector
     """−1 where the two count opposite alleles, and 0 where the variant is lacking."""
-    errors: Errors = field(default_factory=Errors)
+    errors: GenotypeErrors = field(default_factory=GenotypeErrors)
 
     @classmethod
     def of(cls, genotypes: Genotypes, covariates: Matrix | None = None) -> "LD":
@@ -85,7 +85,7 @@ class LD:
 
     def blocks(self, chromosomes: list[Indices], position: Indices) -> list[Indices]:
         """Cut each chromosome's variants, which are in order, where the least LD crosses."""
-        found = spread(partial(_cut, self.among(_PEOPLE_FOR_CUTS), position), chromosomes, "Finding LD blocks")
+        found = distribute(partial(_cut, self.among(_PEOPLE_FOR_CUTS), position), chromosomes, "Finding LD blocks")
         return [block for blocks in found for block in blocks]
 
 

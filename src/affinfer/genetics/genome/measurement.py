@@ -32,7 +32,7 @@ _RUNS, _RUN, _PEOPLE = 20, 50, 2000
 
 
 @dataclass(frozen=True)
-class Errors:
+class GenotypeErrors:
     """How a cohort's genotypes fall short. The default is not at all."""
 
     independent: bool = False
@@ -47,7 +47,7 @@ class Errors:
         return 1 / (n * max(1 - self.lost, _LEAST_KEPT) ** 2) + _DOUBT * self.unseen
 
     @classmethod
-    def of(cls, genotypes: Genotypes) -> "Errors":
+    def of(cls, genotypes: Genotypes) -> "GenotypeErrors":
         if genotypes not in _JUDGED:
             _JUDGED[genotypes] = _judged(genotypes)
         return _JUDGED[genotypes]
@@ -59,7 +59,7 @@ class Errors:
         return _quality(genotypes, variants, tally or genotypes.centred(variants)[1])
 
 
-_JUDGED: WeakKeyDictionary[Genotypes, Errors] = WeakKeyDictionary()
+_JUDGED: WeakKeyDictionary[Genotypes, GenotypeErrors] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Standardised:
 
     @classmethod
     def of(
-        cls, genotypes: Genotypes, variants: Indices, basis: Matrix, errors: Errors, sign: Vector | float = 1.0
+        cls, genotypes: Genotypes, variants: Indices, basis: Matrix, errors: GenotypeErrors, sign: Vector | float = 1.0
     ) -> "Standardised":
         """`basis` is a `covariate_basis`."""
         rows, tally = genotypes.centred(variants)
@@ -196,7 +196,7 @@ def _quality(genotypes: Genotypes, variants: Indices, tally: Tally) -> Vector:
     return np.where(tally.imputed, ratio.clip(_LEAST_KEPT, 1), 1.0)
 
 
-def _judged(genotypes: Genotypes) -> Errors:
+def _judged(genotypes: Genotypes) -> GenotypeErrors:
     """Errors of their own cap two variants' correlation at √(q_j·q_k), which perfect proxies reach.
 
     So errors are taken as independent only where many variants' best neighbours are at that cap, and few are above it.
@@ -212,7 +212,7 @@ def _judged(genotypes: Genotypes) -> Errors:
         quality.append(_quality(view, run, tally))
         sizes.append(tally.expected_variance)
         if quality[-1].min() < 1:
-            r = np.abs(Standardised.of(view, run, basis, Errors()).correlations())
+            r = np.abs(Standardised.of(view, run, basis, GenotypeErrors()).correlations())
             cap = np.sqrt(np.outer(quality[-1], quality[-1]))
             telling = (r > chance) & (cap < 1 - chance) & (cap > chance) & ~np.eye(len(run), dtype=bool)
             excess = np.arctanh(np.minimum(r, 0.999)) - np.arctanh(np.minimum(cap, 0.999))
@@ -221,4 +221,8 @@ def _judged(genotypes: Genotypes) -> Errors:
     independent = bool(at_cap > 10 * (above + 1))
     weights = np.concatenate(sizes) + 1e-12  # Rare variants are imputed worst, and matter least.
     typical = [float(np.average(np.concatenate(each), weights=weights)) for each in (called, quality)]
-    return Errors(True, 1 - typical[0] * typical[1]) if independent else Errors(False, 1 - typical[0], 1 - typical[1])
+    return (
+        GenotypeErrors(True, 1 - typical[0] * typical[1])
+        if independent
+        else GenotypeErrors(False, 1 - typical[0], 1 - typical[1])
+    )

@@ -11,7 +11,7 @@ from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, trait_residuals
-from affinfer.parallel import spread
+from affinfer.parallel import distribute
 
 _HIGHEST = 0.999
 """K is singular, so some share must be left to the noise."""
@@ -35,7 +35,7 @@ def fit_mixed_model(K: Kinship, y: Vector, covariates: Matrix) -> MixedModel:
 def fit_mixed_models(K: Kinship, traits: Matrix, covariates: Matrix) -> list[MixedModel]:
     """Fit each trait. Those that the same people have share one decomposition of K."""
     groups = [group for _, group in patterns(traits)]
-    fitted = spread(partial(_fit_pattern, K, traits, covariates), groups, "Fitting mixed models")
+    fitted = distribute(partial(_fit_pattern, K, traits, covariates), groups, "Fitting mixed models")
     models = [model for group in fitted for model in group]
     return [models[k] for k in np.argsort(np.concatenate(groups))]
 

@@ -95,15 +95,15 @@ class NullModel:
         along = self.residuals @ U
         residuals, df = self.residuals - U @ along, len(X) - n_fitted
         scale = float(np.linalg.norm(residuals) / np.sqrt(df))
-        drift = directions[~seen].T * (np.abs(directions[~seen].T) > 1e-7) / length[:, None]
+        non_estimable = directions[~seen].T * (np.abs(directions[~seen].T) > 1e-7) / length[:, None]
         if vcov == "classical" and clusters is None:
-            return Estimates(weights @ along, weights, drift=drift), Classical(scale, df)
+            return Estimates(weights @ along, weights, non_estimable=non_estimable), Classical(scale, df)
         # A robust variance needs the fixed columns' leverage too.
         basis = U if vcov == "saddlepoint" and clusters is None else np.hstack([U, self.basis])
         noise = Noise(scale, df, n_fitted, Influence(residuals, row_norms(basis) ** 2, clusters, basis))
         variance = estimate_variance(noise, ArrayRows(Block(X, self.residuals, None, clusters)), vcov)
         weights_on_basis = np.pad(weights, ((0, 0), (0, basis.shape[1] - U.shape[1])))
-        return Estimates(weights @ along, weights_on_basis, drift=drift), variance
+        return Estimates(weights @ along, weights_on_basis, non_estimable=non_estimable), variance
 
     def fit_groups(self, X: Matrix, missing: Mask, groups: list[Indices]) -> list[tuple[Estimates, Variance]]:
         """Add each group of X's columns in turn, and return their estimates. `missing` is where X was filled."""

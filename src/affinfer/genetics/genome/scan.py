@@ -13,7 +13,7 @@ from affinfer.genetics.genome.mixed import fit_mixed_models
 from affinfer.genetics.genome.residuals import covariate_basis, span
 from affinfer.genetics.genome.scan_block import BlockScan, Hits
 from affinfer.kernels.association import centre_calls
-from affinfer.parallel import spread, threads_for
+from affinfer.parallel import distribute, threads_for
 
 __all__ = ["Hits", "scan"]
 
@@ -54,12 +54,12 @@ def scan(
     if kinship is not None:
         shares = np.array([m.heritability for m in fit_mixed_models(kinship, traits, covariates)])
         task = partial(_scan_chromosome, genotypes, traits, covariates, folds, p_threshold, tails, kinship, shares)
-        return Hits.joined(spread(task, list(genotypes.variants.by_chromosome().items()), "Scanning"))
+        return Hits.joined(distribute(task, list(genotypes.variants.by_chromosome().items()), "Scanning"))
     people = np.argsort(folds, kind="stable")
     with threads_for(flops=traits.size * covariates.shape[1]):
         shared = BlockScan(traits[people], covariate_basis(covariates[people]), np.bincount(folds), p_threshold, tails)
     blocks = genotypes.blocks() or [slice(0, 0)]
-    return Hits.joined(spread(partial(_scan_block, genotypes.select(people), shared), blocks, "Scanning"))
+    return Hits.joined(distribute(partial(_scan_block, genotypes.select(people), shared), blocks, "Scanning"))
 
 
 def _scan_block(genotypes: Genotypes, shared: BlockScan, block: slice) -> Hits:

@@ -43,7 +43,7 @@ class Findings:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class LocusPlan:
     """All that is settled before the cohort's trait is looked at."""
 
     studies: Sequence[FittedGwas]

@@ -44,11 +44,15 @@ class _Separate(Unbiased):
     def estimate(self, loadings: Loadings) -> Estimates:
         own = self.estimates
         if loadings.ndim == 1:
-            value, root, drift = own.value[loadings], own.root[loadings].toarray(), own.drift[loadings].toarray()
+            value, root, non_estimable = (
+                own.value[loadings],
+                own.root[loadings].toarray(),
+                own.non_estimable[loadings].toarray(),
+            )
         else:
             value, root = loadings @ own.value, loadings @ own.root
-            drift = exact_product(loadings, own.drift.toarray(), 1e-8)
-        return Estimates(value, root, drift=drift)
+            non_estimable = exact_product(loadings, own.non_estimable.toarray(), 1e-8)
+        return Estimates(value, root, non_estimable=non_estimable)
 
 
 class _OfLoci(Variance):
@@ -119,7 +123,7 @@ class Assembly:
 
     def answers(self, rows: LocusEstimates) -> Borrower:
         own, variance, slopes = self._covariates
-        assert own.drift is not None
+        assert own.non_estimable is not None
         m, c = len(rows.value), len(own.value)
         order = np.r_[m, :m, m + 1 : m + c][self.layout.kept]
 
@@ -129,10 +133,14 @@ class Assembly:
             return joined
 
         root = with_covariates(rows.root, slopes @ rows.root, compress(variance.root(own).T).T)
-        drift = with_covariates(rows.drift, np.zeros((c, rows.drift.shape[1])), own.drift)
+        non_estimable = with_covariates(
+            rows.non_estimable, np.zeros((c, rows.non_estimable.shape[1])), own.non_estimable
+        )
         value = np.append(rows.value, own.value - slopes @ rows.value)[order]
         df = np.append(rows.df, np.broadcast_to(variance.errors(own).df, c))[order]
-        every = LocusEstimates(value, root, drift, df, np.append(rows.log_p, [-np.inf] * c)[order], rows.variance)
+        every = LocusEstimates(
+            value, root, non_estimable, df, np.append(rows.log_p, [-np.inf] * c)[order], rows.variance
+        )
         return Borrower(_Separate(every, Noise(1.0, rows.variance.df, m + c), self.sigma), _OfLoci(every))
 
     @cached_property

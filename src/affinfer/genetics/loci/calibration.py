@@ -14,10 +14,10 @@ from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.filling import Solve, fill_missing
 from affinfer.genetics.genome.ld import LD, batched, in_order
-from affinfer.genetics.genome.measurement import Errors, fill_with_means, noticeable
+from affinfer.genetics.genome.measurement import GenotypeErrors, fill_with_means, noticeable
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.kernels.linalg import nonzero
-from affinfer.parallel import spread
+from affinfer.parallel import distribute
 
 _PEOPLE = 2000
 """A score's calibration is learned on at most so many."""
@@ -34,12 +34,12 @@ def expected_genotypes(
     variants: Genotypes,
     loci: Indices,
     fitted: Mask,
-    errors: Errors | None = None,
+    errors: GenotypeErrors | None = None,
     solve: Solve | None = None,
 ) -> Matrix:
     """Return people × variants, with zeros for those that are not `fitted`. Complete calls stay as they are."""
     counts = variants.read().T
-    quality = (errors or Errors.of(cohort.genotypes)).quality(variants, np.arange(variants.m))
+    quality = (errors or GenotypeErrors.of(cohort.genotypes)).quality(variants, np.arange(variants.m))
     missing = fill_with_means(counts)
     counts[~fitted] = 0
     usable, basis = np.ptp(counts, axis=1) > 0, covariate_basis(cohort.covariates)
@@ -64,12 +64,15 @@ def score_weights(cohort: Cohort, weights: Matrix) -> Matrix:
 
     Summing over proxies averages their errors away, so a trait's slope on the plain score would be above 1.
     """
-    genome, errors = cohort.genotypes, Errors.of(cohort.genotypes)
+    genome, errors = cohort.genotypes, GenotypeErrors.of(cohort.genotypes)
     if errors.lost < noticeable(min(cohort.n, _PEOPLE)):
         return weights
     ld = replace(LD.of(genome, cohort.covariates), errors=errors).among(_PEOPLE)
     blocks = ld.blocks(in_order(genome, np.asarray(weights.any(axis=1))), genome.variants.position)
-    found, calibrated = spread(partial(_calibrated, ld, weights), batched(blocks, ld.n), "Calibrating"), weights.copy()
+    found, calibrated = (
+        distribute(partial(_calibrated, ld, weights), batched(blocks, ld.n), "Calibrating"),
+        weights.copy(),
+    )
     for block, own in zip(blocks, (own for piece in found for own in piece), strict=True):
         calibrated[block] = own
     return calibrated

@@ -10,12 +10,12 @@ from affinfer.arrays import Indices, Mask, Matrix
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.ld import ranks
-from affinfer.genetics.genome.measurement import Errors, fill_with_means, often, slopes_among_called
+from affinfer.genetics.genome.measurement import GenotypeErrors, fill_with_means, often, slopes_among_called
 from affinfer.genetics.genome.residuals import covariate_basis, residualised, span
 from affinfer.genetics.loci.calibration import expected_genotypes, members, score_weights
 from affinfer.genetics.outside.predictors import Predictor
 from affinfer.kernels.dosages import add_weighted
-from affinfer.parallel import spread
+from affinfer.parallel import distribute
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,14 @@ def predict(
     cohort: Cohort, predictors: Sequence[Predictor], rows: Indices, loci: Indices, estimable: Mask | None = None
 ) -> Predictions:
     """`rows` are the reported variants' places in the genotypes, `loci` their labels, and `estimable` those fitted."""
-    chromosomes, errors = cohort.genotypes.variants.by_chromosome(), Errors.of(cohort.genotypes)
+    chromosomes, errors = cohort.genotypes.variants.by_chromosome(), GenotypeErrors.of(cohort.genotypes)
     scoring = score_weights(cohort, np.column_stack([each.weights for each in predictors]))
     fitted = np.ones(len(rows), dtype=bool) if estimable is None else estimable
-    scores = spread(partial(_score, cohort.genotypes, scoring), list(chromosomes.values()), "Scoring")
+    scores = distribute(partial(_score, cohort.genotypes, scoring), list(chromosomes.values()), "Scoring")
     task = partial(_on_chromosome, cohort, errors, predictors, ranks(cohort.genotypes), rows, loci, fitted)
-    through_rows, here, means, variances = zip(*spread(task, list(chromosomes.values()), "Forecasting"), strict=True)
+    through_rows, here, means, variances = zip(
+        *distribute(task, list(chromosomes.values()), "Forecasting"), strict=True
+    )
     order = np.argsort(np.concatenate(here))
     by_chromosome = dict(zip(chromosomes, scores, strict=True))
     return Predictions(
@@ -65,7 +67,7 @@ def _parts(variants: Indices, people: int) -> list[Indices]:
 
 def _on_chromosome(
     cohort: Cohort,
-    errors: Errors,
+    errors: GenotypeErrors,
     predictors: Sequence[Predictor],
     rank: Indices,
     rows: Indices,

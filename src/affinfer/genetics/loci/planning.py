@@ -17,7 +17,7 @@ from affinfer.genetics.formats.filters import Filters, passing, well_called, wit
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.residuals import residual_sd
 from affinfer.genetics.joint import JointModel
-from affinfer.genetics.loci.analysis import Plan
+from affinfer.genetics.loci.analysis import LocusPlan
 from affinfer.genetics.loci.grouping import group_loci
 from affinfer.genetics.outside.fitted import FittedGwas, fit_gwas
 from affinfer.genetics.outside.gwas import Scale
@@ -38,7 +38,7 @@ def plan_loci(
     constraints: Mapping[str, Constraints],
     filters: Filters | None,
     options: Options,
-) -> tuple[Plan, JointModel, tuple[str, ...]]:
+) -> tuple[LocusPlan, JointModel, tuple[str, ...]]:
     """Return the plan, the model of its rows, and notes."""
     tally = adjustment.cohort.genotypes.tally()
     genome = with_frequencies(adjustment.cohort.genotypes, tally)
@@ -74,7 +74,7 @@ def plan_loci(
     notes += remarks
     loci = group_loci(variants, replace(own.ld, source=rows, sign=np.ones(len(rows))))
     predictors = [*(each.predictor for each in fitted), *others]
-    plan = Plan(fitted, predictors, rows, loci, estimable[rows], listed is None, options)
+    plan = LocusPlan(fitted, predictors, rows, loci, estimable[rows], listed is None, options)
     return plan, JointModel(cohort, variants, adjustment.kinship), notes
 
 

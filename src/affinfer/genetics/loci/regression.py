@@ -10,7 +10,7 @@ import scipy.sparse
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.estimators.estimates import Estimates
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.genome.measurement import Errors
+from affinfer.genetics.genome.measurement import GenotypeErrors
 from affinfer.genetics.genome.null_model import NullModel
 from affinfer.genetics.loci.calibration import expected_genotypes, members
 from affinfer.genetics.loci.null_models import NullModels
@@ -27,7 +27,7 @@ class LocusEstimates:
     value: Vector
     root: Any
     """Sparse: the covariance is root·rootᵀ."""
-    drift: Any
+    non_estimable: Any
     """Sparse: a row that is not zero is not identified."""
     df: Vector
     log_p: Vector
@@ -42,9 +42,11 @@ class LocusEstimates:
         errors = [variance.errors(estimates) for estimates, variance in parts]
         # A row that has no standard error is treated like one that is not identified.
         unknown = (np.diag(np.isnan(each.std_error))[:, np.isnan(each.std_error)] for each in errors)
-        pairs = zip((estimates.drift for estimates, _ in parts), unknown, strict=True)
-        drifts = [more if drift is None else np.hstack([drift, more]) for drift, more in pairs]
-        root, drift = (scipy.sparse.csr_array(scipy.sparse.block_diag(blocks))[order] for blocks in (roots, drifts))
+        pairs = zip((estimates.non_estimable for estimates, _ in parts), unknown, strict=True)
+        drifts = [more if non_estimable is None else np.hstack([non_estimable, more]) for non_estimable, more in pairs]
+        root, non_estimable = (
+            scipy.sparse.csr_array(scipy.sparse.block_diag(blocks))[order] for blocks in (roots, drifts)
+        )
         columns = (
             (
                 estimates.value,
@@ -54,12 +56,12 @@ class LocusEstimates:
             for (estimates, variance), each in zip(parts, errors, strict=True)
         )
         value, df, log_p = np.hstack([np.array(own) for own in columns])[:, order]
-        return cls(value, root, drift, df, log_p, parts[0][1])
+        return cls(value, root, non_estimable, df, log_p, parts[0][1])
 
     @property
     def std_error(self) -> Vector:
         """NaN where a row is not identified."""
-        identified = abs(self.drift).sum(axis=1) == 0
+        identified = abs(self.non_estimable).sum(axis=1) == 0
         return np.where(identified, np.sqrt(self.root.power(2).sum(axis=1)), np.nan)
 
 
@@ -68,7 +70,7 @@ def regress_loci(
 ) -> tuple[LocusEstimates, LocusEstimates]:
     """Return the estimates without the scores, and those with them."""
     chromosomes, on_x = variants.variants.by_chromosome(), variants.variants.on_x()
-    errors = Errors.of(models.cohort.genotypes)
+    errors = GenotypeErrors.of(models.cohort.genotypes)
     places: list[Indices] = []
     alone: list[tuple[Estimates, Variance]] = []
     adjusted: list[tuple[Estimates, Variance]] = []

@@ -20,7 +20,7 @@ from affinfer.errors import InputError
 from affinfer.genetics.genome.ld import LD, batched, evenly
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.outside.gwas import Aligned
-from affinfer.parallel import spread
+from affinfer.parallel import distribute
 
 _VARIANTS, _WIDEST = 30_000, 150
 """So many variants measure ρ to about 0.01."""
@@ -72,7 +72,9 @@ def made_independent(gwas: Aligned, own: LD, y: Vector, blocks: list[Indices]) -
     given = np.flatnonzero(~np.isnan(gwas.correlation))
     pieces = np.array_split(given, 1 + len(given) * own.n // 2**20)
     correlations = np.zeros(len(gwas.size))
-    correlations[given] = np.concatenate(spread(partial(_correlations, own, trait), pieces, "Taking out the overlap"))
+    correlations[given] = np.concatenate(
+        distribute(partial(_correlations, own, trait), pieces, "Taking out the overlap")
+    )
     r, size = without_overlap(gwas.correlation, gwas.size, overlap.people, correlations, own.n)
     return replace(gwas, correlation=r, size=size), overlap
 
@@ -86,7 +88,7 @@ def _estimated(gwas: Aligned, own: LD, trait: Vector, blocks: list[Indices]) -> 
     if len(parts) < _GROUPS:
         return Overlap(0)
     pieces = batched(evenly(parts, _VARIANTS), own.n)
-    sums = np.concatenate(spread(partial(_sums, own, trait, gwas.z), pieces, "Looking for an overlap"))
+    sums = np.concatenate(distribute(partial(_sums, own, trait, gwas.z), pieces, "Looking for an overlap"))
     groups = np.array([group.sum(axis=0) for group in np.array_split(sums, _GROUPS)])
     total = groups.sum(axis=0)
     # Without real LD, the eigenvalues differ only by chance, and shared effects would pass for an overlap.

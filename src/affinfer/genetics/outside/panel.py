@@ -12,7 +12,7 @@ from affinfer.genetics.formats.alleles import match_variants, possible_matches
 from affinfer.genetics.formats.filters import with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes, open_any
 from affinfer.genetics.genome.ld import LD
-from affinfer.genetics.genome.measurement import Errors
+from affinfer.genetics.genome.measurement import GenotypeErrors
 from affinfer.kernels.linalg import nonzero, row_norms
 
 _MOST_OF_PANEL, _MOST_OF_COHORT = 10_000, 2000
@@ -36,7 +36,7 @@ class Panel:
 
     @classmethod
     def of_cohort(cls, genome: Genotypes, covariates: Matrix) -> "Panel":
-        ld = replace(LD.of(genome, covariates), errors=Errors.of(genome))
+        ld = replace(LD.of(genome, covariates), errors=GenotypeErrors.of(genome))
         return cls(ld.among(_MOST_OF_COHORT), genome.variants.frequency)
 
     @classmethod
@@ -58,7 +58,7 @@ class Panel:
         source[match.target], sign[match.target] = match.source, match.sign
         theirs = people.variants.frequency[match.source]
         frequency[match.target] = np.where(match.sign > 0, theirs, 1 - theirs)
-        ld = LD(people, np.empty((people.n, 0)), source, sign, Errors.of(people))
+        ld = LD(people, np.empty((people.n, 0)), source, sign, GenotypeErrors.of(people))
         return cls(ld.among(_MOST_OF_PANEL), frequency, Path(people.path).name)
 
     def unconditioned(self, signals: Indices) -> "Panel":

@@ -18,7 +18,7 @@ from affinfer.genetics.genome.ld import LD, batched, evenly
 from affinfer.genetics.outside.signals import SignalRule
 from affinfer.kernels.spike_slab import Slabs, sample_effects
 from affinfer.kernels.z_blocks import contradicted, with_ld_noise
-from affinfer.parallel import local_map, spread
+from affinfer.parallel import distribute, local_map
 
 _VARIANCES = 2 * 4.0 ** np.arange(10)
 """Of an effect in each class, as a z-score: from 2 up to about 700²."""
@@ -72,7 +72,7 @@ class _Block:
 def fit_genome(study: Statistics, blocks: list[Indices], rule: SignalRule | None) -> Posterior:
     """The result is the same on every run. `rule` picks the signals, if any are wanted."""
     pieces = batched(blocks, study.ld.n)
-    found = spread(partial(_fit_piece, study, _learn_prior(study, blocks), rule), pieces, "Fitting the GWAS")
+    found = distribute(partial(_fit_piece, study, _learn_prior(study, blocks), rule), pieces, "Fitting the GWAS")
     variants, means, draws, signals, wrong = zip(*found, strict=True)
     mean, fitted, sparse = np.zeros(len(study.z)), np.concatenate(variants), scipy.sparse.hstack(draws, format="coo")
     mean[fitted] = np.concatenate(means)
