@@ -7,6 +7,7 @@ import numpy as np
 from affinfer.arrays import Matrix, Vector
 from affinfer.constraints.api import Constraints
 from affinfer.estimators.problem import Equations, Problem
+from affinfer.parallel import one_blas_thread
 from affinfer.rows import ArrayRows, Block
 from affinfer.theory import Setting
 
@@ -28,8 +29,9 @@ class Population:
     @classmethod
     def draw(cls, name: str, p: int, rng: np.random.Generator, reference_rows: int = REFERENCE_ROWS) -> "Population":
         reference = _rows(name, reference_rows, p, rng)
-        A = reference.T @ reference / reference_rows
-        return cls(name, rng.normal(5, np.sqrt(5), p), A, np.linalg.qr(A)[0])
+        with one_blas_thread():  # The last digits would otherwise depend on the number of threads.
+            A = reference.T @ reference / reference_rows
+            return cls(name, rng.normal(5, np.sqrt(5), p), A, np.linalg.qr(A)[0])
 
     @property
     def p(self) -> int:
