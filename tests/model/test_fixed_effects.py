@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 import affinfer as af
 from affinfer.variance import absorbed
@@ -71,6 +73,23 @@ def test_what_the_effects_absorb_is_not_identified():
     fit, plain = (af.fit(f"y ~ {terms} | firm + year", data) for terms in ("a + b + size + tenure", "a + b"))
     assert np.isnan(fit.coefficients().estimate).tolist() == [True, False, True, True]
     assert_allclose(fit.linear(["a + tenure", "b"]).conf_low, plain.coefficients().conf_low)
+
+
+@pytest.mark.parametrize(("effects", "spread"), [("", 0), ("", 3), ("+ year", 1)])
+def test_firms_that_few_workers_connect_match_a_direct_solver(effects, spread):
+    rng, worker = np.random.default_rng(0), np.arange(16000) // 8
+    moves = (rng.random((2000, 8)) < 0.1) * rng.choice([-2, -1, 1, 2], (2000, 8))
+    firm = (rng.integers(0, 400, (2000, 1)) + moves.cumsum(axis=1)).ravel()
+    data = pd.DataFrame({"worker": worker, "firm": firm - firm.min(), "year": np.arange(16000) % 8})
+    data = data.assign(x=rng.normal(size=16000) + firm / 50, w=np.exp(spread * rng.normal(size=16000)))
+    data = data.assign(y=data.x + np.sin(firm / 9) + rng.normal(size=16000), inside=np.cos(firm) + np.sqrt(worker))
+    fit = af.fit(f"y ~ x + inside | worker + firm {effects}", data, weights="w")
+    sets = ["worker", "firm", "year"][: 2 + bool(effects)]
+    D = sparse.hstack([*(sparse.csr_array((np.ones(16000), (data.index, data[name]))) for name in sets), data[["x"]]])
+    normal = D.T @ sparse.diags_array(data.w.to_numpy()) @ D
+    exact = spsolve((normal + sparse.diags_array(1e-13 * normal.diagonal() + 1e-30)).tocsc(), D.T @ (data.w * data.y))
+    np.testing.assert_allclose(fit.coefficients().estimate, [exact[-1], np.nan], rtol=1e-8)
+    np.testing.assert_allclose(fit.residuals, data.y - D @ exact, atol=1e-5)
 
 
 def test_rows_that_their_own_effect_fits_are_left_out():

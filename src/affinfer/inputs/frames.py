@@ -161,7 +161,7 @@ def require_rows(frame: Any, complete: Mask) -> None:
 
 
 def require_finite(values: Matrix, names: Sequence[str], frame: Any) -> None:
-    if np.abs(values).max(initial=0) < LARGEST:
+    if values.max(initial=0) < LARGEST and values.min(initial=0) > -LARGEST:
         return
     row, column = np.argwhere(~(np.abs(values) < LARGEST))[0]
     raise InputError(f"{names[column]!r} is {values[row, column]} at {place(frame, row)}. Correct or remove that row.")

@@ -4,28 +4,29 @@ The set with the most levels has a diagonal block in the normal equations, and i
 groups' total weights, C its cross-table with the other sets' levels and B their own, what is left is
 (B − CᵀN⁻¹C)γ = b. Conjugate gradients solve that on the sparse cross-table, so the rows are read only twice.
 Where levels are poorly connected, as firms are by the few workers who move, they take many steps. The matrix itself
-is then far sparser than C, and is formed once those steps have cost as much.
+is then far sparser than C, and is formed once those steps have cost as much. It gives a better preconditioner too.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import SolverError
+from affinfer.kernels.gradients import Gradients, coarse_groups
 from affinfer.kernels.groups import summing
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, row_norms, triangular_inverse
-from affinfer.parallel import local_map
+from affinfer.parallel import local_map, thread_count
 from affinfer.progress import track
 
 _TOLERANCE = 1e-12
 """Of the residual in the normal equations, relative to the column's length."""
 _ABSORBED = 1e-7
 """A column with less than this share of its length left is a combination of the effects, as in R's `lm`."""
-_FIRST_STEPS = 8
-"""Levels that are well connected need no more."""
+_FIRST_STEPS, _ROUND = 10, 100
+"""The steps that well connected levels need, and those between two reports of progress."""
 MOST_INVERTED = 3000
 """The most levels, beyond those of the largest set, whose normal equations are ever inverted."""
 
@@ -67,7 +68,7 @@ class FixedEffects:
                 columns[part] -= np.ascontiguousarray(coefficients[start:, part].T).take(codes, axis=1)
             return self._lengths(columns[part])
 
-        each = local_map if len(y) >= 2**17 else map
+        each = local_map if self._long else map
         before, sums = map(np.hstack, zip(*each(read, parts), strict=True))
         coefficients = self._regress(sums, before, guess)
         columns[np.concatenate(list(each(subtract, parts))) <= _ABSORBED * before] = 0.0
@@ -110,6 +111,11 @@ class FixedEffects:
             return weights * self.variances(self.codes), True
         pairs = zip(self.codes, self._starts, strict=True)
         return 1 - np.prod([1 - weights / nonzero(self._totals)[start + own] for own, start in pairs], axis=0), False
+
+    @property
+    def _long(self) -> bool:
+        """Whether the rows are enough to be worth sharing among threads."""
+        return len(self.codes[0]) >= 2**17
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -184,27 +190,21 @@ class FixedEffects:
         return np.vstack([means - self._shares @ rest, rest])
 
     def _solve(self, targets: Matrix, lengths: Vector) -> Matrix:
-        """Run conjugate gradients on all the columns together, each until its own residual is negligible."""
-        totals, times = nonzero(self._totals[self.sizes[0] :, None]), self._schur
-        solution, live = np.zeros_like(targets), np.arange(targets.shape[1])
-        residual, direction, before = targets.copy(), np.zeros_like(targets), np.ones(len(live))
-        cells = np.diff(self._table.indptr).astype(float)
-        forming = _FIRST_STEPS + int(2 * (cells @ cells) / cells.sum() / len(live))
-        for count in track(iter(range(most := 1000 + 10 * len(totals))), "Fixed effects"):
-            size = np.einsum("ij,ij->j", residual, residual / totals)
-            going = size > (_TOLERANCE * lengths[live]) ** 2
-            if not going.any():
-                return solution
-            if not going.all():
-                live, size, before = live[going], size[going], before[going]
-                residual, direction = residual[:, going], direction[:, going]
-            if count == forming and min(cells @ cells, len(totals) ** 2) < 2**26 and self._formed.nnz < 2 * cells.sum():
-                times = self._formed.dot
-            direction, before = residual / totals + direction * (size / before), size
-            image = times(direction)
-            step = size / nonzero(np.einsum("ij,ij->j", direction, image))
-            solution[:, live] += direction * step
-            residual -= image * step
+        """Run conjugate gradients until each column's residual is negligible. Each thread takes some of the columns."""
+        totals, cells = nonzero(self._totals[self.sizes[0] :]), np.diff(self._shares.indptr).astype(float)
+        parts = np.array_split(np.arange(len(lengths)), min(len(lengths), thread_count()) if self._long else 1)
+        runs = [Gradients(targets.T[part], totals, _TOLERANCE * lengths[part]) for part in parts]
+        first = _FIRST_STEPS + int(2 * (cells @ cells) / cells.sum() / len(lengths))
+        advance = partial(Gradients.advance, steps=first, times=self._schur)
+        for count in track(iter(range((most := 1000 + 10 * len(totals)) // _ROUND + 1)), "Fixed effects"):
+            list(local_map(advance, runs))
+            if not any(len(run.live) for run in runs):
+                return np.vstack([run.solution for run in runs]).T
+            advance = partial(advance, steps=_ROUND)
+            if not count and min(cells @ cells, len(totals) ** 2) < 2**26 and self._formed.nnz < 2 * cells.sum():
+                advance = partial(advance, times=self._formed.dot, coarse=coarse_groups(self._formed, totals))
+                for run in runs:
+                    run.restart()
         raise SolverError(f"The fixed effects did not converge in {most:,} steps. Absorb fewer sets of them.")
 
     def _settle_rank(self, X: Matrix, before: Vector) -> None:

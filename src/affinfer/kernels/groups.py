@@ -24,8 +24,9 @@ def summing(codes: Indices, size: int, factors: Vector | None = None) -> Any:
     """Return the sparse matrix that adds up each group's rows, times their factors."""
     from scipy.sparse import csc_array
 
-    n = len(codes)
-    return csc_array((np.ones(n) if factors is None else factors, codes, np.arange(n + 1)), shape=(size, n))
+    n, kind = len(codes), np.int32 if max(len(codes), size) < 2**31 else np.int64  # Short indices are read faster.
+    places = codes.astype(kind), np.arange(n + 1, dtype=kind)
+    return csc_array((np.ones(n) if factors is None else factors, *places), shape=(size, n))
 
 
 def paired(first: Indices, second: Indices) -> Indices:

@@ -77,7 +77,7 @@ def stretch_light(basis: Matrix, residuals: Vector, power: float, members: Indic
     # The powers of H = BBᵀ are those of the smaller of BBᵀ and BᵀB, as Hᵏr = B(BᵀB)ᵏ⁻¹Bᵀr.
     bound, term = np.sqrt(np.einsum("gij,gij->g", gram, gram)), power * ((gram if few_rows else own.mT) @ before)
     total = term
-    for k in range(1, 4):
+    for k in range(1, 2 if bound.max() < LIGHT**2 else 4):  # The terms left out are under LIGHT⁵.
         term = np.einsum("gij,gjk->gik", gram, term) * ((power + k) / (k + 1))
         total = total + term
     after = before + (total if few_rows else own @ total)
