@@ -24,7 +24,7 @@ from affinfer.inputs.build import build_design
 from affinfer.inputs.names import column_names
 from affinfer.inputs.numbers import as_named_vector
 from affinfer.inputs.request import Request
-from affinfer.kernels.linalg import nonzero
+from affinfer.kernels.linalg import factoring, nonzero
 from affinfer.kernels.z_blocks import contradicted
 from affinfer.limits import require_memory
 from affinfer.rows import constant_values, extremes, merge_extremes
@@ -141,7 +141,8 @@ def _error_covariance(R: Matrix, r: Vector, size: Vector, df: int, noise: Vector
     outside = R * np.minimum.outer(variance, variance) + np.diag(variance - variance.min())
     # Columns that are alike in the target may differ a little outside, and published figures are rounded.
     outside += np.diag(3 * variance / df + (0.001 * r) ** 2)
-    explained = r @ scipy.linalg.solve(R + 0.01 * np.eye(len(R)), r, assume_a="pos") - variance.sum()
+    with factoring(len(R)):
+        explained = r @ scipy.linalg.solve(R + 0.01 * np.eye(len(R)), r, assume_a="pos") - variance.sum()
     g = float(np.clip(explained, np.max(r**2), 1))
     products = np.outer(r, r)
     # The last of the target's terms is the noise in its standard deviations, which matters for collinear columns.

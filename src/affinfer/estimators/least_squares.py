@@ -5,7 +5,6 @@ ordinary one on the other d = P − q. So only d need be less than n, and rank i
 constraints together. Columns are centred first, which moves the intercept to the mean of the data.
 """
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from operator import add
@@ -22,6 +21,7 @@ from affinfer.kernels.linalg import (
     compress,
     eliminate,
     exact_product,
+    factoring,
     nonzero,
     row_norms,
     staircase_product,
@@ -29,7 +29,7 @@ from affinfer.kernels.linalg import (
 from affinfer.kernels.moments import centred_columns
 from affinfer.kernels.regression import COLLINEAR, Factor, factor_columns, factor_gram
 from affinfer.limits import require_memory
-from affinfer.parallel import one_blas_thread, threads_for
+from affinfer.parallel import threads_for
 from affinfer.rows import Block
 
 
@@ -40,7 +40,7 @@ def fit(problem: Problem) -> Linear:
     with threads_for(flops=(rows.n + size) * size**2):
         regression = _Centred(problem)
         factor = regression.factor()
-    with _factoring(size):
+    with factoring(size):
         coefficients = regression.coefficients(factor)
     if problem.inequalities is not None:
         coefficients = replace(coefficients, value=coefficients.nearest(problem.inequalities))
@@ -54,11 +54,6 @@ def fit(problem: Problem) -> Linear:
         None if problem.exact is None else partial(_without_constraints, problem),
         ("The fit is perfect: its standard errors and p-values show only rounding error.",) if perfect else (),
     )
-
-
-def _factoring(size: int) -> AbstractContextManager[None]:
-    """SciPy's threads would fight NumPy's, which still spin after XᵀX. Only a large matrix is worth that."""
-    return one_blas_thread() if 200 < size < 2500 else nullcontext()
 
 
 def _without_constraints(problem: Problem) -> Linear | None:
@@ -105,7 +100,7 @@ class _Centred:
         substitute = self.elimination.substitute
         columns = partial(_columns, self.centre, self.intercept)
         length = self._substituted(self.length)
-        with _factoring(len(self.gram)):
+        with factoring(len(self.gram)):
             factor = factor_gram(substitute(substitute(self.gram).T), self._substituted(self.spread))
         if factor is not None and factor.rank < len(length):
             null = factor.null_space(tidy=False)

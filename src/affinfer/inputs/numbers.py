@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from affinfer.arrays import Matrix, Seed, Vector
 from affinfer.errors import InputError
 from affinfer.inputs.names import column_names, entry_names, positions
+from affinfer.kernels.linalg import factoring
 from affinfer.parallel import local_map
 
 LARGEST = 1e140
@@ -130,7 +131,8 @@ def is_semidefinite(matrix: Matrix) -> bool:
     """Allow for entries rounded to six digits, whatever the units of each column."""
     unit = _correlations(matrix, matrix)
     unit[np.diag_indices(len(unit))] += 1e-6 * np.sqrt(len(unit))
-    return not len(unit) or not lapack.dpotrf(unit.T, overwrite_a=True)[1]
+    with factoring(len(unit)):
+        return not len(unit) or not lapack.dpotrf(unit.T, overwrite_a=True)[1]
 
 
 def _correlations(matrix: Matrix, covariance: Matrix) -> Matrix:

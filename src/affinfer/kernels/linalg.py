@@ -1,14 +1,21 @@
 """Dense factorisations that do not care about the units of their rows and columns."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
 
 from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.parallel import one_blas_thread
 
 _STAIR = 192
 """BLAS is near its full speed on so many columns."""
+
+
+def factoring(size: int) -> AbstractContextManager[None]:
+    """SciPy's threads would fight NumPy's, which still spin after a product. Only a large matrix is worth that."""
+    return one_blas_thread() if 200 < size < 2500 else nullcontext()
 
 
 def row_norms(matrix: Matrix) -> Vector:
@@ -59,13 +66,15 @@ def pivoted_cholesky(gram: Matrix, tolerance: float) -> tuple[Matrix, Indices]:
     """
     if not len(gram) or gram.diagonal().max() <= tolerance:
         return np.zeros((0, len(gram))), np.arange(len(gram))
-    factor, order, rank, _ = lapack.dpstrf(gram.T, tol=tolerance, lower=1)
+    with factoring(len(gram)):
+        factor, order, rank, _ = lapack.dpstrf(gram.T, tol=tolerance, lower=1)
     return np.triu(factor.T[:rank]), order.astype(np.intp) - 1
 
 
 def triangular_inverse(R: Matrix) -> Matrix:
     """Invert an upper triangular matrix."""
-    inverse: Matrix = lapack.dtrtri(R.T, lower=1)[0].T if len(R) else R
+    with factoring(len(R)):
+        inverse: Matrix = lapack.dtrtri(R.T, lower=1)[0].T if len(R) else R
     return inverse
 
 
