@@ -7,8 +7,10 @@ Where levels are poorly connected, as firms are by the few workers who move, the
 is then far sparser than C, and is formed once those steps have cost as much. It gives a better preconditioner too.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -69,7 +71,12 @@ class FixedEffects:
             return self._lengths(columns[part])
 
         each = local_map if self._long else map
-        before, sums = map(np.hstack, zip(*each(read, parts), strict=True))
+        # The cross-table is made while another thread reads the columns.
+        jobs: list[Callable[[], Any]] = [
+            lambda: len(self.codes) > 1 and self._shares,
+            *(partial(read, part) for part in parts),
+        ]
+        before, sums = map(np.hstack, zip(*list(each(call, jobs))[1:], strict=True))
         coefficients = self._regress(sums, before, guess)
         columns[np.concatenate(list(each(subtract, parts))) <= _ABSORBED * before] = 0.0
         coefficients[: self.sizes[0]] += origin
