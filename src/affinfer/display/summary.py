@@ -56,14 +56,15 @@ class Summary:
 
 
 def _wrap(text: str, label: str = "") -> str:
+    # NUL, which printable text cannot hold, keeps "p = 0.01" on one line.
     return textwrap.fill(
-        printable(text),
+        printable(text).replace(" p = ", " p\0=\0"),
         WIDTH,
         initial_indent=label,
         subsequent_indent=" " * len(label),
         break_long_words=False,
         break_on_hyphens=False,
-    )
+    ).replace("\0", " ")
 
 
 def _html_row(cells: Sequence[str], tag: str) -> str:

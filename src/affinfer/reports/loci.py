@@ -127,7 +127,7 @@ def _scores(result: "Association") -> Section:
     each = result.scores.each
     text = (
         f"weights.txt holds {counted(int(np.count_nonzero(result.scores.weights)), 'weight')}. That score explains "
-        f"{result.scores.r_squared:.1%} of the variance that the covariates leave here. "
+        f"{result.scores.r_squared:.1%} of this cohort's variance after adjustment for the covariates. "
     )
     if len(each) > 1:
         text += "This cohort set each study’s share."

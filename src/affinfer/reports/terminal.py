@@ -12,6 +12,8 @@ from affinfer.inference.intervals import POOLED, Inference
 from affinfer.reports.content import Report, ReportTable
 
 _MOST_IN_FULL, _STRONGEST = 60, 20
+_SHORT_HEADINGS = {"effect_allele": "allele", "odds_ratio": "OR"}
+"""They leave room for a variant's ID on its own row."""
 
 
 def report_text(report: Report) -> str:
@@ -52,7 +54,7 @@ def _parts(table: ReportTable) -> list[summary.TextTable]:
     main = rounded(table.inference, holm, at)
     if table.essential:
         del main["std error"]  # The interval says as much, and the line has no room for both.
-    main |= {name: [as_text(table.extra[name][j]) for j in at] for name in table.essential}
+    main |= {_SHORT_HEADINGS.get(name, name): [as_text(table.extra[name][j]) for j in at] for name in table.essential}
     parts = [(caption, main)]
     if table.inference.alone is not None:
         parts.append(
