@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -22,6 +23,17 @@ def test_a_version_1_file_still_opens():
     assert (read.terms, read.labels) == (("rs1", "2:500:C:T"), ("größe", "weight"))
     assert (read.variants[0].effect_allele, read.variants[0].traits) == ("A", ("größe",))
     assert read.variants[1].frequency is None
+
+
+def test_a_file_from_the_first_release_of_constrain_opens_and_is_protected():
+    path = STORED.with_name("constrain_0_1_0.json")  # Written by 0.1.0, from its demo's simulated cohort.
+    read, document = af.Constraints.read(path), json.loads(path.read_bytes())
+    assert read.A.tolist() == [row["A"] for row in document["constraints"]]
+    rng = np.random.default_rng(0)
+    columns = {name: rng.binomial(2, 0.3, 200) for name in read.terms} | {"y": rng.normal(size=200)}
+    table = af.fit("y ~ .", pd.DataFrame(columns), read).coefficients()
+    assert table.estimate == pytest.approx(table.alone.estimate)
+    assert np.all(table.pooled.std_error[1:] < table.std_error[1:])
 
 
 def test_the_layout_is_the_stored_one(tmp_path):
