@@ -15,6 +15,7 @@ from affinfer.genetics.association import chosen_variance
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.filters import Filters, filter_variants, with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.genome.centred import PackedBlock
 from affinfer.genetics.genome.kinship import DenseKinship
 from affinfer.genetics.genome.variant_tests import COLUMNS, VariantTests
 from affinfer.genetics.joint import trait_of
@@ -30,8 +31,9 @@ from affinfer.genetics.sources import Sources
 from affinfer.model.options import Options
 from affinfer.parallel import distribute
 
-_BLOCKS_FOR_EACH_TASK = 16
+_CALLS_FOR_EACH_TASK, _FEWEST_FOR_A_TASK = 2**26, 4096
 _CALLS_AT_ONCE = 2**19
+_PACKED_AT_ONCE = 2**25
 
 
 @overload
@@ -128,7 +130,7 @@ def _prepared(adjustment: Adjustment, sources: Sources, filters: Filters | None,
 
 def _pieces(genome: Genotypes, *, whole: bool) -> list[tuple[str, Indices]]:
     """Cut the genome into tasks. A dense kinship is factored for each one, so then they are whole chromosomes."""
-    on_x, most = genome.variants.on_x(), genome.m if whole else _BLOCKS_FOR_EACH_TASK * genome.blocks()[0].stop
+    on_x, most = genome.variants.on_x(), genome.m if whole else max(_CALLS_FOR_EACH_TASK // genome.n, _FEWEST_FOR_A_TASK)
     return [
         (key, part[start : start + most])
         for key, own in genome.variants.by_chromosome().items()
@@ -142,7 +144,14 @@ def _test_piece(genome: Genotypes, traits: list[NullModels], piece: tuple[str, I
     key, view = piece[0], genome.select(variants=piece[1])
     models = [each.on(key, view.variants.on_x()) for each in traits]
     tests = [VariantTests(each.given_scores(), each.to_marginal, each.noise) for each in models]
-    rows = [each.cohort.genotypes.sample_rows for each in traits]
+    people = [each.cohort.genotypes for each in traits]
+    if (packed := view.calls.packed_people) and all(test.needs_only_sums for test in tests):
+        parts = np.array_split(view.variant_rows, view.m // max(_PACKED_AT_ONCE // packed, 256) + 1)
+        pairs = list(zip(tests, people, strict=True))
+        return np.concatenate(
+            [[test.of_packed(PackedBlock(own, part)) for test, own in pairs] for part in parts], axis=2
+        )
+    rows = [own.sample_rows for own in people]
     everyone = rows[0] if len(rows) == 1 else np.unique(np.concatenate(rows))
     found = []
     # A dense kinship's factor is read for each block, so its blocks are large. The others stay in cache.
@@ -151,8 +160,8 @@ def _test_piece(genome: Genotypes, traits: list[NullModels], piece: tuple[str, I
     )
     for start in range(0, view.m, width):
         G = view.calls.read(view.variant_rows[start : start + width], everyone)
-        parts = (G if own is everyone else G.take(np.searchsorted(everyone, own), axis=1) for own in rows)
-        found.append([test(part) for test, part in zip(tests, parts, strict=True)])
+        shares = (G if own is everyone else G.take(np.searchsorted(everyone, own), axis=1) for own in rows)
+        found.append([test(part) for test, part in zip(tests, shares, strict=True)])
     return np.concatenate(found, axis=2)
 
 

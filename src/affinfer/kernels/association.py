@@ -8,6 +8,7 @@ from affinfer.kernels.jit import compiled
 
 Floats = NDArray[np.float32]
 
+_AT_ONCE = 264
 _DEPENDENT = 1e-10
 """The covariates have unit length, so one with less than this left over lies in the span of the others."""
 
@@ -56,6 +57,29 @@ def _eliminate(H: Matrix, B: Matrix) -> int:
 
 
 @compiled
+def _gather(absent: Indices, rows: Indices, Q: Matrix, R: Matrix, out: Matrix) -> int:
+    """Copy these people's rows of Q and R to the first columns of `out`, and return their number."""
+    count = 0
+    for person in absent:
+        i = rows[person]
+        if i >= 0:
+            for a in range(Q.shape[1]):
+                out[a, count] = Q[i, a]
+            for t in range(R.shape[1]):
+                out[Q.shape[1] + t, count] = R[i, t]
+            count += 1
+    return count
+
+
+@compiled
+def _dot(rows: Matrix, first: int, second: int, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += rows[first, i] * rows[second, i]
+    return total
+
+
+@compiled
 def drop_missing_calls(
     ends: Indices, columns: Indices, rows: Indices, Q: Matrix, R: Matrix, Qg: Matrix
 ) -> tuple[Vector, Matrix, Matrix, Indices, Indices]:
@@ -68,22 +92,22 @@ def drop_missing_calls(
     (k, c), T = Qg.shape, R.shape[1]
     gg, gr, rr = np.zeros(k), np.zeros((k, T)), np.zeros((k, T))
     lost, rank = np.zeros(k, np.intp), np.full(k, c)
+    H, B, own = np.empty((c, c)), np.empty((c, T + 1)), np.empty((c + T, _AT_ONCE))
     for j in range(k):
-        H, B = np.eye(c), np.zeros((c, T + 1))
-        B[:, T] = Qg[j]
-        for call in range(ends[j], ends[j + 1]):
-            i = rows[columns[call]]
-            if i < 0:
-                continue
-            lost[j] += 1
-            q, r = Q[i], R[i]
+        H[:], B[:] = 0.0, 0.0
+        for a in range(c):
+            H[a, a], B[a, T] = 1.0, Qg[j, a]
+        # The absent people's rows are gathered side by side, so that the sums over them vectorise.
+        for start in range(ends[j], ends[j + 1], _AT_ONCE):
+            count = _gather(columns[start : min(start + _AT_ONCE, ends[j + 1])], rows, Q, R, own)
+            lost[j] += count
             for t in range(T):
-                rr[j, t] += r[t] * r[t]
+                rr[j, t] += _dot(own, c + t, c + t, count)
             for a in range(c):
                 for b in range(a, c):
-                    H[a, b] -= q[a] * q[b]
+                    H[a, b] -= _dot(own, a, b, count)
                 for t in range(T):
-                    B[a, t] -= q[a] * r[t]
+                    B[a, t] -= _dot(own, a, c + t, count)
         if lost[j]:
             rank[j] = _eliminate(H, B)
         for a in range(c):

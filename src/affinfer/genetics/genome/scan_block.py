@@ -9,13 +9,16 @@ import numpy as np
 from scipy import special
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.genetics.genome.centred import Missing, PackedBlock
 from affinfer.genetics.genome.residuals import patterns, residualised, span, trait_residuals
 from affinfer.kernels.association import drop_missing_calls
-from affinfer.kernels.linalg import nonzero
-from affinfer.kernels.saddlepoint import looks_normal
+from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.kernels.saddlepoint import looks_normal, matters
 from affinfer.kernels.tails import log_f_tail
 from affinfer.limits import require_memory
 from affinfer.variance.tails import resampled_log_p
+
+_TAILS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class _Pattern:
     """Folds × covariates × traits: Qᵀr."""
     skewed: Mask
     """The traits whose tests need saddlepoint tails."""
+    cumulants: Matrix
+    """2 × traits: the residuals' skewness, and any excess kurtosis."""
 
 
 class BlockScan:
@@ -92,10 +97,17 @@ class BlockScan:
                 np.array([(residuals[part] ** 2).sum(axis=0) for part in parts]),
                 np.array([own[part].T @ residuals[part] for part in parts]),
                 np.array([tails and trait.any() and not looks_normal(trait) for trait in residuals.T]),
+                np.array([_cumulants(trait) for trait in residuals.T]).T,
             )
             self.patterns.append(pattern)
 
-    def test(self, G: Matrix, variants: Indices, missing: tuple[Indices, Indices] | None = None) -> Hits:
+    def test_packed(self, G: PackedBlock, variants: Indices) -> Hits:
+        """Do as `test` does, for traits that everyone has and without folds."""
+        (pattern,), (products, on_basis) = self.patterns, np.hsplit(G @ self.columns, [-self.basis.shape[1]])
+        Qg, squares = on_basis @ pattern.rotation, G.squares
+        return self._test_pattern(pattern, G, variants, G.missing, squares, Qg, products[None], squares[None])
+
+    def test(self, G: Matrix, variants: Indices, missing: Missing | None = None) -> Hits:
         """Test centred genotypes (variants × people); `missing` is what `centre_calls` returned."""
         products = np.array([G[:, fold] @ self.columns[fold] for fold in self.folds])
         squares = np.array([np.vecdot(G[:, fold], G[:, fold]) for fold in self.folds])
@@ -116,9 +128,9 @@ class BlockScan:
     def _test_pattern(
         self,
         pattern: _Pattern,
-        G: Matrix,
+        G: Matrix | PackedBlock,
         variants: Indices,
-        missing: tuple[Indices, Indices],
+        missing: Missing,
         gg: Vector,
         Qg: Matrix,
         fold_gr: Matrix,
@@ -148,21 +160,36 @@ class BlockScan:
         z2 = special.ndtri(self.p_threshold / 2) ** 2
         j, t = np.nonzero(testable & (r2 >= (z2 / (z2 + np.maximum(dfs, 1)))[:, :, None]).any(axis=0))
         log10_p = _log10_p(r2[:, j, t], dfs[:, j])
-        for at in np.flatnonzero(pattern.skewed[t] & (log10_p <= np.log10(min(self.p_threshold, 0.1))).any(axis=0)):
-            log10_p[:, at] = np.maximum(log10_p[:, at], _far_tails(pattern, G[j[at]], t[at], dfs[:, j[at]]))
+        far = np.flatnonzero(pattern.skewed[t] & (log10_p <= np.log10(min(self.p_threshold, 0.1))).any(axis=0))
+        for own in (far[start : start + _TAILS_AT_ONCE] for start in range(0, len(far), _TAILS_AT_ONCE)):
+            log10_p[:, own] = np.maximum(log10_p[:, own], _far_tails(pattern, G[j[own]], t[own], dfs[:, j[own]]))
         passed = (log10_p <= np.log10(self.p_threshold)).any(axis=0)
         j, t, log10_p = j[passed], t[passed], log10_p[:, passed]
         std_error = np.sqrt(rr[j, t] * (1 - r2[0, j, t]) / (df[j] * gg[j]))
         return Hits(variants[j], pattern.traits[t], gr[j, t] / gg[j], std_error, n_obs[j], log10_p[0], log10_p[1:].T)
 
 
-def _far_tails(pattern: _Pattern, g: Vector, trait: int, dfs: Vector) -> Vector:
-    """Return one test's saddlepoint log p-values, among everyone and then without each fold."""
-    weights, residuals = residualised(g[pattern.rows >= 0], pattern.basis), pattern.residuals[:, trait]
+def _cumulants(residuals: Vector) -> tuple[float, float]:
+    e = (residuals - residuals.mean()) / (residuals.std() or 1) if len(residuals) else np.zeros(1)
+    return float(np.mean(e * e * e)), max(float(np.mean((e * e) ** 2)) - 3, 0)
+
+
+def _far_tails(pattern: _Pattern, G: Matrix, traits: Indices, dfs: Matrix) -> Matrix:
+    """Return some tests' saddlepoint log p-values, among everyone and then without each fold."""
+    G = G if G.shape[1] == len(pattern.basis) else G[:, pattern.rows >= 0]
+    weights, found = residualised(G.T, pattern.basis).T, np.full(dfs.shape, -np.inf)
     fold = np.repeat(np.arange(len(pattern.fold_sizes)), pattern.fold_sizes)
-    kept = (fold != left_out for left_out in range(-1, len(dfs) - 1))
-    log_p = (resampled_log_p(weights[own], residuals[own], df) for own, df in zip(kept, dfs, strict=True))
-    return np.array([each / math.log(10) for each in log_p])
+    # Most variants are too common for the trait's shape to matter, and that is quicker to tell for many at once.
+    squares, length = weights * weights, nonzero(row_norms(weights))
+    third = np.vecdot(squares, weights) / length**3 * pattern.cumulants[0, traits]
+    fourth = np.vecdot(squares, squares) / length**4 * pattern.cumulants[1, traits]
+    spread = np.sqrt(pattern.fold_squares.sum(axis=0)[traits] / len(fold))
+    z = np.vecdot(weights, pattern.residuals.T[traits]) / length / spread
+    for k in np.flatnonzero(matters(third, fourth, z) | (len(dfs) > 1)):
+        for place, df in enumerate(dfs[:, k]):
+            own = fold != place - 1
+            found[place, k] = resampled_log_p(weights[k, own], pattern.residuals[own, traits[k]], df)
+    return np.asarray(found / math.log(10))
 
 
 def _log10_p(r2: Matrix, df: Matrix) -> Matrix:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse
 from scipy.special import log_ndtr, ndtri_exp
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Matrix, Vector
+from affinfer.genetics.genome.centred import Missing, PackedBlock, missing_matrix
 from affinfer.genetics.genome.filling import fill_missing
 from affinfer.genetics.genome.null_model import NullModel
 from affinfer.genetics.genome.residuals import residualised
-from affinfer.genetics.genome.scan_block import BlockScan
+from affinfer.genetics.genome.scan_block import BlockScan, Hits
 from affinfer.kernels.association import centre_calls
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.logistic_scan import fit_variants
@@ -25,8 +25,6 @@ from affinfer.kernels.tails import log_t_tail
 from affinfer.row_covariance import INDEPENDENT
 from affinfer.variance.robust import LEVERAGE_POWER
 from affinfer.variance.tails import NEAREST
-
-Missing = tuple[Indices, Indices]
 
 COLUMNS = ("beta", "std_error", "log10_p", "frequency", "n")
 
@@ -47,13 +45,28 @@ class VariantTests:
     def __call__(self, G: Matrix) -> Matrix:
         """Return `COLUMNS` × variants, with NaN where there is no test. G is variants × people, and is overwritten."""
         means, missing = centre_calls(G)
-        called = G.shape[1] - np.diff(missing[0])
         if self._related and len(missing[1]):
             self._fill(G, missing)
         found = (self._linear if self.null.root is None else self._logistic)(G, missing)
-        beta, error, log_p = self._robust(G, *found) if self.null.trait.vcov in LEVERAGE_POWER else found
+        return self._columns(self._robust(G, *found) if self._sandwich else found, means, missing)
+
+    @property
+    def needs_only_sums(self) -> bool:
+        """Whether `of_packed` can serve."""
+        return self.null.root is None and not self._related and not self._sandwich
+
+    def of_packed(self, G: PackedBlock) -> Matrix:
+        hits = self._scan.test_packed(G, np.arange(len(G)))
+        return self._columns(_by_variant(hits, len(G), self.noise), G.means, G.missing)
+
+    def _columns(self, found: Matrix, means: Vector, missing: Missing) -> Matrix:
+        (beta, error, log_p), called = found, len(self.null.eta) - np.diff(missing[0])
         frequency = np.where(called > 0, means / 2, np.nan)
         return np.array([self.unit * beta, self.unit * error, log_p / math.log(10), frequency, called])
+
+    @property
+    def _sandwich(self) -> bool:
+        return self.null.trait.vcov in LEVERAGE_POWER
 
     @property
     def _related(self) -> bool:
@@ -64,7 +77,7 @@ class VariantTests:
         return replace(self.null, covariance=INDEPENDENT)
 
     def _fill(self, G: Matrix, missing: Missing) -> None:
-        fixed, lacking = self.null.fixed, _as_matrix(missing, G.shape[1])
+        fixed, lacking = self.null.fixed, missing_matrix(missing, G.shape[1])
         many = np.flatnonzero((np.diff(missing[0]) > _FEW_MISSING * G.shape[1]) & G.any(axis=1))
         counts, (variant, person) = G[many], lacking.nonzero()
         fill_missing(
@@ -77,7 +90,7 @@ class VariantTests:
         """Return the spread of the trait among those who have each call, over its spread in everyone."""
         e = self._unrelated.residuals
         powers = np.column_stack([np.ones(len(e)), e, e * e])
-        count, total, squares = (powers.sum(axis=0) - _as_matrix(missing, len(e)) @ powers).T
+        count, total, squares = (powers.sum(axis=0) - missing_matrix(missing, len(e)) @ powers).T
         return np.asarray(
             np.sqrt(np.maximum(squares / nonzero(count) - (total / nonzero(count)) ** 2, 1e-300) / e.var())
         )
@@ -90,12 +103,8 @@ class VariantTests:
 
     def _linear(self, G: Matrix, missing: Missing) -> Matrix:
         hits = self._scan.test(self.null.whiten(G.T).T, np.arange(len(G)), None if self._related else missing)
-        found = np.full((3, len(G)), np.nan)
-        found[:, hits.variant] = hits.beta, hits.std_error, hits.log10_p * math.log(10)
         noise = self.noise * (self._noise_of_called(missing) if self._related and len(missing[1]) else 1.0)
-        if np.any(noise != 1):
-            found[1:] = found[1] * noise, _log_p(ndtri_exp(found[2] - math.log(2)) / noise)
-        return found
+        return _by_variant(hits, len(G), noise)
 
     @cached_property
     def _covariates(self) -> Matrix:
@@ -117,7 +126,7 @@ class VariantTests:
         """Return the normal scores of the score tests, as in SAIGE (Zhou and others, 2018)."""
         trait, size, far = self.null.trait, np.abs(z), np.flatnonzero(np.abs(z) > NEAREST)
         chance, variance = trait.family.mean(self.null.eta), trait.family.information(self.null.eta)
-        called = 1 - _as_matrix(missing, len(chance))[far].toarray()
+        called = 1 - missing_matrix(missing, len(chance))[far].toarray()
         X = (G[far] - ((G[far] * variance) @ self._covariates.T) @ self._covariates) * called
         # Where it is the controls who lack calls, the others are that much likelier to be cases.
         odds = (called @ trait.y) / nonzero(called @ (1 - trait.y)) * np.sum(1 - trait.y) / trait.y.sum()
@@ -155,17 +164,20 @@ class VariantTests:
         return np.array([beta, robust, np.where(few, log_p if null.root is not None else np.maximum(own, log_p), own)])
 
 
+def _by_variant(hits: Hits, m: int, noise: Vector | float) -> Matrix:
+    """Return the estimates, their errors times `noise`, and their log p-values."""
+    found = np.full((3, m), np.nan)
+    found[:, hits.variant] = hits.beta, hits.std_error, hits.log10_p * math.log(10)
+    if np.any(noise != 1):
+        found[1:] = found[1] * noise, _log_p(ndtri_exp(found[2] - math.log(2)) / noise)
+    return found
+
+
 def _linear_fit(null: NullModel, G: Matrix) -> tuple[Vector, Vector]:
     """Return each variant's slope and its standard error, in the null model's linear regression."""
     X = null.whiten(G.T).T
     information = np.maximum(row_norms(X) ** 2 - row_norms(X @ null.basis) ** 2, 1e-300)
     return X @ null.residuals / information, np.linalg.norm(null.residuals) / np.sqrt(X.shape[1]) / np.sqrt(information)
-
-
-def _as_matrix(missing: Missing, n: int) -> scipy.sparse.csr_array:
-    """Return variants × people, with 1 for a missing call."""
-    ends, people = missing
-    return scipy.sparse.csr_array((np.ones(len(people)), people, ends), (len(ends) - 1, n))
 
 
 def _log_p(z: Vector) -> Vector:
