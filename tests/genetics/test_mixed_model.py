@@ -1,18 +1,29 @@
 """Families, ancestry components and the choice of a kinship."""
 
+import os
+import pickle
+import signal
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize_scalar
 
 import affinfer as af
-from affinfer.genetics import adjustment
+from affinfer.family import GAUSSIAN
+from affinfer.genetics import adjustment, scanning
 from affinfer.genetics.adjustment import choose_adjustments
+from affinfer.genetics.genome import markers
 from affinfer.genetics.genome.families import families
+from affinfer.genetics.genome.implicit import ImplicitKinship
 from affinfer.genetics.genome.kinship import DenseKinship, FamilyKinship
 from affinfer.genetics.genome.markers import Markers
+from affinfer.genetics.genome.mixed import fit_mixed_model
+from affinfer.genetics.genome.null_model import NullModel, Trait
+from affinfer.kernels.relatives import STEPS
+from affinfer.parallel import cluster
 
 
 def villages(rng, n, m, count, f_st=0.03):
@@ -22,11 +33,11 @@ def villages(rng, n, m, count, f_st=0.03):
 
 
 def test_families_are_found_and_neither_villages_nor_missing_calls_make_any(as_genotypes, draw_counts):
-    found = families(Markers.of(as_genotypes(draw_counts(1290, 2000, 0.01, siblings=3))))
+    found = families(Markers.of(as_genotypes(draw_counts(1290, 2000, 0.01, siblings=3)))).label
     assert_array_equal(found, np.arange(1290) // 3)
     counts = villages(np.random.default_rng(0), 400, 2000, 4)[0]
     counts[:20, ::3] = np.nan
-    assert len(set(families(Markers.of(as_genotypes(counts))))) == 400
+    assert len(set(families(Markers.of(as_genotypes(counts))).label)) == 400
 
 
 @pytest.mark.parametrize("count", [2, 25])
@@ -157,6 +168,78 @@ def test_mice_are_all_related_however_many_they_are(stock_mice, cohort_of, monke
     assert isinstance(found.kinship, DenseKinship)
     assert not found.structure.components.size
     assert "Distant relatives could still inflate tests" in sparse.describe()
+
+
+@pytest.fixture(scope="module")
+def inbred(stock_mice, as_genotypes):
+    """900 mice. The last 300 variants are rare and do not run in families, and the 100 before lack many calls."""
+    rng, mice = np.random.default_rng(0), stock_mice.genotypes
+    counts = mice.select(slice(900), np.flatnonzero(mice.variants.autosomal())[::3]).filled().round()
+    counts[:, -300:] = rng.random((900, 300)) < 0.02
+    counts[:, -400:-300][rng.random((900, 100)) < 0.1] = np.nan
+    genetic = counts[:, :2000] @ rng.normal(size=2000)
+    return as_genotypes(counts, 12), genetic / genetic.std() + rng.normal(size=900)
+
+
+@pytest.mark.parametrize(("disease", "vcov"), [(False, "auto"), (True, "auto"), (True, "HC3")])
+def test_a_scan_that_never_forms_the_kinship_agrees_with_one_that_does(inbred, cohort_of, monkeypatch, disease, vcov):
+    genotypes, y = inbred
+    age, last = np.random.default_rng(1).normal(size=(900, 1)), genotypes.select(variants=slice(-550, None))
+    cohort = cohort_of(genotypes, 1.0 * (y > 0.5) if disease else y, age, listed=last)
+    exact = af.genetics.scan(cohort, vcov=vcov)
+    monkeypatch.setattr(adjustment, "_EXACT_SCAN", 100)
+    monkeypatch.setattr(markers, "prune", lambda few, **_: slice(None))  # The dense kinship is not pruned.
+    assert isinstance(choose_adjustments([cohort], "auto", scanning=True)[0].kinship, ImplicitKinship)
+    found = af.genetics.scan(cohort, vcov=vcov)
+    # The dense kinship has rarer variants too. One multiple of the identity would be 20% out in the last kind.
+    for kind in (slice(None, -400), slice(-400, -300), slice(-300, None)):
+        assert np.nanmedian(found.std_error[kind] / exact.std_error[kind]) == pytest.approx(1, abs=0.05)
+        assert np.nanstd(((found.beta - exact.beta) / exact.std_error)[kind]) < 0.25
+
+
+def test_a_scan_is_the_same_when_a_worker_dies_in_it(inbred, siblings, cohort_of, scheduler, tmp_path, monkeypatch):
+    mark, healthy = tmp_path / "died", pickle.dumps(scanning._test_piece)
+
+    def dying(*arguments):
+        if arguments[-1][0] == ("3", False) and not mark.exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return pickle.loads(healthy)(*arguments)
+
+    monkeypatch.setattr(adjustment, "_EXACT_SCAN", 100)
+    cohorts = cohort_of(*inbred), cohort_of(siblings[0], siblings[1][:, 0])
+    here = [af.genetics.scan(cohort).log10_p for cohort in cohorts]
+    monkeypatch.setattr(scanning, "_test_piece", dying)
+    with cluster(scheduler):
+        for cohort, expected in zip(cohorts, here, strict=True):
+            assert_allclose(af.genetics.scan(cohort).log10_p, expected, rtol=1e-4, atol=1e-6)
+    assert mark.exists()
+
+
+def test_the_implicit_kinship_s_heritability_and_scores_are_those_of_its_matrix(inbred):
+    genotypes, y = inbred
+    own, people = Markers.of(genotypes), np.arange(50, 900)
+    kinship, y, ones = ImplicitKinship.of(own).take(people), y[people], np.ones((850, 1))
+    Z = own.values[people, : own.m] / STEPS
+
+    def projection(Z, h2):
+        inverse = np.linalg.inv(V := h2 * Z @ Z.T / Z.shape[1] + (1 - h2) * np.eye(850))
+        total = inverse.sum(axis=0)
+        return inverse - np.outer(total, total) / total.sum(), np.linalg.slogdet(V)[1] + np.log(total.sum())
+
+    def deviance(h2):
+        P, log_determinant = projection(Z, h2)
+        return log_determinant + 849 * np.log(y @ P @ y)
+
+    fitted, best = (
+        fit_mixed_model(kinship, y, ones),
+        minimize_scalar(deviance, bounds=(0, 0.99), options={"xatol": 0.005}),
+    )
+    assert fitted.heritability == pytest.approx(best.x, abs=0.75 * fitted.std_error)
+    null = NullModel.of(Trait(y, GAUSSIAN), ones).among_relatives(kinship.without("2"), 0.5)
+    (correction,), tested = kinship.corrections([("2", null)], 0.5), own.chromosomes["2"]
+    P, X, G = projection(np.delete(Z, tested, axis=1), 0.5)[0], null.columns(Z[:, tested]), Z[:, tested]
+    assert np.corrcoef(X.T @ correction.residuals, G.T @ P @ y)[0, 1] > 0.9999
 
 
 def test_constrain_uses_every_member_of_a_family(siblings, saved, assert_covers):

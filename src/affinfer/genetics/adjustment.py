@@ -1,7 +1,8 @@
 """How an analysis allows for relatives and population structure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.genome.ancestry import ancestry_and_kinship
 from affinfer.genetics.genome.duplicates import repeated
 from affinfer.genetics.genome.families import families
+from affinfer.genetics.genome.implicit import ImplicitKinship
 from affinfer.genetics.genome.kinship import DENSE_LIMIT, DenseKinship, FamilyKinship, GenomicKinship, Kinship
 from affinfer.genetics.genome.markers import Markers
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
@@ -18,11 +20,14 @@ from affinfer.genetics.genome.structure import Relatedness, assess_relatedness, 
 
 CHOICES = ("auto", "kinship", "families", "none")
 
+_EVERY_PAIR = "the kinship of every pair"
 _TOLERATED = 0.1
 """The inflation that distant relatives may leave to a trait that is wholly heritable. A real one has half of it."""
 _SMALL, _NEGLIGIBLE = 1000, 0.02
 """Among so few people, even this inflation takes kinship between many of the pairs."""
 _NEARLY_ALL = 0.8
+_EXACT_SCAN = 3000
+"""The most people for whom a scan factors a dense kinship for each chromosome. That takes some ten seconds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +65,11 @@ class Adjustment:
         return text
 
 
-def choose_adjustments(cohorts: Sequence[Cohort], relatedness: str) -> list[Adjustment]:
+def choose_adjustments(cohorts: Sequence[Cohort], relatedness: str, *, scanning: bool = False) -> list[Adjustment]:
     """For `"auto"`, adjust only where the genotypes show relatives or structure that the covariates leave.
 
     Unless it is `"none"`, whoever was entered more than once is first cut to one row. Several traits' cohorts share
-    the structure of all their people.
+    the structure of all their people. Only for `scanning` may the kinship be implicit.
     """
     check_choice("relatedness", relatedness, CHOICES)
     everyone = cohorts[0] if len(cohorts) == 1 else next((each.everyone for each in cohorts), None)
@@ -79,14 +84,15 @@ def choose_adjustments(cohorts: Sequence[Cohort], relatedness: str) -> list[Adju
     # Random probes and whitened rows depend on the order of the people, so they go by ID.
     order = everyone.genotypes.samples.order()
     everyone = everyone.take(order[np.isin(everyone.genotypes.sample_rows[order], used)])
-    shared = _structure(everyone, relatedness)
-    found = [shared] if len(once) == 1 else [_for_trait(own, shared, everyone, relatedness) for own in once]
+    choose = partial(_structure, relatedness=relatedness, scanning=scanning)
+    shared = choose(everyone)
+    found = [shared] if len(once) == 1 else [_for_trait(own, shared, everyone, choose) for own in once]
     return [
         _adjusted(own, each.n - own.n, structure) for each, own, structure in zip(cohorts, once, found, strict=True)
     ]
 
 
-def _for_trait(cohort: Cohort, shared: Structure, everyone: Cohort, relatedness: str) -> Structure:
+def _for_trait(cohort: Cohort, shared: Structure, everyone: Cohort, choose: Callable[[Cohort], Structure]) -> Structure:
     """Use everyone's structure, unless it misses what matters among the few who have this trait, or are its cases."""
     people = np.flatnonzero(np.isin(everyone.genotypes.sample_rows, cohort.genotypes.sample_rows))
     found = replace(
@@ -96,10 +102,12 @@ def _for_trait(cohort: Cohort, shared: Structure, everyone: Cohort, relatedness:
     if typical or isinstance(found.kinship, DenseKinship):
         return found
     cohort = cohort.take(cohort.genotypes.samples.order())
+    if isinstance(found.kinship, ImplicitKinship):
+        return found if cohort.n > _NEARLY_ALL * everyone.n else choose(cohort)
     # Components that serve everyone would use up a few people's degrees of freedom.
     if 20 * found.components.shape[1] < cohort.n and _left(cohort, found).verdict != "related":
         return found
-    return _structure(cohort, relatedness)
+    return choose(cohort)
 
 
 def _adjusted(cohort: Cohort, n_repeats: int, found: Structure) -> Adjustment:
@@ -124,7 +132,7 @@ def with_sex(cohort: Cohort) -> Cohort:
     return replace(cohort, covariates=covariates, covariate_names=(*cohort.covariate_names, "genetic sex"))
 
 
-def _structure(cohort: Cohort, relatedness: str) -> Structure:
+def _structure(cohort: Cohort, relatedness: str, scanning: bool) -> Structure:
     """Close relatives and ancestry components are tried first. If they leave too much, everyone is related.
 
     | The genotypes show | auto | kinship | families |
@@ -139,7 +147,9 @@ def _structure(cohort: Cohort, relatedness: str) -> Structure:
     if relatedness == "auto" and seen.verdict != "related":
         return plain
     quick = relatedness == "kinship" and seen.verdict == "unrelated" and cohort.n <= DENSE_LIMIT
-    if seen.verdict != "too few" and not quick and (found := _sparse(cohort, plain)):
+    markers = None if seen.verdict == "too few" or quick else Markers.of(cohort.genotypes)
+    implicit = scanning and cohort.n > _EXACT_SCAN and relatedness != "families"
+    if markers and (found := _sparse(cohort, plain, markers, implicit)):
         left = _left(cohort, found).inflation
         if left > 1 + _NEGLIGIBLE:
             found = replace(found, reason=f"{reason} Distant relatives could still inflate tests {left:.2f}-fold.")
@@ -148,16 +158,21 @@ def _structure(cohort: Cohort, relatedness: str) -> Structure:
     if relatedness == "families":
         cause = seen.note if seen.verdict == "too few" else "Close relatives link most of these people."
         raise InputError(f"--relatedness families needs separate families. {cause} Leave it at its default.")
-    return replace(plain, kinship=GenomicKinship.of(cohort.genotypes), relatives="the kinship of every pair")
+    if markers and implicit:
+        return replace(plain, kinship=ImplicitKinship.of(markers), relatives=_EVERY_PAIR)
+    return replace(plain, kinship=GenomicKinship.of(cohort.genotypes), relatives=_EVERY_PAIR)
 
 
-def _sparse(cohort: Cohort, plain: Structure) -> Structure | None:
+def _sparse(cohort: Cohort, plain: Structure, markers: Markers, implicit: bool) -> Structure | None:
     """Return the model of families and components, or None if there are no separate families."""
-    markers = Markers.of(cohort.genotypes)
-    if (family := families(markers)) is None:
+    if (found := families(markers)) is None:
         return None
-    components, kinship = ancestry_and_kinship(markers, family, covariate_basis(cohort.covariates))
-    sizes = np.bincount(family)
+    # One pedigree, cut in pieces, can call for hundreds of components. The implicit kinship is far quicker.
+    basis, only_few = covariate_basis(cohort.covariates), implicit and found.one_pedigree
+    if (ancestry := ancestry_and_kinship(markers, found.label, basis, only_few=only_few)) is None:
+        return None
+    components, kinship = ancestry
+    sizes = np.bincount(found.label)
     relatives = f"{sizes[sizes > 1].sum():,} relatives in families of up to {sizes.max():,}"
     return Structure(plain.reason, components, kinship if sizes.max() > 1 else None, relatives)
 

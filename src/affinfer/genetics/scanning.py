@@ -1,6 +1,6 @@
 """`scan`: test every variant of a cohort, with its mixed model and any GWAS's score."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, overload
@@ -13,9 +13,11 @@ from affinfer.files import PathLike
 from affinfer.genetics.adjustment import Adjustment, choose_adjustments
 from affinfer.genetics.association import chosen_variance
 from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.formats.calls import Calls
 from affinfer.genetics.formats.filters import Filters, filter_variants, with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.centred import PackedBlock
+from affinfer.genetics.genome.implicit import ImplicitKinship
 from affinfer.genetics.genome.kinship import DenseKinship
 from affinfer.genetics.genome.variant_tests import COLUMNS, VariantTests
 from affinfer.genetics.joint import trait_of
@@ -28,12 +30,17 @@ from affinfer.genetics.outside.gwas import OutsideStudy
 from affinfer.genetics.outside.predictors import from_score
 from affinfer.genetics.scan_result import Scan
 from affinfer.genetics.sources import Sources
+from affinfer.limits import require_memory
 from affinfer.model.options import Options
 from affinfer.parallel import distribute
 
 _CALLS_FOR_EACH_TASK, _FEWEST_FOR_A_TASK = 2**26, 4096
 _CALLS_AT_ONCE = 2**19
 _PACKED_AT_ONCE = 2**25
+
+_Region = tuple[str, bool]
+"""A chromosome's key, and whether males have one copy there."""
+_Tester = Callable[[_Region], VariantTests]
 
 
 @overload
@@ -71,14 +78,17 @@ def scan(  # type: ignore[misc]
     if any(each.weights is not None or each.clusters is not None for each in cohorts):
         raise InputError("A scan uses no weights or clusters. Load the cohort without them.")
     options = [Options(family=each.family(family), vcov=vcov) for each in cohorts]
-    adjustments = choose_adjustments(cohorts, relatedness)
+    adjustments = choose_adjustments(cohorts, relatedness, scanning=True)
     traits = [_prepared(each, sources, filters, own) for each, own in zip(adjustments, options, strict=True)]
     genome = cohorts[0].chosen
     genome = genome.select(variants=np.isin(genome.variant_rows, np.concatenate([each.rows for each in traits])))
-    pieces = _pieces(genome, whole=any(isinstance(each.kinship, DenseKinship) for each in adjustments))
-    found = np.empty((len(traits), len(COLUMNS), genome.m))
-    task = partial(_test_piece, genome, [each.models for each in traits])
-    for (_, own), results in zip(pieces, distribute(task, pieces, "Scanning"), strict=True):
+    dense = any(isinstance(each.kinship, DenseKinship) for each in adjustments)
+    pieces, found = _pieces(genome, whole=dense), np.empty((len(traits), len(COLUMNS), genome.m))
+    regions = list(dict.fromkeys(region for region, _ in pieces))
+    testers = [(each.models.cohort.genotypes.sample_rows, _tester(each.models, regions)) for each in traits]
+    task = partial(_test_piece, genome.calls, testers, dense)
+    jobs = [(region, genome.variant_rows[own]) for region, own in pieces]
+    for (_, own), results in zip(pieces, distribute(task, jobs, "Scanning"), strict=True):
         found[:, :, own] = results
     scans = [_result(each, genome, results) for each, results in zip(traits, found, strict=True)]
     return scans[0] if isinstance(cohort, Cohort) else scans
@@ -128,41 +138,69 @@ def _prepared(adjustment: Adjustment, sources: Sources, filters: Filters | None,
     return _Prepared(models, chosen.variant_rows, facts, tuple(dict.fromkeys(cohort.notes + notes)))
 
 
-def _pieces(genome: Genotypes, *, whole: bool) -> list[tuple[str, Indices]]:
+def _pieces(genome: Genotypes, *, whole: bool) -> list[tuple[_Region, Indices]]:
     """Cut the genome into tasks. A dense kinship is factored for each one, so then they are whole chromosomes."""
-    on_x, most = genome.variants.on_x(), genome.m if whole else max(_CALLS_FOR_EACH_TASK // genome.n, _FEWEST_FOR_A_TASK)
+    on_x, most = (
+        genome.variants.on_x(),
+        genome.m if whole else max(_CALLS_FOR_EACH_TASK // genome.n, _FEWEST_FOR_A_TASK),
+    )
     return [
-        (key, part[start : start + most])
+        ((key, x), part[start : start + most])
         for key, own in genome.variants.by_chromosome().items()
-        for part in (own[~on_x[own]], own[on_x[own]])
+        for x, part in ((False, own[~on_x[own]]), (True, own[on_x[own]]))
         for start in range(0, len(part), most)
     ]
 
 
-def _test_piece(genome: Genotypes, traits: list[NullModels], piece: tuple[str, Indices]) -> Matrix:
-    """Return traits × `COLUMNS` × variants, from one reading."""
-    key, view = piece[0], genome.select(variants=piece[1])
-    models = [each.on(key, view.variants.on_x()) for each in traits]
-    tests = [VariantTests(each.given_scores(), each.to_marginal, each.noise) for each in models]
-    people = [each.cohort.genotypes for each in traits]
-    if (packed := view.calls.packed_people) and all(test.needs_only_sums for test in tests):
-        parts = np.array_split(view.variant_rows, view.m // max(_PACKED_AT_ONCE // packed, 256) + 1)
-        pairs = list(zip(tests, people, strict=True))
-        return np.concatenate(
-            [[test.of_packed(PackedBlock(own, part)) for test, own in pairs] for part in parts], axis=2
-        )
-    rows = [own.sample_rows for own in people]
-    everyone = rows[0] if len(rows) == 1 else np.unique(np.concatenate(rows))
-    found = []
+def _tester(models: NullModels, regions: list[_Region]) -> _Tester:
+    """An implicit kinship is solved here, for all the regions at once, and so need not travel with the tasks."""
+    if not isinstance(models.kinship, ImplicitKinship):
+        return partial(_tests, models)
+    # For each region and person there are a dozen weights on kin, the covariates twice over, and a few working vectors.
+    size = 8 * len(regions) * models.cohort.n * (30 + 2 * models.plain.fixed.shape[1])
+    require_memory(size, f"The mixed model of {models.cohort.trait!r}", "Scan fewer traits at once.")
+    tests, heritability = [_tests(models, region) for region in regions], models.heritability_given_scores
+    if heritability and regions:
+        nulls = [(key, replace(each.null)) for (key, _), each in zip(regions, tests, strict=True)]
+        corrections = models.kinship.corrections(nulls, heritability)
+        tests = [replace(each, correction=own) for each, own in zip(tests, corrections, strict=True)]
+    return partial(_afresh, dict(zip(regions, tests, strict=True)))
+
+
+def _tests(models: NullModels, region: _Region) -> VariantTests:
+    own = models.on(region[0], np.array(region[1]))
+    return VariantTests(own.given_scores(), own.to_marginal, own.noise)
+
+
+def _afresh(tests: dict[_Region, VariantTests], region: _Region) -> VariantTests:
+    """Return a copy, so that what it caches is freed with the task."""
+    return replace(tests[region], null=replace(tests[region].null))
+
+
+def _test_piece(
+    calls: Calls, traits: list[tuple[Indices, _Tester]], dense: bool, piece: tuple[_Region, Indices]
+) -> Matrix:
+    """Return traits × `COLUMNS` × variants, from one reading. People and variants are given as places in the file."""
+    (region, variants), rows = piece, [people for people, _ in traits]
+    tests = [(people, tester(region)) for people, tester in traits]
+    if calls.packed_people and all(test.needs_only_sums for _, test in tests):
+        found = [
+            [test.of_packed(PackedBlock(calls, part, people)) for people, test in tests]
+            for part in _parts(variants, max(_PACKED_AT_ONCE // calls.packed_people, 256))
+        ]
+        return np.concatenate(found, axis=2)
+    everyone, found = rows[0] if len(rows) == 1 else np.unique(np.concatenate(rows)), []
     # A dense kinship's factor is read for each block, so its blocks are large. The others stay in cache.
-    width = (
-        view.blocks()[0].stop if isinstance(models[0].kinship, DenseKinship) else _CALLS_AT_ONCE // len(everyone) + 8
-    )
-    for start in range(0, view.m, width):
-        G = view.calls.read(view.variant_rows[start : start + width], everyone)
-        shares = (G if own is everyone else G.take(np.searchsorted(everyone, own), axis=1) for own in rows)
-        found.append([test(part) for test, part in zip(tests, shares, strict=True)])
+    for part in _parts(variants, _CALLS_AT_ONCE * (8 if dense else 1) // len(everyone) + 16):
+        G = calls.read(part, everyone)
+        found.append(
+            [test(G if own is everyone else G.take(np.searchsorted(everyone, own), axis=1)) for own, test in tests]
+        )
     return np.concatenate(found, axis=2)
+
+
+def _parts(variants: Indices, most: int) -> list[Indices]:
+    return np.array_split(variants, -(-len(variants) // most))
 
 
 def _result(trait: _Prepared, genome: Genotypes, found: Matrix) -> Scan:

@@ -121,12 +121,18 @@ def drop_missing_calls(
 @compiled
 def sparse_products(ends: Indices, columns: Indices, values: Vector, G: Matrix) -> Matrix:
     """Return G·Wᵀ for a square W in compressed rows. SciPy would first transpose G, which takes longer than this."""
-    products = np.empty(G.shape)
-    for j in range(len(G)):
-        g, out = G[j], products[j]
-        for i in range(len(g)):
-            total = 0.0
+    products, last = np.empty(G.shape), len(G) - 1
+    for j in range(
+        0, len(G), 4
+    ):  # Four rows share each entry's loads. The last row stands in for any that are lacking.
+        b, c, d = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+        for i in range(G.shape[1]):
+            first = second = third = fourth = 0.0
             for entry in range(np.uintp(ends[i]), np.uintp(ends[i + 1])):  # Unsigned indices need no wrapping around.
-                total += values[entry] * g[np.uintp(columns[entry])]
-            out[i] = total
+                value, at = values[entry], np.uintp(columns[entry])
+                first += value * G[np.uintp(j), at]
+                second += value * G[np.uintp(b), at]
+                third += value * G[np.uintp(c), at]
+                fourth += value * G[np.uintp(d), at]
+            products[j, i], products[b, i], products[c, i], products[d, i] = first, second, third, fourth
     return products

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.kernels.bit_calls import Bits
 from affinfer.kernels.bit_gram import Counts
 from affinfer.kernels.jit import compiled
 
@@ -14,22 +15,24 @@ STEPS = 20
 
 
 @compiled
-def store_standardised(G: Matrix, out: Codes, mean: Vector, sd: Vector) -> None:
-    """Write the rows of G to the columns of `out`, and their means and standard deviations."""
-    codes = np.empty(G.shape, np.int8)
+def standardised_words(G: Matrix, mean: Vector, sd: Vector) -> Bits:
+    """Return the rows of G as `Codes`, with eight rows in each row of words. Fill in their means and deviations.
+
+    Words are then transposed eight times as fast as bytes.
+    """
+    words = np.zeros((-(-len(G) // 8), G.shape[1]), np.uint64)
     for j in range(len(G)):
-        g, code, total, squares = G[j], codes[j], 0.0, 0.0
+        g, own, total, squares = G[j], words[j // 8], 0.0, 0.0
         for i in range(len(g)):
             total += g[i]
             squares += g[i] * g[i]
         centre = mean[j] = total / len(g)
         sd[j] = np.sqrt(max(squares / len(g) - centre**2, 1e-12))
-        factor = STEPS / sd[j]
+        factor, shift = STEPS / sd[j], np.uint64(8 * (j % 8))
         for i in range(len(g)):
-            code[i] = np.int8(min(max(np.rint((g[i] - centre) * factor), -127.0), 127.0))
-    for i in range(G.shape[1]):
-        for j in range(len(G)):
-            out[i, j] = codes[j, i]
+            code = np.int32(min(max(np.rint((g[i] - centre) * factor), -127.0), 127.0))
+            own[i] |= np.uint64(code & 255) << shift
+    return words
 
 
 @compiled

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from affinfer.genetics.formats.genotypes import open_genotypes
 from affinfer.genetics.formats.phenotypes import read_traits
+from affinfer.genetics.genome.centred import PackedBlock, missing_matrix
 from affinfer.genetics.genome.kinship import GenomicKinship
 from affinfer.genetics.genome.mixed import fit_mixed_model
 from affinfer.genetics.genome.scan import scan
@@ -92,3 +93,16 @@ def test_the_mixed_scan_is_generalised_least_squares_without_the_chromosome(as_g
     every = scan(genotypes, Y, C, kinship=kinship, folds=np.arange(120) % 5)
     passed = np.minimum(every.log10_p, every.log10_p_without.min(axis=1)) <= np.log10(p_threshold)
     assert_allclose(hits.beta, every.beta[passed])
+
+
+@pytest.mark.parametrize("n_columns", [1, 11])
+def test_packed_calls_have_the_sums_of_unpacked_ones(as_genotypes, draw_counts, n_columns):
+    rng, counts = np.random.default_rng(0), draw_counts(203, 40, 0.1)
+    counts[:, 0], counts[:, 1] = np.nan, 2
+    people, variants, columns = rng.permutation(203)[:150], rng.permutation(40), rng.normal(size=(150, n_columns))
+    block, own = PackedBlock(as_genotypes(counts).calls, variants, people), counts[np.ix_(people, variants)].T
+    centred = np.nan_to_num(own - np.ma.masked_invalid(own).mean(axis=1).filled(0)[:, None])
+    np.testing.assert_allclose(block @ columns, centred @ columns, atol=1e-11)
+    np.testing.assert_allclose(block.squares, (centred**2).sum(axis=1), atol=1e-11)
+    np.testing.assert_allclose(block[np.arange(40)], centred, atol=1e-14)
+    np.testing.assert_array_equal(missing_matrix(block.missing, 150).toarray(), np.isnan(own))

@@ -15,6 +15,7 @@ from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.genetics.genome.kinship import FamilyKinship
 from affinfer.genetics.genome.markers import Markers
 from affinfer.genetics.genome.residuals import residualised, span
+from affinfer.progress import track
 
 _WIDTHS = (16, 64, 256)
 """The directions that are sought at once. The next is tried where half of them are real."""
@@ -34,10 +35,11 @@ class _Half:
 
     @property
     def share(self) -> float:
-        return float((self.variants.stop - self.variants.start) / self.markers.values.shape[1])
+        return float((self.variants.stop - self.variants.start) / self.markers.m)
 
     def times(self, columns: Matrix) -> Matrix:
-        return np.asarray(self.markers.times(self.variants, columns) - self.within @ columns)
+        loadings = self.markers.loadings(self.variants, columns)
+        return np.asarray(self.markers.scores(self.variants, loadings) - self.within @ columns)
 
     def between(self, columns: Matrix) -> Matrix:
         """Return columnsᵀ·K·columns, at half the cost of `times`."""
@@ -45,14 +47,22 @@ class _Half:
         return np.asarray(loadings.T @ loadings - columns.T @ (self.within @ columns))
 
 
-def ancestry_and_kinship(markers: Markers, family: Indices, basis: Matrix) -> tuple[Matrix, FamilyKinship]:
-    """Return the components that the covariates' `basis` lacks, with variance 1; and the kinship that is left."""
+def ancestry_and_kinship(
+    markers: Markers, family: Indices, basis: Matrix, *, only_few: bool = False
+) -> tuple[Matrix, FamilyKinship] | None:
+    """Return the components that the covariates' `basis` lacks, with variance 1; and the kinship that is left.
+
+    With `only_few`, return None as soon as the first sixteen directions all prove real.
+    """
     first, second = halves = [_Half(markers, half, markers.within(half, family)) for half in markers.halves]
 
     def times(columns: Matrix) -> Matrix:
         return first.share * first.times(columns) + second.share * second.times(columns)
 
-    components = _shared_directions(first, second, basis)
+    components = np.empty((markers.n, 0))
+    for components in _shared_directions(first, second, basis):
+        if only_few and components.shape[1] >= _WIDTHS[0]:
+            return None
     if components.size:
         components = _refined(times, components, basis)
         components = _genome_wide(components, *(half.between(components) for half in halves))
@@ -65,8 +75,8 @@ def ancestry_and_kinship(markers: Markers, family: Indices, basis: Matrix) -> tu
     return components * np.sqrt(markers.n), kinship
 
 
-def _shared_directions(first: _Half, second: _Half, basis: Matrix) -> Matrix:
-    """Return the first half's leading directions that the second confirms."""
+def _shared_directions(first: _Half, second: _Half, basis: Matrix) -> Iterator[Matrix]:
+    """Yield the first half's leading directions that the second confirms, from ever wider searches."""
     rng, n = np.random.default_rng(0), len(basis)
     probes = span(residualised(rng.standard_normal((n, 4)), basis))
     # A random direction's image has the squared length n/M, for the M independent variants that the half is worth.
@@ -74,7 +84,7 @@ def _shared_directions(first: _Half, second: _Half, basis: Matrix) -> Matrix:
     found = np.empty((n, 0))
     for width in (width for width in _WIDTHS if _DEPTH * width < n - basis.shape[1]):
         start = np.hstack([found, rng.standard_normal((n, width - found.shape[1]))])
-        *_, (space, _, vectors) = islice(_krylov(first.times, start, basis), _DEPTH)
+        *_, (space, _, vectors) = track(islice(_krylov(first.times, start, basis), _DEPTH), "Seeking ancestry", _DEPTH)
         leading = space @ vectors[:, -width:]
         values, vectors = np.linalg.eigh(second.between(leading))
         chance = np.sum(residualised(images, leading) ** 2) / probes.shape[1] / n
@@ -82,10 +92,9 @@ def _shared_directions(first: _Half, second: _Half, basis: Matrix) -> Matrix:
         edge = 2 * np.sqrt(width * chance) + width * chance + 3 * np.sqrt(2 * chance)
         # One that barely passes is likely to have another just under the edge, and one too many does little harm.
         count = np.sum(values > edge) + np.sum((values > edge) & (values < 2 * edge))
-        found = leading @ vectors[:, ::-1][:, :count]
+        yield (found := leading @ vectors[:, ::-1][:, :count])
         if 2 * count <= width:
             break
-    return found
 
 
 def _krylov(times: Callable[[Matrix], Matrix], start: Matrix, basis: Matrix) -> Iterator[tuple[Matrix, Vector, Matrix]]:
@@ -102,7 +111,7 @@ def _krylov(times: Callable[[Matrix], Matrix], start: Matrix, basis: Matrix) -> 
 def _refined(times: Callable[[Matrix], Matrix], start: Matrix, basis: Matrix) -> Matrix:
     """Return the whole genome's eigenvectors that are most like `start`, even where a locus has larger ones."""
     before, k = np.inf, start.shape[1]
-    for space, values, vectors in islice(_krylov(times, start, basis), _MOST_PASSES):
+    for space, values, vectors in track(islice(_krylov(times, start, basis), _MOST_PASSES), "Refining ancestry"):
         nearest = np.argsort(-np.sum(vectors[:k] ** 2, axis=0))[:k]
         found = space @ vectors[:, nearest]
         # What an eigenvalue still gains is about the inflation that its eigenvector still leaves.

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from affinfer.arrays import Indices, Matrix
-from affinfer.genetics.formats.genotypes import Genotypes
+from affinfer.genetics.formats.calls import Calls
 from affinfer.kernels.bit_calls import selection_bits, unpack
 from affinfer.kernels.packed_products import COPIES, missing_calls, packed_products
 
@@ -21,14 +21,14 @@ def missing_matrix(missing: Missing, n: int) -> scipy.sparse.csr_array:
 class PackedBlock:
     """Hard calls that stay at two bits each. Least squares needs only their sums, and seldom a whole row."""
 
-    def __init__(self, genotypes: Genotypes, variants: Indices) -> None:
-        """`variants` are places in the file."""
-        calls, self.people = genotypes.calls, genotypes.sample_rows
+    def __init__(self, calls: Calls, variants: Indices, people: Indices) -> None:
+        """Both are places in the file."""
+        self.people = people
         codes, tally = calls.codes(variants, slice(None)), calls.tally(variants, self.people)
         self.words = np.pad(codes, ((0, 0), (0, -codes.shape[1] % 8))).view(np.uint64)
         self.means, self.squares = tally.mean, tally.variance * tally.called
-        ends, person = np.append(0, np.cumsum(genotypes.n - tally.called)), np.empty(calls.packed_people, np.intp)
-        person[self.people] = np.arange(genotypes.n)
+        ends, person = np.append(0, np.cumsum(len(people) - tally.called)), np.empty(calls.packed_people, np.intp)
+        person[self.people] = np.arange(len(people))
         selection = selection_bits(self.people, self.words.shape[1])
         self.missing: Missing = ends, person[missing_calls(self.words, selection, ends[-1])]
 

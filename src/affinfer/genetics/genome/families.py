@@ -15,7 +15,7 @@ from affinfer.arrays import Indices, Vector
 from affinfer.genetics.genome.markers import Markers
 from affinfer.kernels.bit_calls import Bits
 from affinfer.kernels.bit_gram import add_products, empty_planes, pair_planes, planes_of
-from affinfer.kernels.relatives import STEPS, above, hard_calls, pair_products
+from affinfer.kernels.relatives import above, hard_calls
 from affinfer.parallel import local_map
 from affinfer.progress import track
 
@@ -26,6 +26,7 @@ _SCREEN = 1024
 _SCREEN_ERRORS = 3.5
 """One unrelated pair in 4,000 passes, and nearly every pair of half-siblings."""
 _SAMPLED_PAIRS = 20_000
+_SHORTLIST = 2
 _LARGEST = 200
 """A family's cost grows as its size squared. Larger ones are split at their weakest links."""
 
@@ -70,15 +71,21 @@ class _Calls:
         return pairs[:, pairs[1] < pairs[0]]
 
 
-def families(markers: Markers) -> Indices | None:
-    """Label the groups that are linked by relatives of the third degree or closer. None if that is nearly everyone.
+@dataclass(frozen=True, eq=False)
+class Families:
+    label: Indices
+    one_pedigree: bool
+    """Most people were linked, until the weakest links were cut."""
+
+
+def families(markers: Markers) -> Families | None:
+    """Label the groups that relatives of the third degree or closer link. None if the second links most people.
 
     Every pair is compared, so the time grows as the square of the number of people.
     """
-    n, m = markers.values.shape
+    n, m = markers.n, markers.m
     halves = [_Calls.of(markers, half) for half in markers.halves]
-    common = np.flatnonzero(markers.copy <= np.median(markers.copy))
-    screen = _Calls.of(markers, common[np.unique(np.arange(_SCREEN) * len(common) // _SCREEN)])
+    screen = _screen(markers)
 
     def kinship(first: Indices, second: Indices) -> Vector:
         return sum((half.kinship(first, second) * half.m / m for half in halves), np.zeros(len(first)))
@@ -96,12 +103,44 @@ def families(markers: Markers) -> Indices | None:
     strips = local_map(partial(screen.pairs_above, min(least, _FIRST)), starts := range(0, n, 256))
     pairs = np.hstack(list(track(strips, "Finding relatives", len(starts))))
     pairs = np.ascontiguousarray(pairs[:, pairs[0] < n])
+    found = kinship(*pairs)
+    pairs, found = pairs[:, found > lowest], found[found > lowest]
     # Filled calls look heterozygous, which raises φ between people who lack many. Their alleles do not go together.
-    correlated = pair_products(markers.values, 0, m, *pairs) / (STEPS**2 * m) > lowest - zero
-    return _linked(n, pairs, kinship(*pairs) * correlated, lowest)
+    correlated = markers.kinship(markers.whole, *np.ascontiguousarray(pairs)) > lowest - zero
+    return _linked(n, pairs, found * correlated, lowest)
 
 
-def _linked(n: int, pairs: Indices, kinship: Vector, lowest: float) -> Indices | None:
+def nearest_kin(markers: Markers, people: Indices, count: int) -> Indices:
+    """Return, for each of these people, the places of their closest kin among those before them, or −1."""
+    screen, listed = _screen(markers), _SHORTLIST * count
+    planes = empty_planes(len(people), screen.planes.shape[2])
+    planes[: len(people)] = screen.planes[people]
+    homozygous = np.bitwise_count(planes[:, 0]).sum(axis=1, dtype=np.int32)
+
+    def shortlist(start: int) -> Indices:
+        """Unlike a product, a distance does not favour those whose ancestry is extreme."""
+        stop = min(start + 64, len(planes))
+        products = np.zeros((stop - start, max(stop, listed + 1)), np.int32)
+        add_products(planes[start:stop], planes[:stop], products)
+        products[:, :stop] -= homozygous[:stop] // 2
+        later = np.arange(start, products.shape[1]) >= np.arange(start, stop)[:, None]
+        products[:, start:][later] = -2 * _SCREEN
+        return np.argpartition(products, -listed)[:, -listed:].copy()
+
+    strips = track(local_map(shortlist, starts := range(0, len(people), 64)), "Finding relatives", len(starts))
+    others = np.vstack(list(strips))[: len(people)]
+    own, kinship = np.broadcast_to(np.arange(len(people))[:, None], others.shape), np.full(others.shape, -np.inf)
+    before = others < own
+    kinship[before] = markers.kinship(markers.whole, people[own[before]], people[others[before]])
+    return np.take_along_axis(np.where(before, others, -1), np.argsort(-kinship)[:, :count], axis=1)
+
+
+def _screen(markers: Markers) -> _Calls:
+    common = np.flatnonzero(markers.copy <= np.median(markers.copy))
+    return _Calls.of(markers, common[np.unique(np.arange(_SCREEN) * len(common) // _SCREEN)])
+
+
+def _linked(n: int, pairs: Indices, kinship: Vector, lowest: float) -> Families | None:
     def groups(least: Vector | float) -> Indices:
         linked = kinship > least
         graph = coo_array((np.ones(linked.sum()), tuple(pairs[:, linked])), shape=(n, n))
@@ -112,4 +151,4 @@ def _linked(n: int, pairs: Indices, kinship: Vector, lowest: float) -> Indices |
     least = np.full(len(kinship), lowest)
     while (sizes := np.bincount(family := groups(least))).max() > _LARGEST:
         least[sizes[family[pairs[0]]] > _LARGEST] *= 2**0.25
-    return family
+    return Families(family, bool(np.bincount(groups(lowest)).max() > n / 2))

@@ -4,9 +4,9 @@ It is dense where everyone is related. Otherwise it is zero between families, an
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse
@@ -22,6 +22,11 @@ from affinfer.row_covariance import DenseCovariance, RowCovariance, SparseCovari
 
 DENSE_LIMIT = 8000
 """The most people for whom a dense kinship matrix is quick: its cost grows as their number cubed."""
+HIGHEST = 0.999
+"""Of h². K is singular, so some share must be left to the noise."""
+
+Likelihood = Callable[[float], tuple[float, float]]
+"""From h² to the restricted log-likelihood, and the total variance that attains it."""
 
 
 class Kinship(ABC):
@@ -35,16 +40,16 @@ class Kinship(ABC):
         """Return h²K/scale + (1 − h²)I."""
 
     @abstractmethod
-    def tridiagonal(self, columns: Matrix) -> tuple[Vector, Vector, Matrix]:
-        """Rotate the rows so that K is tridiagonal. Return its diagonal, what is beside that, and the columns."""
+    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
+        """Return that of each trait, from what the covariates' orthonormal basis leaves of it."""
 
     @abstractmethod
     def take(self, people: Indices) -> "Kinship":
         """Return the kinship of these people, who are in rising order."""
 
-    @abstractmethod
     def weighted(self, root: Vector) -> "Kinship":
-        """Return the kinship of rows that were multiplied by `root`."""
+        """Return the kinship of rows that were multiplied by `root`. Only a joint fit needs it."""
+        raise NotImplementedError
 
     def without(self, chromosome: str) -> "Kinship":
         """Return the kinship for testing this key of `by_chromosome`, which must not soak up that one's own effects."""
@@ -71,12 +76,13 @@ class DenseKinship(Kinship):
         V[np.diag_indices(len(V))] += 1 - heritability
         return DenseCovariance.of(V)
 
-    def tridiagonal(self, columns: Matrix) -> tuple[Vector, Vector, Matrix]:
-        """This is a fraction of an eigendecomposition's work."""
+    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
+        """Making K tridiagonal is a fraction of an eigendecomposition's work."""
+        columns, scale = np.hstack([basis, residuals]), self.scale
         work = int(lapack.dsytrd_lwork(len(columns), lower=True)[0])
         reflectors, diagonal, beside, tau, _ = lapack.dsytrd(self.matrix.T, lower=True, lwork=work)
         rest = lapack.dormqr("L", "T", reflectors[1:, :-1], tau, columns[1:], 64 * columns.shape[1] + 4160)[0]
-        return diagonal, beside, np.vstack([columns[:1], rest])
+        return _likelihoods(diagonal / scale, beside / scale, np.vstack([columns[:1], rest]), basis.shape[1])
 
     def take(self, people: Indices) -> Kinship:
         return self if len(people) == len(self.matrix) else _Stored(self.matrix[np.ix_(people, people)])
@@ -108,7 +114,8 @@ class GenomicKinship(DenseKinship):
     @classmethod
     def of(cls, genotypes: Genotypes) -> "GenomicKinship":
         job = f"The kinship of {genotypes.n:,} people who are all related"
-        require_memory(32 * genotypes.n**2, job, "Use --keep, or --relatedness families to leave distant kin out.")
+        way_out = "Use --keep; or --relatedness families, to leave distant kin out; or `scan`, which never forms it."
+        require_memory(32 * genotypes.n**2, job, way_out)
         return cls(required(background(genotypes)))
 
     @cached_property
@@ -191,12 +198,13 @@ class FamilyKinship(Kinship):
         places = np.concatenate(rows), np.concatenate(columns)
         return SparseCovariance(scipy.sparse.csr_array((np.concatenate(values), places), self.matrix.shape))
 
-    def tridiagonal(self, columns: Matrix) -> tuple[Vector, Vector, Matrix]:
+    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
+        columns = np.hstack([basis, residuals])
         diagonal, rotated = np.empty(len(columns)), np.empty(columns.shape)
         for people, blocks in self._blocks:
             diagonal[people], vectors = np.linalg.eigh(blocks)
             rotated[people] = vectors.mT @ columns[people]
-        return diagonal, np.zeros(len(columns) - 1), rotated
+        return _likelihoods(diagonal / self.scale, np.zeros(len(columns) - 1), rotated, basis.shape[1])
 
     def take(self, people: Indices) -> Kinship:
         return FamilyKinship(self.matrix[people][:, people], self.family[people])
@@ -212,6 +220,21 @@ class FamilyKinship(Kinship):
             first, second = np.broadcast_arrays(people[:, :, None], people[:, None, :])
             found.append((people, self.matrix[first.ravel(), second.ravel()].reshape(first.shape)))
         return found
+
+
+def _likelihoods(diagonal: Vector, beside: Vector, columns: Matrix, c: int) -> list[Likelihood]:
+    """The rows were rotated so that K is tridiagonal. The first c columns are the covariates, and the rest traits."""
+    return [partial(_likelihood, diagonal, beside, columns, [*range(c), j]) for j in range(c, columns.shape[1])]
+
+
+def _likelihood(diagonal: Vector, beside: Vector, columns: Matrix, used: list[int], h2: float) -> tuple[float, float]:
+    pivots, multipliers, failed = lapack.dpttrf(h2 * diagonal + 1 - h2, h2 * beside)
+    if failed:
+        return -np.inf, np.nan
+    own = columns[:, used]
+    squares = np.linalg.cholesky(own.T @ lapack.dpttrs(pivots, multipliers, own)[0]).diagonal() ** 2
+    df = len(own) - len(used) + 1
+    return -(np.log(pivots).sum() + np.log(squares[:-1]).sum() + df * np.log(squares[-1])) / 2, squares[-1] / df
 
 
 def by_size(family: Indices) -> list[Indices]:

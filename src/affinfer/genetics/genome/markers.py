@@ -1,17 +1,21 @@
 """The background's variants in memory, a byte for each call, for the work that passes over them many times."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from affinfer.arrays import Indices, Matrix
+from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background
 from affinfer.genetics.genome.kinship import by_size
 from affinfer.genetics.genome.pruning import prune
-from affinfer.kernels.relatives import STEPS, pair_products, store_standardised
+from affinfer.kernels.association import Floats
+from affinfer.kernels.relatives import STEPS, pair_products, standardised_words
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
 from affinfer.progress import track
@@ -21,7 +25,9 @@ _MOST = 20_000
 and v the trait's share along it. For 30,000 people in 40 villages that explain 30% of it, this many make that 0.02."""
 _PEOPLE_FOR_LD = 500
 """Near copies of a variant are dropped, or a long block of LD would be among the leading components."""
-_TILE = 2**21
+_TILE = 256, 2048
+"""The people and variants that are made floats at once."""
+_CALLS_AT_ONCE, _PAIRS_AT_ONCE = 2**20, 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +35,13 @@ class Markers:
     """Their two halves lie on different chromosomes. So the halves agree only in what is true of the whole genome."""
 
     values: NDArray[np.int8]
-    """People × variants: standardised, and counted in `STEPS` to a standard deviation."""
+    """People × variants: standardised, and counted in `STEPS` to a standard deviation. Zeros pad each row to words."""
     heterozygous: NDArray[np.int8]
     """For each variant, the value of a heterozygote."""
     copy: NDArray[np.float32]
     """For each variant, what one copy of the allele adds to the value."""
     halves: tuple[slice, slice]
+    chromosomes: Mapping[str, slice]
 
     @classmethod
     def of(cls, genotypes: Genotypes) -> "Markers":
@@ -44,46 +51,80 @@ class Markers:
         first, second = halves(variants)
         variants, n = variants.select(variants=np.append(first, second)), genotypes.n
         require_memory(n * variants.m, f"The ancestry of {n:,} people", "Use --keep, or --relatedness none.")
-        values, (mean, sd) = np.empty((n, variants.m), np.int8), np.empty((2, variants.m))
+        words, (mean, sd) = np.empty((n, -(-variants.m // 8)), np.uint64), np.empty((2, variants.m))
+        width = 64 * (_CALLS_AT_ONCE // (64 * n) + 1)
 
-        def read(block: slice) -> None:
-            store_standardised(variants.filled(block).T, values[:, block], mean[block], sd[block])
+        def read(start: int) -> None:
+            block = slice(start, start + width)
+            words[:, start // 8 : block.stop // 8] = standardised_words(
+                variants.filled(block).T, mean[block], sd[block]
+            ).T
 
-        for _ in track(local_map(read, blocks := variants.blocks()), "Reading the background", len(blocks)):
+        for _ in track(local_map(read, starts := range(0, variants.m, width)), "Reading the background", len(starts)):
             pass
         heterozygous = np.clip(np.rint(STEPS * (1 - mean) / sd), -127, 127).astype(np.int8)
-        return cls(
-            values, heterozygous, (STEPS / sd).astype(np.float32), (slice(0, len(first)), slice(len(first), variants.m))
-        )
+        sides = slice(0, len(first)), slice(len(first), variants.m)
+        chromosomes = {key: slice(own[0], own[-1] + 1) for key, own in variants.variants.by_chromosome().items()}
+        return cls(words.view(np.int8), heterozygous, (STEPS / sd).astype(np.float32), sides, chromosomes)
 
     @property
     def n(self) -> int:
         return len(self.values)
 
-    def loadings(self, half: slice, columns: Matrix) -> Matrix:
-        """Return Zᵀ·columns/√m for one half."""
-        Z, X = self.values[:, half], columns.astype(np.float32)
-        parts = local_map(lambda rows: Z[rows].astype(np.float32).T @ X[rows], self._tiles(half))
-        return sum(parts, np.zeros((Z.shape[1], X.shape[1]))) / float(STEPS * np.sqrt(Z.shape[1]))
+    @property
+    def m(self) -> int:
+        return len(self.copy)
 
-    def times(self, half: slice, columns: Matrix) -> Matrix:
-        """Return ZZᵀ·columns/m for one half."""
-        Z = self.values[:, half]
-        loadings = (self.loadings(half, columns) / (STEPS * np.sqrt(Z.shape[1]))).astype(np.float32)
-        parts = local_map(lambda rows: Z[rows].astype(np.float32) @ loadings, self._tiles(half))
-        return np.vstack(list(parts), dtype=float)
+    @property
+    def whole(self) -> slice:
+        return slice(0, self.m)
+
+    def loadings(self, part: slice, columns: Matrix) -> Matrix:
+        """Return Zᵀ·columns/√m for a half or the whole."""
+        X = columns.astype(np.float32)
+
+        def strip(own: slice) -> Floats:
+            return reduce(iadd, (X[rows].T @ self._tile(rows, own) for rows in _cut(slice(0, self.n), _TILE[0]))).T
+
+        return _stacked(strip, _cut(part, _TILE[1]), part)
+
+    def scores(self, part: slice, loadings: Matrix) -> Matrix:
+        """Return Z·loadings/√m."""
+        X = np.zeros((self.m, loadings.shape[1]), np.float32)
+        X[part] = loadings
+
+        def strip(rows: slice) -> Floats:
+            return reduce(iadd, (self._tile(rows, own) @ X[own] for own in _cut(part, _TILE[1])))
+
+        return _stacked(strip, _cut(slice(0, self.n), _TILE[0]), part)
+
+    def _tile(self, people: slice, variants: slice) -> Floats:
+        return self.values[people, variants].astype(np.float32)
+
+    def kinship(self, part: slice, first: Indices, second: Indices) -> Vector:
+        """Return these entries of ZZᵀ/m."""
+        products = local_map(
+            lambda own: pair_products(self.values, part.start, part.stop, first[own], second[own]),
+            _cut(slice(0, len(first)), _PAIRS_AT_ONCE) or [slice(0)],
+        )
+        return np.asarray(np.concatenate(list(products)) / (STEPS**2 * (part.stop - part.start)))
 
     def within(self, half: slice, family: Indices) -> scipy.sparse.csr_array:
         """Return the entries of ZZᵀ/m for one half that are on the diagonal or between members of a family."""
         pairs = [np.broadcast_arrays(people[:, :, None], people[:, None, :]) for people in by_size(family)]
         first, second = (np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1))
-        products = pair_products(self.values, half.start, half.stop, first, second)
-        products /= STEPS**2 * (half.stop - half.start)
-        return scipy.sparse.csr_array((products, (first, second)), (self.n, self.n))
+        first, second = first[first >= second], second[first >= second]
+        lower = scipy.sparse.csr_array((self.kinship(half, first, second), (first, second)), (self.n, self.n))
+        return scipy.sparse.csr_array(lower + scipy.sparse.tril(lower, -1).T)
 
-    def _tiles(self, half: slice) -> list[slice]:
-        height = max(_TILE // (half.stop - half.start), 256)
-        return [slice(start, start + height) for start in range(0, self.n, height)]
+
+def _cut(whole: slice, most: int) -> list[slice]:
+    return [slice(start, min(start + most, whole.stop)) for start in range(whole.start, whole.stop, most)]
+
+
+def _stacked(strip: Callable[[slice], Floats], strips: list[slice], part: slice) -> Matrix:
+    stacked: Matrix = np.vstack(list(local_map(strip, strips)), dtype=float)
+    return stacked / float(STEPS * np.sqrt(part.stop - part.start))
 
 
 def halves(variants: Genotypes) -> tuple[Indices, Indices]:

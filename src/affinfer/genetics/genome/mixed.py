@@ -1,20 +1,15 @@
 """The mixed model y = Cb + u + e, with Cov(u + e) proportional to h²K + (1 − h²)I."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import InputError, counted
-from affinfer.genetics.genome.kinship import Kinship
+from affinfer.genetics.genome.kinship import HIGHEST, Kinship, Likelihood
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, trait_residuals
 from affinfer.parallel import distribute
-
-_HIGHEST = 0.999
-"""K is singular, so some share must be left to the noise."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,9 @@ def fit_mixed_model(K: Kinship, y: Vector, covariates: Matrix) -> MixedModel:
 def fit_mixed_models(K: Kinship, traits: Matrix, covariates: Matrix) -> list[MixedModel]:
     """Fit each trait. Those that the same people have share one decomposition of K."""
     groups = [group for _, group in patterns(traits)]
-    fitted = distribute(partial(_fit_pattern, K, traits, covariates), groups, "Fitting mixed models")
+    task = partial(_fit_pattern, K, traits, covariates)
+    # A lone task would gain nothing from a cluster, to which K would have to travel.
+    fitted = distribute(task, groups, "Fitting mixed models") if len(groups) > 1 else [task(groups[0])]
     models = [model for group in fitted for model in group]
     return [models[k] for k in np.argsort(np.concatenate(groups))]
 
@@ -49,41 +46,25 @@ def _fit_pattern(K: Kinship, traits: Matrix, covariates: Matrix, group: Indices)
             f"A trait with {counted(n, 'value')} is too short for a mixed model with these covariates. "
             "Leave it out, or use --relatedness none."
         )
-    own = K.take(people)
+    own, residuals = K.take(people), trait_residuals(traits[np.ix_(people, group)], basis)
     scale = own.scale
-    diagonal, beside, columns = own.tridiagonal(
-        np.hstack([basis, trait_residuals(traits[np.ix_(people, group)], basis)])
-    )
     return [
-        _maximise(partial(_likelihood, diagonal / scale, beside / scale, columns[:, [*range(c), j]]), scale)
-        if columns[:, j].any()
-        else MixedModel(0.0, np.nan, 0.0, 0.0)
-        for j in range(c, columns.shape[1])
+        _maximise(likelihood, scale) if trait.any() else MixedModel(0.0, np.nan, 0.0, 0.0)
+        for trait, likelihood in zip(residuals.T, own.likelihoods(basis, residuals), strict=True)
     ]
 
 
-def _likelihood(diagonal: Vector, beside: Vector, columns: Matrix, h2: float) -> tuple[float, float]:
-    """Return the restricted log-likelihood of the columns [C, y], and the total variance that attains it."""
-    pivots, multipliers, failed = lapack.dpttrf(h2 * diagonal + 1 - h2, h2 * beside)
-    if failed:
-        return -np.inf, np.nan
-    gram = columns.T @ lapack.dpttrs(pivots, multipliers, columns)[0]
-    squares = np.linalg.cholesky(gram).diagonal() ** 2
-    df = len(columns) - len(gram) + 1
-    return -(np.log(pivots).sum() + np.log(squares[:-1]).sum() + df * np.log(squares[-1])) / 2, squares[-1] / df
-
-
-def _maximise(likelihood: Callable[[float], tuple[float, float]], scale: float) -> MixedModel:
+def _maximise(likelihood: Likelihood, scale: float) -> MixedModel:
     """Search ever finer grids, then take the top of a parabola, which rounding errors cannot move."""
     best, step = 0.5, 0.1
     for _ in range(4):
-        grid = np.clip(best + step * np.arange(-5, 6), 0, _HIGHEST)
+        grid = np.clip(best + step * np.arange(-5, 6), 0, HIGHEST)
         best, step = float(grid[np.argmax([likelihood(h2)[0] for h2 in grid])]), step / 5
-    middle = min(max(best, 2 * step), _HIGHEST - 2 * step)
+    middle = min(max(best, 2 * step), HIGHEST - 2 * step)
     low, centre, high = (likelihood(middle + k * step)[0] for k in (-2, 0, 2))
     curvature = (2 * centre - low - high) / (2 * step) ** 2
     if curvature > 0:
-        best = float(np.clip(middle + (high - low) / (4 * step * curvature), 0, _HIGHEST))
+        best = float(np.clip(middle + (high - low) / (4 * step * curvature), 0, HIGHEST))
     variance = float(likelihood(best)[1])
     std_error = float(curvature**-0.5) if curvature > 0 else np.nan
     return MixedModel(best, std_error, best * variance / scale, (1 - best) * variance)

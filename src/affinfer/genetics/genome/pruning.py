@@ -32,11 +32,13 @@ def prune(genotypes: Genotypes, *, window: int = 50, step: int = 5, r2: float = 
 
 def _linked(genotypes: Genotypes, window: int, r2: float) -> list[list[int]]:
     """Return, for each variant, the later ones within a window's reach that are correlated with it."""
-    linked = []
-    for start in range(0, genotypes.m, height := max(window, 64)):
+    linked: list[list[int]] = [[] for _ in range(genotypes.m)]
+    for start in range(0, genotypes.m, height := max(window, 128)):
         G = genotypes.read(slice(start, start + height + window - 1))
-        for i, row in enumerate(_squared_correlations(G[:, :height], G) > r2 + _TIE):
-            linked.append((start + i + 1 + np.flatnonzero(row[i + 1 : i + window])).tolist())
+        first, second = np.nonzero(_squared_correlations(G[:, :height], G) > r2 + _TIE)
+        near = (second > first) & (second < first + window)
+        for i, j in zip((start + first[near]).tolist(), (start + second[near]).tolist(), strict=True):
+            linked[i].append(j)
     return linked
 
 
@@ -59,7 +61,7 @@ def _survivors(linked: list[list[int]], minor: list[float], alive: list[bool], w
         while changed:
             changed = False
             for i in range(start, stop):
-                if alive[i] and (j := next((j for j in linked[i] if j < stop and alive[j]), None)):
+                if linked[i] and alive[i] and (j := next((j for j in linked[i] if j < stop and alive[j]), None)):
                     alive[i if minor[i] < minor[j] - _TIE else j] = False
                     changed = True
     return alive

@@ -35,12 +35,23 @@ _FEW_CARRIERS = 30
 
 
 @dataclass(frozen=True, eq=False)
+class Correction:
+    """What turns the tests under a model's covariance into those under another, of which it is an approximation."""
+
+    residuals: Vector
+    """In place of the model's own."""
+    noise: float
+    """What the standard errors are then multiplied by."""
+
+
+@dataclass(frozen=True, eq=False)
 class VariantTests:
     null: NullModel
     unit: float = 1.0
     """What the effects are multiplied by."""
     noise: float = 1.0
     """What a quantity's standard errors are multiplied by besides."""
+    correction: Correction | None = None
 
     def __call__(self, G: Matrix) -> Matrix:
         """Return `COLUMNS` × variants, with NaN where there is no test. G is variants × people, and is overwritten."""
@@ -72,6 +83,10 @@ class VariantTests:
     def _related(self) -> bool:
         return self.null.covariance is not INDEPENDENT
 
+    @property
+    def _fit(self) -> Correction:
+        return self.correction or Correction(self.null.residuals, 1.0)
+
     @cached_property
     def _unrelated(self) -> NullModel:
         return replace(self.null, covariance=INDEPENDENT)
@@ -99,12 +114,12 @@ class VariantTests:
     def _scan(self) -> BlockScan:
         null = self.null
         sizes, tails = np.array([len(null.residuals)]), null.trait.vcov != "classical"
-        return BlockScan(null.residuals[:, None], null.basis, sizes, 1.0, tails)
+        return BlockScan(self._fit.residuals[:, None], null.basis, sizes, 1.0, tails)
 
     def _linear(self, G: Matrix, missing: Missing) -> Matrix:
         hits = self._scan.test(self.null.whiten(G.T).T, np.arange(len(G)), None if self._related else missing)
         noise = self.noise * (self._noise_of_called(missing) if self._related and len(missing[1]) else 1.0)
-        return _by_variant(hits, len(G), noise)
+        return _by_variant(hits, len(G), noise * self._fit.noise)
 
     @cached_property
     def _covariates(self) -> Matrix:
@@ -116,7 +131,9 @@ class VariantTests:
         beta, error, z = fit_variants(G, *missing, self.null.trait.y, self.null.eta, self._covariates)
         if self._related:
             # Allowing for relatives moves the linear approximation by so many errors, and the fit and test alike.
-            (slope, plain_error), (moved, own_error) = (_linear_fit(each, G) for each in (self._unrelated, self.null))
+            slope, plain_error = _linear_fit(self._unrelated, self._unrelated.residuals, G)
+            moved, own_error = _linear_fit(self.null, self._fit.residuals, G)
+            own_error *= self._fit.noise
             step, ratio = (moved - slope) / (plain_error * self._noise_of_called(missing)), own_error / plain_error
             beta, error, z = beta + step * error, error * ratio, (z + step) / ratio
         size = beta / error if self.null.trait.vcov == "classical" else self._saddlepoint(G, missing, z)
@@ -143,17 +160,22 @@ class VariantTests:
                 size[far[k]] = bernoulli_tail(X[k] / np.sqrt(squares[k] @ (own * (1 - own))), own, called[k], z[far[k]])
         return size
 
+    @property
+    def _pearson(self) -> float:
+        """The variance that a disease's model gives its residuals, which a correction rescales."""
+        return float((self._fit.residuals @ self._fit.residuals) / (self.null.residuals @ self.null.residuals))
+
     def _robust(self, G: Matrix, beta: Vector, error: Vector, log_p: Vector) -> Matrix:
         """Use the sandwich, with a degree of freedom for each carrier. With few of them, it may only add caution."""
         null, kind = self.null, self.null.trait.vcov
         (n, c), X = null.basis.shape, residualised(null.whiten(G.T), null.basis).T
         length = nonzero(row_norms(X))
         squares = (X / length[:, None]) ** 2
-        residuals = null.residuals - X * (X @ null.residuals / length**2)[:, None]
+        residuals = self._fit.residuals - X * (X @ self._fit.residuals / length**2)[:, None]
         unexplained = np.maximum(1 - row_norms(null.basis) ** 2 - squares, 1e-8)
         sandwich = np.vecdot(squares, residuals**2 / unexplained ** (2 * LEVERAGE_POWER[kind]))
         factor = {"HC1": n / (n - c - 1), "jackknife": (n - 1) / n}.get(kind, 1.0)
-        classical = row_norms(residuals) ** 2 / (n - c - 1) if null.root is None else 1.0
+        classical = row_norms(residuals) ** 2 / (n - c - 1) if null.root is None else self._pearson
         robust = error * np.sqrt(factor * sandwich / classical)
         # A disease's sandwich rests on the carriers who have the rarer outcome.
         carriers = np.minimum(1 / nonzero(np.vecdot(squares, squares)), n - c - 1)
@@ -173,11 +195,11 @@ def _by_variant(hits: Hits, m: int, noise: Vector | float) -> Matrix:
     return found
 
 
-def _linear_fit(null: NullModel, G: Matrix) -> tuple[Vector, Vector]:
+def _linear_fit(null: NullModel, residuals: Vector, G: Matrix) -> tuple[Vector, Vector]:
     """Return each variant's slope and its standard error, in the null model's linear regression."""
     X = null.whiten(G.T).T
     information = np.maximum(row_norms(X) ** 2 - row_norms(X @ null.basis) ** 2, 1e-300)
-    return X @ null.residuals / information, np.linalg.norm(null.residuals) / np.sqrt(X.shape[1]) / np.sqrt(information)
+    return X @ residuals / information, np.linalg.norm(residuals) / np.sqrt(X.shape[1]) / np.sqrt(information)
 
 
 def _log_p(z: Vector) -> Vector:

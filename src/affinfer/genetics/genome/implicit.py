@@ -1,0 +1,214 @@
+"""The kinship of every pair, for a scan of so many people that its matrix is never formed.
+
+Only products with K are taken, as in BOLT-LMM (Loh and others, 2015). They give each variant's score gᵀV⁻¹y exactly.
+Its variance gᵀV⁻¹g would need a solution for each variant, so it is taken as a multiple of gᵀṼ⁻¹g. In Ṽ each person
+depends on their nearest kin alone (Vecchia, 1988). With the identity for Ṽ, rare variants' tests would be too bold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import cast
+
+import numpy as np
+import scipy.sparse
+from scipy.linalg import eigh_tridiagonal
+
+from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.errors import SolverError
+from affinfer.genetics.genome.families import nearest_kin
+from affinfer.genetics.genome.kinship import HIGHEST, Kinship, Likelihood
+from affinfer.genetics.genome.markers import Markers
+from affinfer.genetics.genome.null_model import NullModel
+from affinfer.genetics.genome.residuals import residualised
+from affinfer.genetics.genome.variant_tests import Correction
+from affinfer.kernels.association import Floats
+from affinfer.kernels.linalg import nonzero, row_norms
+from affinfer.progress import track
+from affinfer.row_covariance import SparseCovariance
+
+_KIN = 10
+"""With so many, the multiple differs between the mice's variants by about 2%, and with none by 11%."""
+_PROBES = 15
+"""Their noise in h² is 1/√15 of its standard error."""
+_CALIBRATING = 24
+"""The variants on which the multiple is measured, to half a percent."""
+_TOLERANCE = 0.005
+"""The solutions' relative error, which is about what it adds to a z-score."""
+_SETTLED, _MOST_STEPS = 0.001, 300
+_UNSOLVED = "The mixed model did not converge. Use --relatedness families, or --keep to scan 3,000 people or fewer."
+
+
+@dataclass(frozen=True, eq=False)
+class _Kin:
+    """Each person's nearest kin among those before, and their kinship on each chromosome."""
+
+    markers: Markers
+    people: Indices
+
+    @cached_property
+    def groups(self) -> Indices:
+        """Each row ends with the person. The first few people lack some kin, and have −1."""
+        return np.column_stack([nearest_kin(self.markers, self.people, _KIN), np.arange(len(self.people))])
+
+    @cached_property
+    def layout(self) -> tuple[Indices, Indices]:
+        """The groups as a compressed matrix's columns, and the ends of its rows. Every Ṽ shares them."""
+        return self.groups[self.groups >= 0], np.append(0, np.cumsum((self.groups >= 0).sum(axis=1)))
+
+    def blocks(self, without: str | None) -> Matrix:
+        """Return the kinship within each group."""
+        places, products, total = self._products
+        if without not in products:
+            return np.append(total / self.markers.m, 0)[places]
+        own = self.markers.chromosomes[without]
+        return np.append((total - products[without]) / (self.markers.m - own.stop + own.start), 0)[places]
+
+    @cached_property
+    def _products(self) -> tuple[Indices, dict[str, Floats], Vector]:
+        """Where each group's pairs are in a list of them; and that list's products on each chromosome, and in all."""
+        n, (later, earlier) = len(self.people), np.tril_indices(_KIN + 1)
+        first, second = self.groups[:, later], self.groups[:, earlier]
+        keys = np.maximum(first, second) * n + np.minimum(first, second)
+        real, places = np.minimum(first, second) >= 0, np.full((n, _KIN + 1, _KIN + 1), -1)
+        pairs, own = np.unique(keys[real], return_inverse=True)
+        keys[:], keys[real] = -1, own
+        places[:, later, earlier] = places[:, earlier, later] = keys
+        first, second = (self.people[side] for side in np.divmod(pairs, n))
+        products = {
+            key: (self.markers.kinship(part, first, second) * (part.stop - part.start)).astype(np.float32)
+            for key, part in self.markers.chromosomes.items()
+        }
+        return places, products, sum(products.values(), np.zeros(len(pairs)))
+
+
+@dataclass(frozen=True, eq=False)
+class ImplicitKinship(Kinship):
+    kin: _Kin
+    left_out: str | None = None
+    """The chromosome that Ṽ lacks."""
+
+    @classmethod
+    def of(cls, markers: Markers) -> "ImplicitKinship":
+        return cls(_Kin(markers, np.arange(markers.n)))
+
+    @property
+    def scale(self) -> float:
+        return 1.0
+
+    def take(self, people: Indices) -> "ImplicitKinship":
+        kin = self.kin
+        return self if len(people) == len(kin.people) else replace(self, kin=replace(kin, people=kin.people[people]))
+
+    def without(self, chromosome: str) -> "ImplicitKinship":
+        return replace(self, left_out=chromosome)
+
+    def times(self, columns: Matrix, without: Sequence[str] = ()) -> Matrix:
+        """Return K·columns, with a chromosome left out of K for each column."""
+        markers, people = self.kin.markers, self.kin.people
+        padded = np.zeros((markers.n, columns.shape[1]))
+        padded[people] = columns
+        loadings = markers.loadings(markers.whole, padded)
+        for own, key in zip(loadings.T, without, strict=False):
+            own[left_out := markers.chromosomes.get(key, slice(0, 0))] = 0
+            own *= markers.m / (markers.m - left_out.stop + left_out.start)
+        return markers.scores(markers.whole, loadings)[people]
+
+    def covariance(self, heritability: float) -> SparseCovariance:
+        """Return Ṽ. Each row of its inverse factor is a person's regression on their nearest kin."""
+        V, used = heritability * self.kin.blocks(self.left_out), self.kin.groups >= 0
+        V[:, range(_KIN + 1), range(_KIN + 1)] += 1 - heritability
+        last = np.linalg.solve(V, np.eye(_KIN + 1)[-1])
+        rows = last / np.sqrt(last[:, -1:])
+        return SparseCovariance(scipy.sparse.csr_array((rows[used], *self.kin.layout), (len(V), len(V))))
+
+    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
+        """Lanczos's method gives a quadrature for any function of K, and random probes its trace (Ubaru, 2017)."""
+        probes = residualised(np.random.default_rng(0).choice([-1.0, 1.0], (len(basis), _PROBES)), basis)
+        start, df = np.hstack([residuals, probes]), len(basis) - basis.shape[1]
+        length = nonzero(row_norms(start.T))
+        before, now, diagonal, beside = 0 * start, start / length, [], [0 * length]
+        own: list[Likelihood] = []
+        for _ in track(iter(range(_MOST_STEPS)), "Fitting the mixed model"):
+            image = residualised(self.times(now), basis) - beside[-1] * before
+            diagonal.append(np.vecdot(now.T, image.T))
+            image -= diagonal[-1] * now
+            rules = [eigh_tridiagonal(*each) for each in zip(np.array(diagonal).T, np.array(beside)[1:].T, strict=True)]
+            nodes, weights = np.array([np.maximum(v, 0) for v, _ in rules]), np.array([U[0] ** 2 for _, U in rules])
+            earlier, own = (
+                own,
+                [
+                    partial(
+                        _likelihood, nodes[k], weights[k] * length[k] ** 2, nodes[-_PROBES:], weights[-_PROBES:], df
+                    )
+                    for k in range(residuals.shape[1])
+                ],
+            )
+            if earlier and all(map(_settled, earlier, own)):
+                return own
+            beside.append(row_norms(image.T))
+            before, now = now, image / nonzero(beside[-1])
+        raise SolverError(_UNSOLVED)
+
+    def corrections(self, models: Sequence[tuple[str, NullModel]], heritability: float) -> list[Correction]:
+        """Each model has the Ṽ without some chromosome. Return what turns its tests into those of that V."""
+        markers, known, calibrating = self.kin.markers, dict(models), []
+        chosen = (2 * np.arange(_CALIBRATING) + 1) * markers.m // (2 * _CALIBRATING)
+        for key, own in markers.chromosomes.items():
+            for j in chosen[(chosen >= own.start) & (chosen < own.stop)]:
+                if key not in known:
+                    known[key] = models[0][1].among_relatives(self.without(key), heritability)
+                variant = markers.values[self.kin.people, j, None].astype(float)
+                calibrating.append((key, known[key], known[key].columns(variant)[:, 0]))
+        systems = [*((key, null, null.residuals) for key, null in models), *calibrating]
+        # The error of a quadratic form is about the square of its solution's.
+        tolerance = np.repeat([_TOLERANCE, np.sqrt(_TOLERANCE / 4)], [len(models), len(calibrating)])
+        solved, given = self._solved(systems, heritability, tolerance), np.array([column for *_, column in systems])
+        products, squares = np.vecdot(given, solved), np.vecdot(given, given)
+        multiple = float(products[len(models) :].sum() / squares[len(models) :].sum())
+        return [
+            Correction(e / multiple, float(np.sqrt(multiple * product / (e @ e))))
+            for e, product in zip(solved[: len(models)], products, strict=False)
+        ]
+
+    def _solved(
+        self, systems: Sequence[tuple[str, NullModel, Vector]], heritability: float, tolerance: Vector
+    ) -> Matrix:
+        """Return a row for each solution, by conjugate gradients. Once Ṽ has whitened it, V is nearly the identity."""
+        left = np.array([column for *_, column in systems])
+        solved, direction, squares = np.zeros(left.shape), left.copy(), np.vecdot(left, left)
+        enough = tolerance**2 * squares
+        for _ in track(iter(range(_MOST_STEPS)), "Solving the mixed model"):
+            if not (at := np.flatnonzero(squares > enough).tolist()):
+                return solved
+            keys, nulls, _ = zip(*(systems[k] for k in at), strict=True)
+            own, factors = direction[at], [cast(SparseCovariance, null.covariance).inverse_factor for null in nulls]
+            plain = np.array([row @ W for row, W in zip(own, factors, strict=True)])
+            plain = heritability * self.times(plain.T, keys).T + (1 - heritability) * plain
+            image = np.array(
+                [residualised(W @ row, null.basis) for row, W, null in zip(plain, factors, nulls, strict=True)]
+            )
+            step = (squares[at] / np.vecdot(own, image))[:, None]
+            solved[at] += step * own
+            left[at] -= step * image
+            before, squares[at] = squares[at], row_norms(left[at]) ** 2
+            direction[at] = left[at] + (squares[at] / before)[:, None] * own
+        raise SolverError(_UNSOLVED)
+
+
+def _settled(before: Likelihood, now: Likelihood) -> bool:
+    """Whether the last step left the maximum where it was, and the variance there.
+
+    A coarse quadrature can keep h² at either bound, so the variance is judged some way inside them.
+    """
+    grid = np.linspace(0, HIGHEST, 500)
+    first, second = (int(np.argmax([each(h2)[0] for h2 in grid])) for each in (before, now))
+    h2 = float(np.clip(grid[second], 0.3, 0.9))
+    return abs(first - second) <= 1 and abs(before(h2)[1] / now(h2)[1] - 1) < _SETTLED
+
+
+def _likelihood(
+    nodes: Vector, weights: Vector, probed: Matrix, shares: Matrix, df: int, h2: float
+) -> tuple[float, float]:
+    variance = max(float(weights @ (1 / (h2 * nodes + 1 - h2))) / df, 1e-300)
+    return -df * (float(np.vdot(shares, np.log(h2 * probed + 1 - h2))) / len(shares) + np.log(variance)) / 2, variance
