@@ -193,7 +193,7 @@ def test_a_scan_that_never_forms_the_kinship_agrees_with_one_that_does(inbred, c
     found = af.genetics.scan(cohort, vcov=vcov)
     # The dense kinship has rarer variants too. One multiple of the identity would be 20% out in the last kind.
     for kind in (slice(None, -400), slice(-400, -300), slice(-300, None)):
-        assert np.nanmedian(found.std_error[kind] / exact.std_error[kind]) == pytest.approx(1, abs=0.05)
+        assert np.nanmedian(found.std_error[kind] / exact.std_error[kind]) == pytest.approx(1, abs=0.03)
         assert np.nanstd(((found.beta - exact.beta) / exact.std_error)[kind]) < 0.25
 
 

@@ -156,8 +156,13 @@ def _tester(models: NullModels, regions: list[_Region]) -> _Tester:
     """An implicit kinship is solved here, for all the regions at once, and so need not travel with the tasks."""
     if not isinstance(models.kinship, ImplicitKinship):
         return partial(_tests, models)
-    # For each region and person there are a dozen weights on kin, the covariates twice over, and a few working vectors.
-    size = 8 * len(regions) * models.cohort.n * (30 + 2 * models.plain.fixed.shape[1])
+    # Each region holds, for each person, a dozen weights on kin, some working vectors and two copies of each column.
+    size = (
+        8
+        * len(regions)
+        * models.cohort.n
+        * (30 + 2 * models.plain.fixed.shape[1] + 2 * models.kinship.kin.large.shape[1])
+    )
     require_memory(size, f"The mixed model of {models.cohort.trait!r}", "Scan fewer traits at once.")
     tests, heritability = [_tests(models, region) for region in regions], models.heritability_given_scores
     if heritability and regions:

@@ -75,6 +75,15 @@ def ancestry_and_kinship(
     return components * np.sqrt(markers.n), kinship
 
 
+def leading_directions(markers: Markers, least: float) -> Matrix:
+    """Return roughly the kinship's eigenvectors whose eigenvalues exceed `least`, whatever their cause."""
+    half, n = markers.halves[0], markers.n
+    start, ones = np.random.default_rng(0).standard_normal((n, _WIDTHS[0])), np.full((n, 1), n**-0.5)
+    passes = _krylov(lambda columns: markers.scores(half, markers.loadings(half, columns)), start, ones)
+    *_, (space, values, vectors) = islice(passes, _DEPTH)
+    return space @ vectors[:, values > least]
+
+
 def _shared_directions(first: _Half, second: _Half, basis: Matrix) -> Iterator[Matrix]:
     """Yield the first half's leading directions that the second confirms, from ever wider searches."""
     rng, n = np.random.default_rng(0), len(basis)

@@ -1,34 +1,29 @@
 """The kinship of every pair, for a scan of so many people that its matrix is never formed.
 
 Only products with K are taken, as in BOLT-LMM (Loh and others, 2015). They give each variant's score gᵀV⁻¹y exactly.
-Its variance gᵀV⁻¹g would need a solution for each variant, so it is taken as a multiple of gᵀṼ⁻¹g. In Ṽ each person
-depends on their nearest kin alone (Vecchia, 1988). With the identity for Ṽ, rare variants' tests would be too bold.
+Its variance gᵀV⁻¹g would need a solution for each variant, so it is taken as a multiple of gᵀṼ⁻¹g, for the Ṽ of
+`near_kin`. With the identity for Ṽ, a rare variant that does not run in families could have its z² inflated by half.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import cast
 
 import numpy as np
-import scipy.sparse
 from scipy.linalg import eigh_tridiagonal
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import SolverError
-from affinfer.genetics.genome.families import nearest_kin
 from affinfer.genetics.genome.kinship import HIGHEST, Kinship, Likelihood
 from affinfer.genetics.genome.markers import Markers
+from affinfer.genetics.genome.near_kin import NearCovariance, NearKin
 from affinfer.genetics.genome.null_model import NullModel
 from affinfer.genetics.genome.residuals import residualised
 from affinfer.genetics.genome.variant_tests import Correction
-from affinfer.kernels.association import Floats
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.progress import track
-from affinfer.row_covariance import SparseCovariance
 
-_KIN = 10
-"""With so many, the multiple differs between the mice's variants by about 2%, and with none by 11%."""
 _PROBES = 15
 """Their noise in h² is 1/√15 of its standard error."""
 _CALIBRATING = 24
@@ -40,57 +35,14 @@ _UNSOLVED = "The mixed model did not converge. Use --relatedness families, or --
 
 
 @dataclass(frozen=True, eq=False)
-class _Kin:
-    """Each person's nearest kin among those before, and their kinship on each chromosome."""
-
-    markers: Markers
-    people: Indices
-
-    @cached_property
-    def groups(self) -> Indices:
-        """Each row ends with the person. The first few people lack some kin, and have −1."""
-        return np.column_stack([nearest_kin(self.markers, self.people, _KIN), np.arange(len(self.people))])
-
-    @cached_property
-    def layout(self) -> tuple[Indices, Indices]:
-        """The groups as a compressed matrix's columns, and the ends of its rows. Every Ṽ shares them."""
-        return self.groups[self.groups >= 0], np.append(0, np.cumsum((self.groups >= 0).sum(axis=1)))
-
-    def blocks(self, without: str | None) -> Matrix:
-        """Return the kinship within each group."""
-        places, products, total = self._products
-        if without not in products:
-            return np.append(total / self.markers.m, 0)[places]
-        own = self.markers.chromosomes[without]
-        return np.append((total - products[without]) / (self.markers.m - own.stop + own.start), 0)[places]
-
-    @cached_property
-    def _products(self) -> tuple[Indices, dict[str, Floats], Vector]:
-        """Where each group's pairs are in a list of them; and that list's products on each chromosome, and in all."""
-        n, (later, earlier) = len(self.people), np.tril_indices(_KIN + 1)
-        first, second = self.groups[:, later], self.groups[:, earlier]
-        keys = np.maximum(first, second) * n + np.minimum(first, second)
-        real, places = np.minimum(first, second) >= 0, np.full((n, _KIN + 1, _KIN + 1), -1)
-        pairs, own = np.unique(keys[real], return_inverse=True)
-        keys[:], keys[real] = -1, own
-        places[:, later, earlier] = places[:, earlier, later] = keys
-        first, second = (self.people[side] for side in np.divmod(pairs, n))
-        products = {
-            key: (self.markers.kinship(part, first, second) * (part.stop - part.start)).astype(np.float32)
-            for key, part in self.markers.chromosomes.items()
-        }
-        return places, products, sum(products.values(), np.zeros(len(pairs)))
-
-
-@dataclass(frozen=True, eq=False)
 class ImplicitKinship(Kinship):
-    kin: _Kin
+    kin: NearKin
     left_out: str | None = None
     """The chromosome that Ṽ lacks."""
 
     @classmethod
     def of(cls, markers: Markers) -> "ImplicitKinship":
-        return cls(_Kin(markers, np.arange(markers.n)))
+        return cls(NearKin.of(markers))
 
     @property
     def scale(self) -> float:
@@ -114,13 +66,9 @@ class ImplicitKinship(Kinship):
             own *= markers.m / (markers.m - left_out.stop + left_out.start)
         return markers.scores(markers.whole, loadings)[people]
 
-    def covariance(self, heritability: float) -> SparseCovariance:
-        """Return Ṽ. Each row of its inverse factor is a person's regression on their nearest kin."""
-        V, used = heritability * self.kin.blocks(self.left_out), self.kin.groups >= 0
-        V[:, range(_KIN + 1), range(_KIN + 1)] += 1 - heritability
-        last = np.linalg.solve(V, np.eye(_KIN + 1)[-1])
-        rows = last / np.sqrt(last[:, -1:])
-        return SparseCovariance(scipy.sparse.csr_array((rows[used], *self.kin.layout), (len(V), len(V))))
+    def covariance(self, heritability: float) -> NearCovariance:
+        """Return Ṽ, and not V."""
+        return self.kin.covariance(heritability, self.left_out)
 
     def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
         """Lanczos's method gives a quadrature for any function of K, and random probes its trace (Ubaru, 2017)."""
@@ -182,12 +130,11 @@ class ImplicitKinship(Kinship):
             if not (at := np.flatnonzero(squares > enough).tolist()):
                 return solved
             keys, nulls, _ = zip(*(systems[k] for k in at), strict=True)
-            own, factors = direction[at], [cast(SparseCovariance, null.covariance).inverse_factor for null in nulls]
-            plain = np.array([row @ W for row, W in zip(own, factors, strict=True)])
-            plain = heritability * self.times(plain.T, keys).T + (1 - heritability) * plain
-            image = np.array(
-                [residualised(W @ row, null.basis) for row, W, null in zip(plain, factors, nulls, strict=True)]
-            )
+            own, near = direction[at], [cast(NearCovariance, null.covariance) for null in nulls]
+            plain = np.hstack([each.whiten_transposed(row[:, None]) for each, row in zip(near, own, strict=True)])
+            plain = heritability * self.times(plain, keys) + (1 - heritability) * plain
+            whitened = (each.whiten(row[:, None])[:, 0] for each, row in zip(near, plain.T, strict=True))
+            image = np.array([residualised(row, null.basis) for row, null in zip(whitened, nulls, strict=True)])
             step = (squares[at] / np.vecdot(own, image))[:, None]
             solved[at] += step * own
             left[at] -= step * image
