@@ -28,6 +28,9 @@ VARIANCES = ("auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "ja
 """The first eight each have a form for independent rows, for clusters, and for two ways of clustering."""
 ROW_VARIANCES = tuple(name for name in VARIANCES if not (name in VARIANCE_CLASSES and VARIANCE_CLASSES[name].serial))
 
+POLICIES = ("auto", "protect", "drop", "widen", "ignore")
+"""What `on_conflict` may do about another study."""
+
 
 def load(path: str) -> Any:
     module, _, name = path.rpartition(".")

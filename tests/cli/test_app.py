@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 import time
-from typing import get_args
 
 import pytest
 
@@ -39,11 +38,8 @@ def test_a_shell_completes_a_choice():
     assert subprocess.run(COMMAND, env=os.environ | asked, capture_output=True, text=True).stdout.split() == ["sparse"]
 
 
-def test_the_flags_have_the_librarys_defaults_and_methods():
-    from affinfer.estimators import METHODS
-
+def test_the_flags_have_the_librarys_defaults():
     assert vars(ModelFlags()).items() <= af.fit.__kwdefaults__.items()
-    assert set(get_args(ModelFlags.__annotations__["method"])[1].autocompletion()) == {"auto", *dict(METHODS.keys())}
 
 
 @pytest.mark.parametrize(

@@ -8,18 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import affinfer as af
+from affinfer.estimators import METHODS, Method
 
-CLASSICAL = [("least-squares", "gaussian"), ("projected", "gaussian")]
-WEIGHTED = [
-    *CLASSICAL,
-    ("sparse", "gaussian"),
-    ("hits", "gaussian"),
-    ("least-squares", "binomial"),
-    ("sparse", "binomial"),
-    ("least-squares", "poisson"),
-    ("sparse", "poisson"),
-]
-EVERY = [*WEIGHTED, ("ridge", "gaussian"), ("oracle", "gaussian"), ("polynomial", "gaussian"), ("moments", "binomial")]
+EVERY = list(METHODS)
+WEIGHTED = [case for case, method in METHODS.items() if "weights" in method.accepts]
 
 
 def methods(cases):
@@ -38,10 +30,10 @@ class Case:
         self.y = 1.0 * rng.poisson(np.exp(mean)) if family == "poisson" else self.y
 
     def fit(self, X=None, y=None, constraints=None, scales=1.0, **options):
-        X = self.X if X is None else X
-        if self.method in ("ridge", "oracle", "moments"):
+        X, needs = self.X if X is None else X, METHODS.get((self.method, self.family), Method("", "")).needs
+        if "design_cov" in needs:
             options.setdefault("design_cov", np.diag(np.ones(X.shape[1]) * scales**2))
-        if self.method == "polynomial":
+        if "spectrum" in needs:
             options["spectrum"] = (0.5, 2)
         return af.fit(X, self.y if y is None else y, constraints, method=self.method, family=self.family, **options)
 
@@ -127,7 +119,7 @@ def test_weights(case):
     rows = np.r_[:300, :20]
     doubled, repeated = case.fit(weights=np.bincount(rows), vcov="classical"), case.fit(case.X[rows], case.y[rows])
     # A penalty depends on the number of rows, so only the unpenalised estimates agree exactly.
-    assert_allclose(doubled.coef, repeated.coef, atol=0.02 if case.method in ("sparse", "hits") else 1e-8)
+    assert_allclose(doubled.coef, repeated.coef, atol=0.02 if METHODS[case.method, case.family].sparse else 1e-8)
     with pytest.raises(af.InputError, match="weight at row 7 is -1"):
         case.fit(weights=np.where(np.arange(300) == 7, -1, 1))
 
@@ -143,7 +135,7 @@ def test_constant_outcomes_and_bad_cells_are_refused(case):
             case.fit(X)
 
 
-@methods(WEIGHTED[:4])
+@methods([case for case in WEIGHTED if case[1] == "gaussian"])
 def test_a_perfect_fit_is_a_result(case):
     result = case.fit(y=1 + 2 * case.X[:, 0]).coefficients()
     assert_allclose(result.estimate, [1, 2, 0, 0, 0, 0, 0], atol=1e-4)

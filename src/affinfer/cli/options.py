@@ -7,29 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from affinfer.choices import FAMILY_CLASSES, ROW_VARIANCES, VARIANCES
+from affinfer.choices import FAMILY_CLASSES, POLICIES, ROW_VARIANCES, VARIANCES
 from affinfer.cli.console import tell
 from affinfer.cli.groups import Invocation
 from affinfer.errors import InputError, check_choice
+from affinfer.estimators import METHOD_NAMES
 from affinfer.reports.folder import earlier_results
 
 if TYPE_CHECKING:
     from affinfer.constraints.value import ConstraintSet
     from affinfer.reports.content import Report
-
-_METHODS = (
-    "auto",
-    "least-squares",
-    "projected",
-    "sparse",
-    "hits",
-    "ridge",
-    "oracle",
-    "polynomial",
-    "moments",
-    "firth",
-)
-_POLICIES = ("auto", "protect", "drop", "widen", "ignore")
 
 
 def choice(flag: str, choices: tuple[str, ...], about: str) -> Any:
@@ -101,7 +88,7 @@ def read_published(path: Path | None) -> "list[ConstraintSet]":
 class ModelFlags:
     """The keywords of `affinfer.fit`."""
 
-    method: Annotated[str, choice("--method", _METHODS, "The estimator")] = "auto"
+    method: Annotated[str, choice("--method", METHOD_NAMES, "The estimator")] = "auto"
     family: Annotated[str, choice("--family", tuple(FAMILY_CLASSES), "The kind of outcome")] = "gaussian"
     vcov: Annotated[str, choice("--vcov", ROW_VARIANCES, "The variance")] = "auto"
     weights: Annotated[str | None, Option(metavar="COLUMN", help="Precision or sampling weights, or counts.")] = None
@@ -121,7 +108,7 @@ class ModelFlags:
     ] = None
     on_conflict: Annotated[
         str,
-        choice("--on-conflict", _POLICIES, "How far estimated constraints and other studies are trusted"),
+        choice("--on-conflict", POLICIES, "How far estimated constraints and other studies are trusted"),
     ] = "auto"
     rng: Annotated[int, Option("--rng", "--seed", metavar="SEED", help="The seed of any random step.")] = 0
 

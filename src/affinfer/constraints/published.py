@@ -23,7 +23,7 @@ from affinfer.estimators import METHODS
 from affinfer.estimators.linear import Linear
 from affinfer.estimators.newton import Likelihood, SeparationError
 from affinfer.estimators.problem import Problem
-from affinfer.family import BINOMIAL, FAMILIES, Family
+from affinfer.family import BINOMIAL, FAMILIES, GAUSSIAN, Family
 from affinfer.inputs.build import build_design
 from affinfer.inputs.design import INTERCEPT, Design
 from affinfer.inputs.names import entry_names, positions
@@ -89,16 +89,16 @@ def from_published(
     published, design = as_published(estimates, std_errors, covariance), build_design(X, y, Request())
     if family is None and BINOMIAL.possible(design.rows.whole().y).all():
         family = BINOMIAL.name
-    check_choice("family", family or "gaussian", FAMILIES)
-    FAMILIES[family or "gaussian"].check(design.rows, design.outcome)
-    return project(published.replace(family=family), design, FAMILIES[family or "gaussian"])
+    check_choice("family", name := family or GAUSSIAN.name, FAMILIES)
+    FAMILIES[name].check(design.rows, design.outcome)
+    return project(published.replace(family=family), design, FAMILIES[name])
 
 
 def on_own_rows(given: Any, design: Design, family: str) -> Any:
     """Project each published regression among a fit's constraints, unless that was done for just these rows."""
     if isinstance(given, list | tuple):
         return [on_own_rows(item, design, family) for item in given]
-    if not isinstance(given, ConstraintSet) or given.learned_by not in (AS_PUBLISHED, FROM_PUBLISHED):
+    if not isinstance(given, ConstraintSet) or not given.is_published:
         return given
     if given.family not in (None, family):
         raise InputError(

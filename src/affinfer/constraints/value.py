@@ -106,6 +106,11 @@ class ConstraintSet:
         method = self.source.get("method")
         return method if method in (FROM_REFERENCE, FROM_SCORES, FROM_MARGINAL, AS_PUBLISHED, FROM_PUBLISHED) else None
 
+    @property
+    def is_published(self) -> bool:
+        """Whether these come from another study's regression on only some of the terms."""
+        return self.learned_by in (AS_PUBLISHED, FROM_PUBLISHED)
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with other values for some of the constructor's arguments."""
         if self.mask is not None and not changes.keys().isdisjoint(Numbers._fields):

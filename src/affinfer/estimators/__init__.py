@@ -1,11 +1,17 @@
-"""One module for each method, each with `fit(problem) -> Estimator`, and the table that lists them."""
+"""One module for each method, each with `fit(problem) -> Estimator`, and the table that lists them.
+
+Nothing numerical is imported here, so that the command line can list the methods at once.
+"""
 
 from dataclasses import dataclass
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from affinfer.estimators.base import Estimator
-from affinfer.estimators.problem import Problem
-from affinfer.family import FAMILIES
+from affinfer.choices import FAMILY_CLASSES
+
+if TYPE_CHECKING:
+    from affinfer.estimators.base import Estimator
+    from affinfer.estimators.problem import Problem
 
 _USUAL = ("weights", "clusters", "vcov", "unpenalised", "offset")
 
@@ -16,17 +22,21 @@ class Method:
 
     module: str
     assumes: str
+    """For the summary. `{scale}` stands for what the family's linear predictor is, such as the log odds."""
     needs: tuple[str, ...] = ()
+    """The options without which it cannot run."""
     accepts: tuple[str, ...] = (*_USUAL, "absorbing fixed effects")
+    """The further options that it honours. Any other is refused."""
     sparse: bool = False
+    """Whether it selects terms, and so returns a `SparseEstimator`."""
 
-    def fit(self, problem: Problem) -> Estimator:
+    def fit(self, problem: "Problem") -> "Estimator":
         estimator: Estimator = import_module(f"{__name__}.{self.module}").fit(problem)
         return estimator
 
 
 _LINEAR = "the mean is linear in the terms"
-_LOGISTIC = "the log odds are linear in the terms"
+_LINKED = "{scale} are linear in the terms"
 _SPARSE = "and few coefficients are far from zero"
 _KNOWN = "and the rows are drawn with covariance design_cov"
 _GAUSSIAN = "and the rows are roughly Gaussian, with covariance design_cov"
@@ -45,10 +55,10 @@ METHODS = {
         ("degree",),
     ),
 }
-for _name, _family in FAMILIES.items():
-    if not _family.linear:
-        _mean = f"{_family.scale} are linear in the terms"
-        METHODS["least-squares", _name] = Method("likelihood", f"{_mean}, with several events for each coefficient")
-        METHODS["sparse", _name] = Method("sparse.likelihood", f"{_mean}, {_SPARSE}", sparse=True)
-METHODS["firth", "binomial"] = Method("firth", _LOGISTIC, accepts=_USUAL)
-METHODS["moments", "binomial"] = Method("moments", f"{_LOGISTIC}, {_GAUSSIAN}", ("design_cov",), ())
+for _family in (name for name in FAMILY_CLASSES if name != "gaussian"):
+    METHODS["least-squares", _family] = Method("likelihood", f"{_LINKED}, with several events for each coefficient")
+    METHODS["sparse", _family] = Method("sparse.likelihood", f"{_LINKED}, {_SPARSE}", sparse=True)
+METHODS["firth", "binomial"] = Method("firth", _LINKED, accepts=_USUAL)
+METHODS["moments", "binomial"] = Method("moments", f"{_LINKED}, {_GAUSSIAN}", ("design_cov",), ())
+
+METHOD_NAMES = ("auto", *dict.fromkeys(name for name, _ in METHODS))

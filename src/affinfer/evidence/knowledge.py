@@ -14,8 +14,6 @@ from affinfer.constraints.system import System, place, reduced, stack
 from affinfer.constraints.value import ConstraintSet
 from affinfer.errors import InputError
 
-POLICIES = ("auto", "protect", "drop", "widen", "ignore")
-
 
 @dataclass(frozen=True)
 class Evidence:
@@ -30,7 +28,7 @@ class Evidence:
     identity: tuple[bytes, ...]
     """A digest of each row, by which the study is known again in any order, and in another fit."""
     policy: str
-    """What is done about a conflict: one of `POLICIES`, other than "auto"."""
+    """What is done about a conflict: one of `choices.POLICIES`, other than "auto"."""
     learned_by: str | None = None
     """How affinfer found it, unless the user stated it."""
     doubt: float = 0.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from affinfer.arrays import Indices, Matrix
 from affinfer.errors import counted
@@ -11,6 +11,9 @@ from affinfer.inputs.groups import Grouping
 from affinfer.inputs.names import distinct_names
 from affinfer.row_covariance import RowCovariance
 from affinfer.rows import ArrayRows, Rows
+
+if TYPE_CHECKING:
+    from affinfer.inputs.encoding import Encoder
 
 INTERCEPT = "Intercept"
 
@@ -28,7 +31,7 @@ class Design:
     """Sentences for the summary."""
     row_labels: Any = None
     """The frame's own index of the rows that are used."""
-    encode: Callable[[Any], Matrix] | None = None
+    encode: "Encoder | None" = None
     """Turns new rows of a frame into columns of X. Without it, they are matched by name."""
     covariance: RowCovariance | None = None
     """Of the rows' noise, each times the root of its weight or information. By default they are independent."""
@@ -73,6 +76,11 @@ class Design:
     def by_size(self) -> list[Grouping]:
         """The fixed effects in the order in which they are solved for."""
         return sorted(self.groupings, key=lambda grouping: -grouping.size)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The frame's columns that the terms are made from; or without a frame, the columns of X."""
+        return self.columns if self.encode is None else tuple(self.encode.variables)
 
     @property
     def terms(self) -> tuple[str, ...]:

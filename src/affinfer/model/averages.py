@@ -54,10 +54,11 @@ def average_effect(X: Matrix, shares: Vector, level: float, treated: Fitted, con
 
 def ratio_links(treated: Fitted, control: Fitted) -> dict[str, Family]:
     """Return the ratios that this outcome has, each with the family on whose link it is a difference."""
-    if treated.family == _LOG.name:
+    family = FAMILIES[treated.family]
+    if family is _LOG:
         return {"rate ratio": _LOG}
     binary = all(BINOMIAL.possible(fit.layout.design.rows.whole().y).all() for fit in (treated, control))
-    return {"risk ratio": _LOG, "odds ratio": BINOMIAL} if binary or treated.family == BINOMIAL.name else {}
+    return {"risk ratio": _LOG, "odds ratio": BINOMIAL} if binary or family is BINOMIAL else {}
 
 
 def ratios(

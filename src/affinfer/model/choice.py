@@ -16,7 +16,7 @@ from affinfer.estimators.linear import Linear
 from affinfer.estimators.newton import Likelihood, SeparationError
 from affinfer.estimators.problem import Problem
 from affinfer.estimators.update import compare
-from affinfer.family import FAMILIES
+from affinfer.family import BINOMIAL, FAMILIES
 from affinfer.inputs.design import Design
 from affinfer.kernels.linalg import first_copies, nonzero, row_norms
 from affinfer.model.options import Options
@@ -43,7 +43,7 @@ def choose_and_fit(
 ) -> tuple[str, Estimator]:
     n_free = problem.n_terms - (0 if problem.exact is None else len(problem.exact.c))
     name = options.method
-    if options.family == "binomial":
+    if FAMILIES[options.family] is BINOMIAL:
         if name in ("auto", "firth"):
             return _logistic(problem, n_free - problem.intercept, options, design)
     elif not FAMILIES[options.family].linear:

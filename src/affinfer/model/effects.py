@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from affinfer.arrays import Mask, Matrix
-from affinfer.constraints.value import AS_PUBLISHED, FROM_PUBLISHED
+from affinfer.constraints.value import ConstraintSet
 from affinfer.display.summary import Summary
 from affinfer.display.text import format_number, format_p
 from affinfer.errors import InputError, check_choice, counted, listing
@@ -187,7 +187,7 @@ def trial_effects(
             f"{name} tie the arms together, but each is fitted by itself. Fit one model with the treatment as a term."
         )
     design = recoded(design, settings)  # One arm may show only one of the two codes.
-    if treatment in getattr(design.encode, "variables", ()):
+    if treatment in design.variables:
         raise InputError(f"Leave {treatment!r} out of the formula: the formula is fitted in each arm.")
     Layout.of(design, Knowledge())  # One arm may have a constant outcome, but not the whole trial.
     in_treated = treated.loc[design.row_labels].to_numpy(dtype=bool)
@@ -237,7 +237,7 @@ def _fit_alike(arms: Sequence[Design], constraints: Any, options: Options) -> li
         [],
         list(constraints) if isinstance(constraints, list | tuple) else [constraints] * (constraints is not None),
     )
-    in_both = [each for each in listed if getattr(each, "learned_by", None) not in (AS_PUBLISHED, FROM_PUBLISHED)]
+    in_both = [each for each in listed if not (isinstance(each, ConstraintSet) and each.is_published)]
     for name, arm, known in zip(("treated", "control"), arms, (in_both, listed), strict=True):
         try:
             fits.append(fit_design(arm, known, options, may_be_constant=True))

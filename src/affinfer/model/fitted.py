@@ -20,6 +20,7 @@ from affinfer.estimators.update import compare, has_covariance
 from affinfer.evidence.knowledge import Knowledge
 from affinfer.evidence.pooling import StudyErrors
 from affinfer.evidence.verdict import Verdict
+from affinfer.family import FAMILIES
 from affinfer.inference.chi_bar import Cone
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.joint import Test, compatibility_test
@@ -96,7 +97,7 @@ class Fitted:
     @property
     def assumes(self) -> str:
         """What the method needs to be true."""
-        return METHODS[self.method, self.family].assumes
+        return METHODS[self.method, self.family].assumes.format(scale=FAMILIES[self.family].scale)
 
     @property
     def assumes_sparsity(self) -> bool:

@@ -113,7 +113,7 @@ class Layout:
         """Return the columns of X for new rows, with NaN where a frame lacks a value, and a label for each row."""
         design = self.design
         if hasattr(X_new, "to_frame"):  # A series is the model's one variable, or else one row.
-            if list(getattr(design.encode, "variables", ())) == [X_new.name]:
+            if design.encode is not None and design.variables == (X_new.name,):
                 X_new = X_new.to_frame()
             elif series_names(X_new):
                 X_new = X_new.to_frame().T.infer_objects()

@@ -30,7 +30,7 @@ _JUMP = 0.1
 def marginal_effects(fit: Fitted, variables: Any, level: float, alternative: str) -> Inference:
     design = fit.layout.design
     absorbed = {name for grouping in design.groupings for name in grouping.columns}
-    known = [name for name in getattr(design.encode, "variables", design.columns) if name not in absorbed]
+    known = [name for name in design.variables if name not in absorbed]
     wanted = known if variables is None else [variables] if isinstance(variables, str) else list(variables)
     positions(wanted, known, "variables must name those of the model, other than its fixed effects")
     if not wanted:
@@ -80,7 +80,7 @@ class _Effects:
         self.fit, self.layout, self.family, self.variables = fit, fit.layout, FAMILIES[fit.family], variables
         self.through_levels = fit.effects is not None and not self.family.linear
         self.encoder: Any = design.encode
-        plain = set(getattr(self.encoder, "plain", design.columns)) - design.entangled
+        plain = set(design.columns if design.encode is None else design.encode.plain) - design.entangled
         self.plain = {name: at + design.intercept for at, name in enumerate(design.columns) if name in plain}
         self.frame, computed = design.frame, [name for name in variables if name not in self.plain]
         if computed and self.frame is None:

@@ -6,14 +6,11 @@ from numbers import Integral
 from typing import Any
 
 from affinfer.arrays import Seed
-from affinfer.choices import ROW_VARIANCES, VARIANCES
+from affinfer.choices import POLICIES, ROW_VARIANCES, VARIANCES
 from affinfer.errors import InputError, check_choice, listing
-from affinfer.estimators import METHODS, Method
-from affinfer.evidence.knowledge import POLICIES
+from affinfer.estimators import METHOD_NAMES, METHODS, Method
 from affinfer.family import FAMILIES
 from affinfer.inputs.design import Design
-
-_METHOD_NAMES = ("auto", *dict.fromkeys(name for name, _ in METHODS))
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Options:
     lags: int | None = None
 
     def __post_init__(self) -> None:
-        check_choice("method", self.method, _METHOD_NAMES)
+        check_choice("method", self.method, METHOD_NAMES)
         check_choice("family", self.family, FAMILIES)
         check_choice("vcov", self.vcov, VARIANCES)
         check_choice("on_conflict", self.on_conflict, POLICIES)

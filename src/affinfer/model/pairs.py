@@ -102,7 +102,6 @@ def _require_independent(first: Fitted, second: Fitted) -> None:
     if first.family != second.family:
         raise InputError(f"One fit is {first.family} and the other {second.family}. Fit both with one family.")
     # Formulas may give each arm its own categories, so then the rows' variables are what must agree.
-    designs = (first.layout.design, second.layout.design)
-    own, other = (set(getattr(design.encode, "variables", design.columns)) for design in designs)
+    own, other = (set(fit.layout.design.variables) for fit in (first, second))
     if own != other:
         raise InputError(f"Only one of the fits uses {listing(sorted(own ^ other))}. Fit both with the same terms.")

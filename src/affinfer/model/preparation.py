@@ -34,7 +34,7 @@ def prepare(design: Design, options: Options) -> tuple[Design, Options]:
 
 def recoded(design: Design, options: Options) -> Design:
     """Take a yes or no that is coded 2 and 1, as surveys and PLINK have it, for 1 and 0."""
-    if options.family != BINOMIAL.name or design.trials:
+    if FAMILIES[options.family] is not BINOMIAL or design.trials:
         return design
     ones, twos = design.rows.reduce(_ones_and_twos, add)
     if not (ones and twos and ones + twos == design.rows.n):

@@ -125,7 +125,8 @@ def _gain(fit: Fitted, shown: Inference) -> str:
 def _cautions(fit: Fitted) -> Iterator[str]:
     if fit.restricted is not None:
         yield "The standard errors are those without the inequalities. The intervals and p-values allow for them."
-    if fit.method == "least-squares" and fit.family == "gaussian" and fit.df_resid < min(_FEW_DEGREES, fit.n_obs / 2):
+    ordinary = fit.method == "least-squares" and FAMILIES[fit.family].linear
+    if ordinary and fit.df_resid < min(_FEW_DEGREES, fit.n_obs / 2):
         yield (
             "Few degrees of freedom are left, so the intervals are long. The sparse method shortens them if few "
             "coefficients are large, and ridge if the rows' covariance is known."

@@ -7,6 +7,7 @@ from operator import add
 import numpy as np
 
 from affinfer.arrays import Vector
+from affinfer.family import BINOMIAL, FAMILIES
 from affinfer.inputs.design import Design
 from affinfer.kernels.linalg import first_copies
 from affinfer.model.options import Options
@@ -25,7 +26,7 @@ def settle_weights(design: Design, options: Options) -> tuple[Design, Options]:
     A binary outcome's variance follows from its mean, so the likelihood's own holds, unless the rows have sampling
     weights. Those are scaled to a mean of 1, and get the robust variance, which is merely cautious if they were counts.
     """
-    if options.family != "binomial" or design.trials or options.vcov in ("classical", "saddlepoint"):
+    if FAMILIES[options.family] is not BINOMIAL or design.trials or options.vcov in ("classical", "saddlepoint"):
         return design, options
     if design.weighted and _is_table(design.rows):
         design = replace(design, notes=(*design.notes, _COUNTS))

@@ -33,8 +33,13 @@ def estimate_variance(noise: Noise, rows: Rows, kind: str, dependence: Dependenc
     if not has_residuals:
         raise InputError("This fit has no residuals for a robust or clustered variance. Use the classical one.")
     if kind in VARIANCE_CLASSES:
-        own: Variance = load(VARIANCE_CLASSES[kind].path)(noise, rows, dependence)
-        return own
+        variance_class = load(VARIANCE_CLASSES[kind].path)
+        if rows.clustered and not variance_class.clustered:
+            raise InputError(f"clusters has no meaning for vcov={kind!r}. Leave it out, or choose another vcov.")
+        listed: Variance = variance_class(
+            noise if variance_class.clustered else for_rows(noise, rows), rows, dependence
+        )
+        return listed
     if not rows.clustered:
         return Sandwich(for_rows(noise, rows), rows, kind)
     from affinfer.variance.clustered import Clustered

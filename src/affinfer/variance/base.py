@@ -40,8 +40,9 @@ class Variance(ABC):
     """For the summary."""
     df: float
     """The most degrees of freedom that an estimate can have."""
-    n_units: int | None = None
-    """The independent rows or clusters behind a variance that does not rest on a model of the noise."""
+    n_units: int | None
+    """The independent rows or clusters behind a sandwich variance. `None` says that the variance is the classical
+    one, which joint tests then use directly. It has no default, since that would be wrong for any other."""
     clustered: bool = False
     assumes: str = "rows are independent"
     own_degrees: bool = False
@@ -90,7 +91,7 @@ class Classical(Variance):
     """σ²I, on the residual degrees of freedom."""
 
     def __init__(self, scale: float, df: float, tails: Tails | None = None) -> None:
-        self.scale, self.df, self.tails = scale, df, tails
+        self.scale, self.df, self.tails, self.n_units = scale, df, tails, None
         self.name = "classical" + ", with saddlepoint tails" * (tails is not None)
 
     def own_root(self, weights: Matrix) -> Matrix:
