@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from affinfer.inference.joint import Test
     from affinfer.model.accuracy import accuracy
     from affinfer.model.api import fit
-    from affinfer.model.effects import trial_effects
-    from affinfer.model.pairs import distance, inner_product, treatment_effect
     from affinfer.model.paper import table
     from affinfer.model.result import Fit
+    from affinfer.model.trial import trial_effects
+    from affinfer.model.two_fits import distance, inner_product, treatment_effect
     from affinfer.studies.examples import write_example
 
 __all__ = [
@@ -45,12 +45,12 @@ _HOMES = {
     "Inference": "inference.intervals",
     "Test": "inference.joint",
     "accuracy": "model.accuracy",
-    "distance": "model.pairs",
+    "distance": "model.two_fits",
     "fit": "model.api",
-    "inner_product": "model.pairs",
+    "inner_product": "model.two_fits",
     "table": "model.paper",
-    "treatment_effect": "model.pairs",
-    "trial_effects": "model.effects",
+    "treatment_effect": "model.two_fits",
+    "trial_effects": "model.trial",
     "write_example": "studies.examples",
 }
 

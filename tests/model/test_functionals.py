@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import affinfer as af
-from affinfer.model.effects import trial_effects
+from affinfer.model.trial import trial_effects
 
 BETA, OTHER = np.r_[1, -0.3, np.zeros(18)], np.r_[0.5, 0, 0.4, np.zeros(17)]
 

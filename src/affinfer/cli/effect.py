@@ -36,7 +36,7 @@ def effect(
     invocation: Invocation,
 ) -> None:
     """Estimate each person's treatment effect, and the average, in a two-arm trial."""
-    from affinfer.model.effects import trial_effects
+    from affinfer.model.trial import trial_effects
     from affinfer.reports.trial import trial_report
 
     labels = [model.clusters, id_column, by, treatment if arms else None]

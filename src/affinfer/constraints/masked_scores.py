@@ -18,7 +18,7 @@ _PENALTIES = np.geomspace(1e-12, 1e4, 65)
 
 
 @dataclass(frozen=True)
-class Spread:
+class Sensitivity:
     """How far one of n people can move A."""
 
     n: int
@@ -28,7 +28,7 @@ class Spread:
     """From `masking.scales`."""
 
     @classmethod
-    def of(cls, Z: Matrix, sd: Vector, reach: Vector) -> "Spread":
+    def of(cls, Z: Matrix, sd: Vector, reach: Vector) -> "Sensitivity":
         """Z is centred. `reach` is the furthest that anyone lies from each column's mean."""
         covariance = Z.T @ Z / len(Z)
         standard = Z @ whitener(covariance_root(covariance)).T
@@ -51,7 +51,7 @@ class Spread:
         return masking.masked_error(covariance, masking.noise_size(self.n, len(covariance)) / self.n, rng)
 
 
-def masked_published(exact: Numbers, spread: Spread, secret: ArrayLike = 0) -> Numbers:
+def masked_published(exact: Numbers, sensitivity: Sensitivity, secret: ArrayLike = 0) -> Numbers:
     """Mask constraints whose c was published. `secret` helps to seed the noise.
 
     Whoever has a person's columns can work out their scores, so only the two together need hiding. A product of q
@@ -59,12 +59,16 @@ def masked_published(exact: Numbers, spread: Spread, secret: ArrayLike = 0) -> N
 
     Nothing here gives Σβⱼ²·Var(xⱼ), so twice the variance that the scores explain, roughly, stands in for it.
     """
-    (q, p), n = exact.A.shape, spread.n
+    (q, p), n = exact.A.shape, sensitivity.n
     noise = masking.noise_size(n, max(q, np.sqrt(p * q))) / n
-    rng = masking.keyed(exact.A / nonzero(spread.columns), np.log(nonzero(spread.columns)), exact.c, secret, n)
-    A = spread.masked(exact.A, noise * spread.columns, rng)
-    explained = float(masking.power_of_two(np.sum((whitener(covariance_root(spread.error(1))) @ exact.c) ** 2)))
-    covariance = exact.covariance + spread.masked_error(spread.error(2 * noise**2 * explained * exact.c.any()), rng)
+    rng = masking.keyed(
+        exact.A / nonzero(sensitivity.columns), np.log(nonzero(sensitivity.columns)), exact.c, secret, n
+    )
+    A = sensitivity.masked(exact.A, noise * sensitivity.columns, rng)
+    explained = float(masking.power_of_two(np.sum((whitener(covariance_root(sensitivity.error(1))) @ exact.c) ** 2)))
+    covariance = exact.covariance + sensitivity.masked_error(
+        sensitivity.error(2 * noise**2 * explained * exact.c.any()), rng
+    )
     c = masking.rounded(exact.c, masking.NEGLIGIBLE * np.sqrt(covariance.diagonal()))
     return Numbers(A, c, masking.rounded_covariance(covariance))
 
@@ -77,40 +81,42 @@ class ReferenceSums:
     """
 
     exact: Numbers
-    spread: Spread
+    sensitivity: Sensitivity
     noise: Vector
     """In each row of A, for scores and columns of variance one."""
     effects: Vector
     effects_variance: float
-    """The expected Σ(β̂ⱼ − βⱼ)², in the units of `spread.columns`."""
+    """The expected Σ(β̂ⱼ − βⱼ)², in the units of `sensitivity.columns`."""
     outcome_noise: float
     """What hides one person's outcome in c."""
 
     @classmethod
-    def of(cls, exact: Numbers, Z: Matrix, X: Matrix, y: Vector, pull: Vector) -> "ReferenceSums":
+    def of(cls, exact: Numbers, Z: Matrix, X: Matrix, y: Vector, indirect: Vector) -> "ReferenceSums":
         """All the columns are centred.
 
-        A person's trait also moves A, through the others' scores. `pull` is the mean square of that move in each row of
+        A person's trait also moves A, through the others' scores. `indirect` is the mean square of that move in each row of
         ZᵀX, for standardised X: the trait's variance times its fit's degrees of freedom.
         """
         n, reach = len(y), np.maximum(X.max(axis=0), -X.min(axis=0))
-        spread = Spread.of(Z, row_norms(X.T) / np.sqrt(n), reach)
-        effects, variance, sd = _posterior(X / nonzero(spread.columns), y)
-        effects /= nonzero(spread.columns)
+        sensitivity = Sensitivity.of(Z, row_norms(X.T) / np.sqrt(n), reach)
+        effects, variance, sd = _posterior(X / nonzero(sensitivity.columns), y)
+        effects /= nonzero(sensitivity.columns)
         furthest = float(masking.power_of_two(np.abs(y - X @ effects).max()))
-        entries = np.maximum(pull / nonzero(spread.scores.diagonal()), max(exact.A.shape))
+        entries = np.maximum(indirect / nonzero(sensitivity.scores.diagonal()), max(exact.A.shape))
         noise = np.array([masking.noise_size(n, k) for k in entries]) / n
-        return cls(exact, spread, noise, effects, variance, max(masking.noise_size(n, Z.shape[1]) * sd, furthest) / n)
+        return cls(
+            exact, sensitivity, noise, effects, variance, max(masking.noise_size(n, Z.shape[1]) * sd, furthest) / n
+        )
 
     def masked(self) -> Numbers:
-        exact, spread = self.exact, self.spread
-        in_rows = replace(spread, scores=spread.scores * np.outer(self.noise, self.noise))
-        rng = masking.keyed(exact.A / nonzero(spread.columns), np.log(nonzero(spread.columns)), exact.c)
-        A = in_rows.masked(exact.A, spread.columns, rng)
+        exact, sensitivity = self.exact, self.sensitivity
+        in_rows = replace(sensitivity, scores=sensitivity.scores * np.outer(self.noise, self.noise))
+        rng = masking.keyed(exact.A / nonzero(sensitivity.columns), np.log(nonzero(sensitivity.columns)), exact.c)
+        A = in_rows.masked(exact.A, sensitivity.columns, rng)
         moved = exact.c + (A - exact.A) @ self.effects
-        c = spread.masked(moved[:, None], np.array([self.outcome_noise]), rng)[:, 0]
-        covariance = exact.covariance + in_rows.error(self.effects_variance) + spread.error(self.outcome_noise**2)
-        return Numbers(A, c, masking.rounded_covariance(spread.masked_error(covariance, rng)))
+        c = sensitivity.masked(moved[:, None], np.array([self.outcome_noise]), rng)[:, 0]
+        covariance = exact.covariance + in_rows.error(self.effects_variance) + sensitivity.error(self.outcome_noise**2)
+        return Numbers(A, c, masking.rounded_covariance(sensitivity.masked_error(covariance, rng)))
 
 
 def _posterior(X: Matrix, y: Vector) -> tuple[Vector, float, float]:

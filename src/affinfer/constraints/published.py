@@ -148,7 +148,7 @@ def project(published: ConstraintSet, design: Design, family: Family) -> Constra
         scale = float(np.sqrt(residuals @ residuals / max(problem.n_rows - len(own), 1)))
         noise = replace(small.noise, scale=scale, influence=replace(influence, residuals=residuals), effects=effects)
         kind = "HAC" if design.timed else "HC2"
-        root = estimate_variance(noise, rows, kind, Dependence(design.two_way)).own_root(weights)
+        root = estimate_variance(noise, rows, kind, Dependence(design.two_way)).sampling_root(weights)
         return root @ root.T
 
     covariance = published.covariance

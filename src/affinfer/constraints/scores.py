@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from affinfer.arrays import Vector
-from affinfer.constraints.masked_scores import Spread, masked_published
+from affinfer.constraints.masked_scores import Sensitivity, masked_published
 from affinfer.constraints.value import FROM_SCORES, ConstraintSet, Numbers
 from affinfer.errors import InputError
 from affinfer.inputs.names import column_names, entry_names
@@ -33,11 +33,11 @@ def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any, n_ld: 
     if not isinstance(n_ld, int | np.integer) or n_ld < 2:
         raise InputError(f"n_ld must be the number of people behind ld, not {n_ld!r}.")
     exact = Numbers(W.T @ sigma, c, np.diag(errors**2))
-    spread = Spread(int(n_ld), exact.A @ W, _scales(np.sqrt(sigma.diagonal()), n_ld))
+    sensitivity = Sensitivity(int(n_ld), exact.A @ W, _scales(np.sqrt(sigma.diagonal()), n_ld))
     return ConstraintSet(
         **exact._asdict(),
         terms=terms,
-        mask=partial(masked_published, exact, spread),
+        mask=partial(masked_published, exact, sensitivity),
         labels=labels,
         family="gaussian",
         notes=[_UNSELECTED],

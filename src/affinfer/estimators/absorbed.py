@@ -12,7 +12,7 @@ import numpy as np
 
 from affinfer.errors import SolverError
 from affinfer.estimators import least_squares
-from affinfer.estimators.newton import MOST_STEPS, SETTLED, Likelihood, Outlook, separation_note, unobstructed
+from affinfer.estimators.newton import MOST_STEPS, SETTLED, Likelihood, StepEffect, separation_note, unobstructed
 from affinfer.estimators.noise import Noise
 from affinfer.estimators.problem import Problem
 from affinfer.family import FAMILIES
@@ -33,7 +33,7 @@ def fit(problem: Problem, unconstrained: Callable[[], Likelihood | None] | None)
         within, kept = Block(X, y, given * variance, data.clusters), given > 0
         linear = least_squares.fit(replace(problem, rows=ArrayRows(within), effects=effects))
         change = (step - y + X @ linear.coef) * kept
-        outlook = Outlook.of(family, replace(data, weights=given), eta, change)
+        outlook = StepEffect.of(family, replace(data, weights=given), eta, change)
         if outlook.largest < SETTLED:
             assert callable(linear.noise.influence)
             influence = replace(linear.noise.influence(within, None), sizes=within.weights)
@@ -55,6 +55,6 @@ def fit(problem: Problem, unconstrained: Callable[[], Likelihood | None] | None)
             given[np.abs(change) > 1e-4 * outlook.largest] = 0.0
         while outlook.loss > loss * (1 + 1e-10) and outlook.largest > SETTLED:
             change = change / 2
-            outlook = Outlook.of(family, replace(data, weights=given), eta, change)
+            outlook = StepEffect.of(family, replace(data, weights=given), eta, change)
         eta, theta, loss = eta + change, linear.coef, outlook.loss
     raise SolverError(f"Maximum likelihood did not converge in {MOST_STEPS} steps. Use fewer terms or fixed effects.")

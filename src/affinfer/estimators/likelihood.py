@@ -21,9 +21,9 @@ from affinfer.estimators.newton import (
     MOST_STEPS,
     SETTLED,
     Likelihood,
-    Outlook,
     SeparationError,
     State,
+    StepEffect,
     finish,
     newton_step,
     separation_note,
@@ -40,9 +40,9 @@ _NEAR = 0.7
 """A step that moves no row's η by this much leaves each one's information within a factor of two."""
 
 
-def _outlook(state: State, step: Vector, block: Block) -> Outlook:
+def _outlook(state: State, step: Vector, block: Block) -> StepEffect:
     block = state.remaining(block)
-    return Outlook.of(state.family, block, state.eta(block), state.change(block, step))
+    return StepEffect.of(state.family, block, state.eta(block), state.change(block, step))
 
 
 def fit(problem: Problem) -> Likelihood:
@@ -94,8 +94,8 @@ def _score(state: State, step: Vector, block: Block) -> list[tuple[Vector, float
 def _newton(problem: Problem, state: State) -> Likelihood:
     """Newton's method, with steps halved until the likelihood rises."""
 
-    def attempt(step: Vector) -> Outlook:
-        return problem.rows.reduce(partial(_outlook, state, step), Outlook.merge)
+    def attempt(step: Vector) -> StepEffect:
+        return problem.rows.reduce(partial(_outlook, state, step), StepEffect.merge)
 
     loss, n = np.inf if state.fresh else None, problem.rows.n
     way_out = "Leave the method at its default, which then adds Firth's penalty."

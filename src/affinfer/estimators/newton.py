@@ -104,7 +104,7 @@ def newton_step(problem: Problem, state: State, n: int | None = None) -> Linear:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class StepEffect:
     """What a step would do."""
 
     loss: float
@@ -116,15 +116,15 @@ class Outlook:
     rows: int
 
     @classmethod
-    def of(cls, family: Family, block: Block, eta: Vector, change: Vector) -> "Outlook":
+    def of(cls, family: Family, block: Block, eta: Vector, change: Vector) -> "StepEffect":
         losses, edge = family.deviance(eta + change, block.y), family.edge(block.y)
         loss = losses.sum() if block.weights is None else losses @ block.weights
         harm = np.where(edge == 0, np.abs(change), -edge * change) * (edge * (eta + change) < _CERTAIN)
         return cls(float(loss), np.abs(change).max(initial=0), harm.max(initial=0), len(change))
 
-    def merge(self, other: "Outlook") -> "Outlook":
+    def merge(self, other: "StepEffect") -> "StepEffect":
         largest, harm = max(self.largest, other.largest), max(self.harm, other.harm)
-        return Outlook(self.loss + other.loss, largest, harm, self.rows + other.rows)
+        return StepEffect(self.loss + other.loss, largest, harm, self.rows + other.rows)
 
 
 def unobstructed(problem: Problem, step: Vector) -> bool:

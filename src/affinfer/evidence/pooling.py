@@ -101,11 +101,11 @@ def pool(
     if not used:
         return estimator, None
     widened = [each.widened(verdict.widening) for each, verdict in used]
-    own_errors = (
+    padded = (
         np.pad(each.error_root, ((0, 0), (wide.error_root.shape[1] - each.error_root.shape[1], 0)))
         for (each, _), wide in zip(used, widened, strict=True)
     )
-    errors = StudyErrors(tuple(digest for each in widened for digest in each.study.identity), block_diag(*own_errors))
+    errors = StudyErrors(tuple(digest for each in widened for digest in each.study.identity), block_diag(*padded))
     system = stack([each.study.system for each in widened])
     assert system.error_root is not None
     published = all(each.study.learned_by == FROM_PUBLISHED for each in widened)

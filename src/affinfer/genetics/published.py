@@ -9,7 +9,7 @@ import numpy as np
 
 from affinfer.arrays import Matrix, Vector
 from affinfer.constraints.api import Constraints
-from affinfer.constraints.masked_scores import Spread, masked_published
+from affinfer.constraints.masked_scores import Sensitivity, masked_published
 from affinfer.constraints.scores import from_scores
 from affinfer.constraints.value import FROM_SCORES, Numbers
 from affinfer.errors import InputError, listing
@@ -88,7 +88,7 @@ def constrain_from_scores(
     learned = from_scores(weights.T, ld, covariances.covariance[known], errors, variants.n)
     assert learned.covariance is not None
     Z, reach, secret = _individuals(variants, weights)
-    exact, spread = Numbers(learned.A, learned.c, learned.covariance), Spread.of(Z, np.sqrt(ld.diagonal()), reach)
+    exact, spread = Numbers(learned.A, learned.c, learned.covariance), Sensitivity.of(Z, np.sqrt(ld.diagonal()), reach)
     mask = partial(masked_published, exact, spread, secret)
     learned = learned.replace(labels=names, source=source, standardised=covariances.standardised, mask=mask)
     return shareable(learned, SourceVariants(variants, ld, reach, secret), names, weights != 0)

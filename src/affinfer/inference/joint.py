@@ -48,7 +48,7 @@ class Test:
 def wald_test(gaps: Gaps, variance: Variance, null: str, *, heavy_tails: bool) -> Test:
     """Test that the gaps are zero, by the usual F."""
     q = len(gaps.testable.value)
-    if q == 1 and (variance.own_degrees or variance.tails):
+    if q == 1 and (variance.df_varies or variance.tails):
         errors = variance.errors(gaps.testable)
         F, df = float((gaps.testable.value[0] / errors.std_error[0]) ** 2), float(np.ravel(errors.df)[0])
         if not np.isnan(F):
@@ -67,9 +67,9 @@ def wald_test(gaps: Gaps, variance: Variance, null: str, *, heavy_tails: bool) -
             other = _referred_to_f(null, "F", least, q, variance.floor.df)
             test = other if other.log10_p > test.log10_p else test
         # Stata reports Wald's F itself, and clubSandwich the multiple of it that follows the F distribution.
-        return test if variance.own_degrees else replace(test, statistic=statistic / q)
+        return test if variance.df_varies else replace(test, statistic=statistic / q)
     test = _referred_to_f(null, "F", _statistic(gaps, variance, cautious=heavy_tails), q, variance.df)
-    if variance.own_degrees and (df := variance.joint_df(gaps.testable.weights)) > q:
+    if variance.df_varies and (df := variance.joint_df(gaps.testable.weights)) > q:
         robust = _robust_statistic(gaps, variance)
         if robust is not None and (other := hotelling(null, robust, q, df)).log10_p > test.log10_p:
             return other
@@ -96,7 +96,7 @@ def _statistic(gaps: Gaps, variance: Variance, *, cautious: bool) -> float:
         robust = gaps.statistic / float(np.mean(np.where(_blind(gaps, variance), 1.0, effects)) or 1.0)
     if variance.floor and (least := _robust_statistic(gaps, variance.floor)) is not None:
         robust = min(robust, least)
-    return min(robust, gaps.statistic) if variance.own_degrees and not variance.clustered else robust
+    return min(robust, gaps.statistic) if variance.df_varies and not variance.clustered else robust
 
 
 def _blind(gaps: Gaps, variance: Variance) -> Mask | bool:

@@ -141,5 +141,5 @@ def marginals(
         tuple(notes),
         None if priors is None else prior,
         None if tested is None else log_p,
-        expected if variance.clustered and variance.own_degrees else None,
+        expected if variance.clustered and variance.df_varies else None,
     )

@@ -10,7 +10,7 @@ from affinfer.inference.intervals import Inference
 from affinfer.inference.marginal import Marginals
 from affinfer.model.fitted import Fitted
 from affinfer.model.prediction import linear_predictor
-from affinfer.model.sharing import shared_covariance
+from affinfer.model.shared_studies import shared_covariance
 
 _LOG = FAMILIES["poisson"]
 

@@ -17,9 +17,9 @@ from affinfer.inference.intervals import Inference
 from affinfer.inputs.names import positions, spelled
 from affinfer.kernels.linalg import nonzero
 from affinfer.model.companions import with_companions
+from affinfer.model.delta_method import delta_method
 from affinfer.model.fitted import Fitted
 from affinfer.model.prediction import LEVELS_NOTE, beyond_terms
-from affinfer.model.smooth import delta_method
 
 _STEP = 1e-5
 """Relative to the variable's value. It balances a central difference's error, h², against rounding's, 1e-16/h."""

@@ -22,7 +22,7 @@ from affinfer.kernels.linalg import compress, nonzero, row_norms
 from affinfer.kernels.tails import log_f_tail
 from affinfer.model.companions import with_companions
 from affinfer.model.fitted import Fitted
-from affinfer.model.sharing import shared_covariance
+from affinfer.model.shared_studies import shared_covariance
 
 
 @dataclass(frozen=True)

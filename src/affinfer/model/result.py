@@ -17,12 +17,12 @@ from affinfer.limits import require_memory
 from affinfer.model import prediction
 from affinfer.model.bounded_bias import bounded_intervals
 from affinfer.model.companions import with_companions
+from affinfer.model.delta_method import nonlinear
 from affinfer.model.fitted import Fitted
 from affinfer.model.hypotheses import group_test, hypothesis_test
 from affinfer.model.marginal_effects import marginal_effects
 from affinfer.model.paper import Tabulated
 from affinfer.model.quadratic import quadratic_form
-from affinfer.model.smooth import nonlinear
 from affinfer.model.summary import summarise
 
 

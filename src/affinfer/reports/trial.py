@@ -8,7 +8,7 @@ from affinfer.reports.content import Report, ReportTable, fit_record, test_recor
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from affinfer.model.effects import TrialEffects
+    from affinfer.model.trial import TrialEffects
 
 
 def trial_report(effects: "TrialEffects") -> Report:

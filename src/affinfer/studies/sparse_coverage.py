@@ -11,7 +11,7 @@ from affinfer.arrays import Vector
 from affinfer.constraints.api import Constraints
 from affinfer.inference.intervals import Inference
 from affinfer.model.api import fit
-from affinfer.model.pairs import distance, inner_product
+from affinfer.model.two_fits import distance, inner_product
 from affinfer.studies.runner import Measures, Outcome, Row, Run
 from affinfer.studies.sparse_designs import CONTROL_ARM, DESIGNS, SparseDesign, dense_loading
 

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from affinfer.arrays import Matrix, Vector
 from affinfer.inference.intervals import Inference
 from affinfer.model.api import fit
-from affinfer.model.pairs import treatment_effect
+from affinfer.model.two_fits import treatment_effect
 from affinfer.studies.runner import Measures, Outcome, Row, Run
 from affinfer.studies.sparse_designs import CONTROL_ARM, DESIGNS, dense_loading
 

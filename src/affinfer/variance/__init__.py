@@ -9,7 +9,7 @@ from affinfer.rows import Rows
 from affinfer.variance.absorbed import for_clusters, for_rows
 from affinfer.variance.base import Classical, Dependence, Variance
 from affinfer.variance.overdispersed import Overdispersed
-from affinfer.variance.robust import LEVERAGE_POWER, Cautious, Sandwich
+from affinfer.variance.robust import LEVERAGE_POWER, Conservative, Sandwich
 from affinfer.variance.tails import Saddlepoint
 
 _WITH_CLUSTERS = {"auto": "HC2", "saddlepoint": "HC2", "classical": "HC1"}
@@ -26,7 +26,7 @@ def estimate_variance(noise: Noise, rows: Rows, kind: str, dependence: Dependenc
             return Classical(noise.scale, noise.df)
         if kind == "saddlepoint":
             return Classical(noise.scale, noise.df, Saddlepoint(noise, rows))
-        variance = (Overdispersed if noise.dispersed else Cautious)(for_rows(noise, rows), rows)
+        variance = (Overdispersed if noise.dispersed else Conservative)(for_rows(noise, rows), rows)
         at_hand = variance.along if variance.light_meat is None and np.isfinite(noise.df) else None
         variance.tails = Saddlepoint(noise, rows, along=at_hand) if variance.stretch.size else None
         return variance

@@ -45,19 +45,19 @@ class Variance(ABC):
     one, which joint tests then use directly. It has no default, since that would be wrong for any other."""
     clustered: bool = False
     assumes: str = "rows are independent"
-    own_degrees: bool = False
+    df_varies: bool = False
     """Whether each estimate has degrees of freedom of its own."""
     tails: Tails | None = None
     floor: "Variance | None" = None
     """One from a model of the noise, under which a joint test must be significant too."""
 
     @abstractmethod
-    def own_root(self, weights: Matrix) -> Matrix:
+    def sampling_root(self, weights: Matrix) -> Matrix:
         """Return F, such that FFᵀ is the covariance of weights·ε."""
 
-    def own_errors(self, weights: Matrix) -> tuple[Vector, float | Vector]:
+    def sampling_errors(self, weights: Matrix) -> tuple[Vector, float | Vector]:
         """Return the variance of each entry of weights·ε, and its degrees of freedom."""
-        return row_norms(self.own_root(weights)) ** 2, self.df
+        return row_norms(self.sampling_root(weights)) ** 2, self.df
 
     def joint_df(self, weights: Matrix) -> float:
         """Return the degrees of freedom of the Wishart law that the covariance of weights·ε roughly follows."""
@@ -65,21 +65,21 @@ class Variance(ABC):
 
     def root(self, estimates: Estimates) -> Matrix:
         """Return F, such that FFᵀ is the estimates' covariance, apart from their allowances."""
-        own = self.own_root(estimates.weights)
+        own = self.sampling_root(estimates.weights)
         return own if estimates.outside is None else np.hstack([own, estimates.outside])
 
     def reported_root(self, estimates: Estimates) -> Matrix:
         """Return `root`, with each row as long as its standard error, which a cautious variance may have raised."""
         root = self.root(estimates)
-        if not self.own_degrees:
+        if not self.df_varies:
             return root
         errors = self.std_errors(replace(estimates, bias_variance=None))
         return root * np.nan_to_num(errors / nonzero(row_norms(root)), nan=1.0)[:, None]
 
     def errors(self, estimates: Estimates) -> Errors:
-        own, df = self.own_errors(estimates.weights)
+        own, df = self.sampling_errors(estimates.weights)
         total = own if estimates.outside is None else own + row_norms(estimates.outside) ** 2
-        if self.own_degrees and estimates.outside is not None:  # Satterthwaite's rule, as the outside part is known.
+        if self.df_varies and estimates.outside is not None:  # Satterthwaite's rule, as the outside part is known.
             df = np.minimum(df * (nonzero(total) / np.maximum(own, 1e-6 * nonzero(total))) ** 2, self.df)
         return Errors(np.sqrt(total if estimates.bias_variance is None else total + estimates.bias_variance), df)
 
@@ -94,8 +94,8 @@ class Classical(Variance):
         self.scale, self.df, self.tails, self.n_units = scale, df, tails, None
         self.name = "classical" + ", with saddlepoint tails" * (tails is not None)
 
-    def own_root(self, weights: Matrix) -> Matrix:
+    def sampling_root(self, weights: Matrix) -> Matrix:
         return self.scale * weights
 
-    def own_errors(self, weights: Matrix) -> tuple[Vector, float]:
+    def sampling_errors(self, weights: Matrix) -> tuple[Vector, float]:
         return (self.scale * row_norms(weights)) ** 2, self.df

@@ -24,7 +24,7 @@ from affinfer.limits import require_memory
 from affinfer.parallel import local_map
 from affinfer.rows import Rows
 from affinfer.variance.base import Variance
-from affinfer.variance.directions import LIGHT, Directions, by_size, stretch_light
+from affinfer.variance.cluster_leverage import LIGHT, Directions, by_size, stretch_light
 from affinfer.variance.robust import LEVERAGE_POWER, MOST_PAIRED, small_sample_factor
 from affinfer.variance.tails import Saddlepoint
 
@@ -49,7 +49,7 @@ class Clustered(Variance):
 
     def __init__(self, noise: Noise, rows: Rows, kind: str, *, cautious: bool) -> None:
         self.independent = Saddlepoint(noise, rows) if cautious and not noise.working and noise.scale > 0 else None
-        power, self.is_cr2, self.own_degrees = LEVERAGE_POWER[kind], kind == "HC2", kind == "HC2"
+        power, self.is_cr2, self.df_varies = LEVERAGE_POWER[kind], kind == "HC2", kind == "HC2"
         self.on_rows = isinstance(noise.influence, Influence) and noise.influence.basis is None
         labels = self._from_rows(noise, rows, kind) if power or self.on_rows else self._from_sums(noise, rows)
         self._link_units(noise, len(labels))
@@ -118,11 +118,11 @@ class Clustered(Variance):
             (np.ones(kept.sum()), (np.arange(kept.sum()), self.directions.cluster)), shape=(kept.sum(), len(labels))
         )
 
-    def own_root(self, weights: Matrix) -> Matrix:
+    def sampling_root(self, weights: Matrix) -> Matrix:
         return np.asarray(weights @ (self.noise_root if self.on_rows else self.noise_root[: weights.shape[1]]))
 
-    def own_errors(self, weights: Matrix) -> tuple[Vector, float | Vector]:
-        variances, df = row_norms(self.own_root(weights)) ** 2, np.full(len(weights), self.df, dtype=float)
+    def sampling_errors(self, weights: Matrix) -> tuple[Vector, float | Vector]:
+        variances, df = row_norms(self.sampling_root(weights)) ** 2, np.full(len(weights), self.df, dtype=float)
         for start in range(0, len(weights), step := max(2**21 // max(self.summing.shape), 1)):
             unit = weights[start : start + step] / nonzero(row_norms(weights[start : start + step]))[:, None]
             along = self._along(unit)

@@ -13,10 +13,10 @@ import numpy as np
 from affinfer.arrays import Matrix, Vector
 from affinfer.estimators.noise import Influence, Noise
 from affinfer.rows import Rows
-from affinfer.variance.robust import Cautious, weighted_products
+from affinfer.variance.robust import Conservative, weighted_products
 
 
-class Overdispersed(Cautious):
+class Overdispersed(Conservative):
     name = "auto (the largest of quasi-likelihood, its trend with size, and HC2)"
 
     def __init__(self, noise: Noise, rows: Rows) -> None:
@@ -32,8 +32,8 @@ class Overdispersed(Cautious):
         self.level = squares.mean() - slope * sizes.mean()
         self.trend = slope * (sizes if self.heavy.basis is None else noise.reduce(rows, _by_size, add))
 
-    def own_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
-        variances, df = super().own_errors(weights)
+    def sampling_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
+        variances, df = super().sampling_errors(weights)
         if self.trend is None:
             return variances, df
         weighted = weights * self.trend if self.trend.ndim == 1 else weights @ self.trend

@@ -40,7 +40,7 @@ class Sandwich(Variance):
         else:
             self.noise_root = factor * covariance_root(noise.reduce(rows, partial(_meat, noise.scale, power), np.add))
 
-    def own_root(self, weights: Matrix) -> Matrix:
+    def sampling_root(self, weights: Matrix) -> Matrix:
         return np.asarray(weights * self.noise_root if self.noise_root.ndim == 1 else weights @ self.noise_root)
 
 
@@ -90,7 +90,7 @@ class _Summary:
         return _Summary(self.heavy + other.heavy, self.meat + other.meat, leverage, self.sized + other.sized)
 
 
-class Cautious(Variance):
+class Conservative(Variance):
     """The larger of the classical variance and HC2, on Bell and McCaffrey's degrees of freedom.
 
     HC2 holds whatever the noise's variances, and those degrees of freedom, (Σwᵢ²)² / Σᵢⱼ wᵢ²wⱼ²Mᵢⱼ²/(MᵢᵢMⱼⱼ) for
@@ -98,7 +98,7 @@ class Cautious(Variance):
     the classical variance covers that.
     """
 
-    name, own_degrees = "auto (the larger of classical and HC2)", True
+    name, df_varies = "auto (the larger of classical and HC2)", True
 
     def __init__(self, noise: Noise, rows: Rows) -> None:
         self.df, self.n_units, self.scale = noise.df, rows.n, noise.scale
@@ -123,10 +123,10 @@ class Cautious(Variance):
         M = np.eye(len(self.stretch)) - self.heavy.basis @ self.heavy.basis.T
         return np.asarray(M**2 * self.stretch * self.stretch[:, None])
 
-    def own_root(self, weights: Matrix) -> Matrix:
+    def sampling_root(self, weights: Matrix) -> Matrix:
         return weights * self.residuals if self.heavy.basis is None else weights @ self._noise_root
 
-    def own_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
+    def sampling_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
         total, (robust, heavy, scatter) = row_norms(weights) ** 2, np.empty((3, len(weights)))
         order, step = np.argsort(leading_zeros(weights)), max(2**19 // (len(self.stretch) + 1), 192)
         for part in (order[start : start + step] for start in range(0, len(weights), step)):

@@ -53,7 +53,7 @@ class NeweyWest(Clustered):
         self.floor = None if self.lags is not None else _Floor.of(noise, rows)
         if self.floor is not None:
             self.name += "; or a first-order autoregression's, if larger"
-            self.own_degrees = True
+            self.df_varies = True
 
     def _link_units(self, noise: Noise, count: int) -> None:
         if count < max(3, (self.lags or 0) + 1):
@@ -67,15 +67,15 @@ class NeweyWest(Clustered):
         if not self.on_rows:
             self.noise_root = _moving_sums(self.noise_root, self.window)
 
-    def own_root(self, weights: Matrix) -> Matrix:
-        root = super().own_root(weights)
+    def sampling_root(self, weights: Matrix) -> Matrix:
+        root = super().sampling_root(weights)
         return _moving_sums(root, self.window) if self.on_rows else root
 
-    def own_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
-        variances, df = super().own_errors(weights)[0], self._degrees(weights)
+    def sampling_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
+        variances, df = super().sampling_errors(weights)[0], self._degrees(weights)
         if self.floor is None:
             return variances, df
-        least, own_df = self.floor.own_errors(weights)
+        least, own_df = self.floor.sampling_errors(weights)
         longer = least * t_quantile(0.975, own_df) ** 2 > variances * t_quantile(0.975, df) ** 2
         return np.where(longer, least, variances), np.where(longer, own_df, df)
 
@@ -135,10 +135,10 @@ class _Floor(Variance):
             return self.model.roots(weights @ self.sums.T)
         return [weights @ root for root in self.on_basis]
 
-    def own_root(self, weights: Matrix) -> Matrix:
+    def sampling_root(self, weights: Matrix) -> Matrix:
         return self._roots(weights)[-1]
 
-    def own_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
+    def sampling_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
         return self.model.errors(self._roots(weights))
 
 

@@ -36,34 +36,34 @@ class TwoWay(Variance):
         first, second = (int(way.n_units or 0) for way in self.ways)
         self.n_units, self.df = min(first, second), min(way.df for way in self.ways)
         self.factor = _fixest_factor(noise, rows, self.n_units) if as_fixest else 1.0
-        self.cautious, self.own_degrees = cautious, self.ways[0].own_degrees
+        self.cautious, self.df_varies = cautious, self.ways[0].df_varies
         self.name = f"two-way {'CR2' if self.own_degrees else kind}, over {first:,} and {counted(second, 'cluster')}"
         self.tails = self._tails if any(way.tails for way in self.ways) else None
 
     def _tails(self, estimates: Estimates) -> Vector:
         return next(way.tails for way in self.ways if way.tails)(estimates)
 
-    def own_errors(self, weights: Matrix) -> tuple[Vector, float | Vector]:
-        (first, df), (second, other_df) = (way.own_errors(weights) for way in self.ways)
-        both = row_norms(self.both.own_root(weights)) ** 2
+    def sampling_errors(self, weights: Matrix) -> tuple[Vector, float | Vector]:
+        (first, df), (second, other_df) = (way.sampling_errors(weights) for way in self.ways)
+        both = row_norms(self.both.sampling_root(weights)) ** 2
         variance = first + second - both
         at_least_each = np.maximum(first, both) + np.maximum(second, both) - both
         variance = at_least_each if self.cautious else np.where(variance > 0, variance, np.maximum(first, second))
-        if not self.own_degrees:
+        if not self.df_varies:
             return self.factor * variance, self.df
         # Satterthwaite's rule, so that a way that adds little to the variance costs few degrees.
         scatter = (first / nonzero(variance)) ** 2 / df + (second / nonzero(variance)) ** 2 / other_df
         return variance, np.clip(1 / nonzero(scatter), np.minimum(np.minimum(df, other_df), self.df), self.df)
 
-    def own_root(self, weights: Matrix) -> Matrix:
+    def sampling_root(self, weights: Matrix) -> Matrix:
         if self.both.on_rows:  # A difference of n × n matrices has no cheap root. The sum errs on the safe side.
-            return float(np.sqrt(self.factor)) * np.hstack([way.own_root(weights) for way in self.ways])
+            return float(np.sqrt(self.factor)) * np.hstack([way.sampling_root(weights) for way in self.ways])
         if self._root is None:
             self._root = self._noise_root(np.eye(weights.shape[1]))
         return weights @ self._root
 
     def _noise_root(self, identity: Matrix) -> Matrix:
-        roots = (part.own_root(identity) for part in (*self.ways, self.both))
+        roots = (part.sampling_root(identity) for part in (*self.ways, self.both))
         first, second, both = (root @ root.T for root in roots)
         if self.cautious:
             return covariance_root(both + _positive_part(first - both) + _positive_part(second - both))

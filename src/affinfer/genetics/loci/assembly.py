@@ -61,7 +61,7 @@ class _OfLoci(Variance):
     def __init__(self, estimates: LocusEstimates) -> None:
         example, used = estimates.variance, estimates.root.tocoo()
         self.name, self.n_units, self.clustered = example.name, example.n_units, example.clustered
-        self.own_degrees = example.clustered and example.own_degrees
+        self.df_varies = example.clustered and example.df_varies
         self.degrees = np.full(used.shape[1], np.inf)
         np.minimum.at(self.degrees, used.col, estimates.df[used.row])
         self.df = example.df
@@ -73,15 +73,15 @@ class _OfLoci(Variance):
         )
         self.tails = self._tails
 
-    def own_root(self, weights: Matrix) -> Matrix:
+    def sampling_root(self, weights: Matrix) -> Matrix:
         return weights
 
-    def own_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
+    def sampling_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
         degrees = np.min(np.broadcast_to(self.degrees, weights.shape), axis=1, where=weights != 0, initial=np.inf)
         return row_norms(weights) ** 2, degrees
 
     def joint_df(self, weights: Matrix) -> float:
-        return float(self.own_errors(weights)[1].min())
+        return float(self.sampling_errors(weights)[1].min())
 
     def _tails(self, estimates: Estimates) -> Vector:
         t = np.nan_to_num(np.abs(estimates.value) / nonzero(row_norms(estimates.weights)))

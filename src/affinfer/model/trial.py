@@ -32,11 +32,11 @@ from affinfer.model.averages import average_effect, ratio_links, ratios
 from affinfer.model.companions import with_companions
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
-from affinfer.model.pairs import effect_at
 from affinfer.model.preparation import recoded
 from affinfer.model.result import Fit
 from affinfer.model.subgroups import Subgroups, exact_constraints
 from affinfer.model.summary import agreement_facts, method_name, use_of_studies, variance_kind
+from affinfer.model.two_fits import effect_at
 
 TREAT, CONTROL, UNCLEAR = "treatment", "control", "unclear"
 

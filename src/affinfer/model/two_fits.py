@@ -14,7 +14,7 @@ from affinfer.inputs.numbers import is_frame
 from affinfer.model.companions import with_companions
 from affinfer.model.fitted import Fitted
 from affinfer.model.quadratic import quadratic_form
-from affinfer.model.sharing import shared_covariance
+from affinfer.model.shared_studies import shared_covariance
 
 
 def treatment_effect(
