@@ -37,7 +37,7 @@ class TwoWay(Variance):
         self.n_units, self.df = min(first, second), min(way.df for way in self.ways)
         self.factor = _fixest_factor(noise, rows, self.n_units) if as_fixest else 1.0
         self.cautious, self.df_varies = cautious, self.ways[0].df_varies
-        self.name = f"two-way {'CR2' if self.own_degrees else kind}, over {first:,} and {counted(second, 'cluster')}"
+        self.name = f"two-way {'CR2' if self.df_varies else kind}, over {first:,} and {counted(second, 'cluster')}"
         self.tails = self._tails if any(way.tails for way in self.ways) else None
 
     def _tails(self, estimates: Estimates) -> Vector:
