@@ -32,6 +32,15 @@ def test_an_admixed_cohort_gains_from_a_european_gwas(two_ancestries, assert_rat
     assert len(loci) < 1.3 * len(set(loci))
 
 
+def test_wrong_signs_make_few_false_signals(two_ancestries, tmp_path):
+    _, cohort, outside = two_ancestries(seed=32, n=500, loci=110)
+    table = pd.read_table(outside["gwas"])
+    table["beta"] *= np.where(np.random.default_rng(0).random(len(table)) < 0.1, -1, 1)
+    table.to_csv(tmp_path / "wrong.tsv", sep="\t", index=False)
+    right, wrong = (af.genetics.associate(cohort, **outside | gwas) for gwas in ({}, {"gwas": tmp_path / "wrong.tsv"}))
+    assert 0.8 < len(wrong.variants) / len(right.variants) < 1.25
+
+
 def test_the_signals_for_height_are_sensible(shared):
     genotypes = af.genetics.open_genotypes(bfile=shared / "height" / "1000G_eur_chr22")
     path, y = shared / "height" / "ukb_height_chr22.fastGWA.gz", np.random.default_rng(1).normal(size=genotypes.n)

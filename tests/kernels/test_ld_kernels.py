@@ -19,7 +19,7 @@ def test_ld_noise_gives_the_likelihood_of_the_dense_formula():
     s = 1 + noise * 81
     shrunk = R + np.sqrt(noise * s) * (np.eye(6) - R)
     C = s * shrunk - (s - 1) * np.outer(shrunk[2], shrunk[2])
-    score, information, scale = with_ld_noise(z, R, noise)
+    score, information, scale = with_ld_noise(z, R, noise, 1.0)
     assert_allclose(score * scale, shrunk @ np.linalg.solve(C, z))
     assert_allclose(information * np.outer(scale, scale), shrunk @ np.linalg.solve(C, shrunk), rtol=1e-6)
 

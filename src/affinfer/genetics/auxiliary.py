@@ -15,6 +15,7 @@ from affinfer.genetics.genome.heritability import Heritabilities, moment_estimat
 from affinfer.genetics.genome.kinship import DenseKinship, Kinship
 
 _FEWEST_VALUES = 20
+"""The people, beyond one for each covariate, who must have a trait for it to be scanned."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from affinfer.inputs.checks import weightless_note
 from affinfer.inputs.dropped import Dropped
 
 _FEWEST_PEOPLE = 5
+"""A smaller cohort is refused, with the causes of its losses."""
 
 
 @dataclass(frozen=True, eq=False)

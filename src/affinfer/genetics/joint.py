@@ -25,6 +25,7 @@ from affinfer.row_covariance import RowCovariance
 from affinfer.rows import ArrayRows, Rows
 
 _FEWEST_DEGREES = 10
+"""With fewer residual degrees of freedom, the variants would leave nothing to estimate a heritability from."""
 
 
 @dataclass(frozen=True, eq=False)

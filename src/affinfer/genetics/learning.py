@@ -30,8 +30,9 @@ from affinfer.model.options import Options
 from affinfer.row_covariance import INDEPENDENT
 
 _PEOPLE_FOR_PROXIES = 2000
+"""So many people measure a correlation to 0.02, which is enough to find each variant's best proxy."""
 _EVENTS_FOR_EACH_TERM = 10
-"""With fewer, a logistic fit is too far from the linear one that the constraints take it for."""
+"""The constraints treat the logistic fit as unbiased. This is the usual rule for that (Peduzzi and others, 1996)."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,9 @@ from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.inputs.numbers import is_semidefinite
 
 _FEWEST_COPIES = 5
+"""No file lists a variant with fewer copies of its minor allele. Each variant's own threshold is up to twice this."""
 _MOST_IN_LD = 2000
+"""With more variants, the file holds no LD, whose size grows as their number squared."""
 
 
 @dataclass(frozen=True)

@@ -66,14 +66,14 @@ def unpack(packed: Bytes, variants: Indices, people: Indices, values: NDArray[An
         return
     first, last = people.min() // 4, people.max() // 4
     places = (people - 4 * first).astype(np.uint32)
-    spread = np.empty(last + 1 - first, np.uint32)
-    codes = spread.view(np.uint8)
+    widened = np.empty(last + 1 - first, np.uint32)
+    codes = widened.view(np.uint8)
     in_order = (people[1:] - people[:-1] == 1).all()
     for j, variant in enumerate(variants):
         row, out, value = packed[variant, first : last + 1], calls[j], values[j]
         for b in range(len(row)):
             byte = np.uint32(row[b])
-            spread[b] = (byte | byte << 6 | byte << 12 | byte << 18) & 0x03030303
+            widened[b] = (byte | byte << 6 | byte << 12 | byte << 18) & 0x03030303
         if in_order:  # Choosing between four values vectorises, where looking them up does not.
             run, (two, missing, one, none) = codes[places[0] :], (value[0], value[1], value[2], value[3])
             for i in range(len(out)):

@@ -30,7 +30,7 @@ def contradicted(R: Matrix, z: Vector, noise: float) -> Mask:
 
 
 @compiled
-def with_ld_noise(z: Vector, R: Matrix, noise: float) -> tuple[Vector, Singles, Vector]:
+def with_ld_noise(z: Vector, R: Matrix, noise: float, most_shrinkage: float) -> tuple[Vector, Singles, Vector]:
     """Take the error of R into z and R, so that z ~ N(Rb, R) again. `noise` is the variance of a correlation.
 
     The z-scores' covariance is C = sR − (s − 1)rrᵀ, for the strongest one's column r and s = 1 + noise·z². Their
@@ -43,7 +43,7 @@ def with_ld_noise(z: Vector, R: Matrix, noise: float) -> tuple[Vector, Singles, 
     s = 1 + noise * z[top] ** 2
     # Proxies that the panel cannot tell apart could take huge opposite effects, to fit what is only its error.
     # Shrinking R by that error, on the scale of the block's noise, prevents it.
-    kept = 1 - min(np.sqrt(noise * s), 0.25)
+    kept = 1 - min(np.sqrt(noise * s), most_shrinkage)
     r, scale, score, information = np.empty(m), np.empty(m), np.empty(m), np.empty((m, m), np.float32)
     for j in range(m):
         r[j] = 1.0 if j == top else kept * R[top, j]

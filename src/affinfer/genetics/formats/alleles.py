@@ -99,7 +99,7 @@ def match_variants(source: Variants, target: Variants, smaller: int | None = Non
     # An insertion and a deletion at one site are mirror images, and may even share an ID.
     gap, renamed = np.abs(own - theirs), _has_rsid(source)[left] & _has_rsid(target)[right]
     renamed &= source.id_key[left] != target.id_key[right]
-    mirrored = np.where(np.isnan(gap), ~by_name & (pairs.kind == 1), gap > 0.1 + 4 * _spread(gaps))
+    mirrored = np.where(np.isnan(gap), ~by_name & (pairs.kind == 1), gap > 0.1 + 4 * _robust_sd(gaps))
     fitting = (pairs.kind >= 0) & ~(pairs.indel & (mirrored | renamed))
     kept = pairs.single(fitting)
     kind = _with_strands(pairs, kept, own, theirs, gaps)
@@ -204,7 +204,7 @@ def _builds_differ(together: Mask, by_site: _Pairs, smaller: int) -> bool:
     return bool(evidence < (1 if thin else -1) * np.log(_ODDS))
 
 
-def _spread(gaps: Vector) -> float:
+def _robust_sd(gaps: Vector) -> float:
     """Return their standard deviation; or, from a few, the largest."""
     return float(1.5 * np.median(np.abs(gaps)) if len(gaps) >= 10 else np.max(np.abs(gaps), initial=0.03))
 
@@ -219,7 +219,7 @@ def _frequencies(pairs: _Pairs, source: Variants, target: Variants) -> tuple[Any
     known = pairs.telling & ~np.isnan(own - theirs)
     clear = known & (np.minimum(np.abs(own), np.abs(theirs)) > 0.5 - _CLEAR)
     opposite = clear & (own * theirs < 0)
-    far = opposite & (np.abs(own - theirs) > 0.2 + 3 * _spread((np.abs(own) - np.abs(theirs))[known]))
+    far = opposite & (np.abs(own - theirs) > 0.2 + 3 * _robust_sd((np.abs(own) - np.abs(theirs))[known]))
     allele = "other" if opposite.sum() >= max(4, 0.8 * clear.sum()) else "effect"
     if allele == "effect" and not (own > 0).any() and far.sum() >= max(2, _ODD_ONES * clear.sum()):
         allele = "minor"
@@ -232,12 +232,12 @@ def _with_strands(pairs: _Pairs, kept: Mask, own: Vector, theirs: Vector, gaps: 
 
     If the telling pairs are all on one strand, so are these. Otherwise only their frequencies can tell.
     """
-    # With Gaussian gaps, the log odds of one strand against the other are 2·|own·theirs| / spread².
+    # With Gaussian gaps, the log odds of one strand against the other are 2·|own·theirs| / sd².
     clear = (
         (kept & pairs.palindromic)
         & (np.maximum(np.abs(own), np.abs(theirs)) >= 0.5 - _CLEAR - 1e-9)
         & (np.minimum(np.abs(own), np.abs(theirs)) >= 0.5 - _NEARLY_CLEAR - 1e-9)
-        & (2 * np.abs(own * theirs) >= np.log(_ODDS) * _spread(gaps) ** 2)
+        & (2 * np.abs(own * theirs) >= np.log(_ODDS) * _robust_sd(gaps) ** 2)
     )
     turned, strands = own * theirs < 0, ~np.isin(pairs.kind, (0, 1))[kept & pairs.telling | pairs.lone_misfit]
     usual = bool(2 * strands.sum() > len(strands))

@@ -18,8 +18,9 @@ from affinfer.parallel import local_map
 Solve = Callable[[Matrix], Matrix]
 
 _MOST_STEPS = 50
+"""Of expectation-maximisation, for the covariance of a locus's variants."""
 _HARMLESS = 0.2
-"""In standard errors: it takes a 95% interval's coverage to 0.945."""
+"""A bias of so many standard errors is tolerated. It takes a 95% interval's coverage to 0.945."""
 
 
 def fill_missing(counts: Matrix, missing: Mask, loci: list[Indices], basis: Matrix, solve: Solve | None) -> None:

@@ -17,6 +17,7 @@ NEAR = 500_000
 """Base pairs within which human variants may be in LD, whether or not a sample is large enough to show it."""
 
 _LARGEST_BLOCK = 1500
+"""Variants. A block's time and memory grow as the square of its size."""
 _BAND, _PEOPLE_FOR_CUTS = 200, 500
 """Cuts are judged on the pairs that are at most this many variants apart, among this many people."""
 _TILE, _TILES = 32, 100

@@ -28,7 +28,7 @@ from affinfer.model.result import Fit
 from affinfer.row_covariance import INDEPENDENT
 
 _FOLDS = 20
-"""Priors are learned on the other chromosomes. Where those are under half this many, they are on the other loci."""
+"""Each row's prior is learned on the other chromosomes. With under half this many, loci form these folds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Findings:
 
 @dataclass(frozen=True, eq=False)
 class LocusPlan:
-    """All that is settled before the cohort's trait is looked at."""
+    """The rows, loci and weights of an analysis. They are chosen without the cohort's trait, so they cannot bias it."""
 
     studies: Sequence[FittedGwas]
     predictors: Sequence[Predictor]

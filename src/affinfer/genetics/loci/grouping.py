@@ -10,7 +10,8 @@ from affinfer.genetics.genome.ld import LD, NEAR, in_order
 from affinfer.limits import require_memory
 
 _CROWDED = 0.1
-"""The share of a cohort's degrees of freedom that a locus may take for variants that are merely near each other."""
+"""Variants that are near each other, but not correlated, share a locus only while it has fewer than this share of the
+cohort's size. Fitting so many more terms lengthens an interval by 5%."""
 
 
 def group_loci(variants: Genotypes, ld: LD | None = None) -> Indices:

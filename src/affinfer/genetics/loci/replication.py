@@ -97,11 +97,11 @@ def _difference(x: Vector, error: Vector, b: Vector, their_error: Vector, thresh
     With equal effects, the two estimates' weighted mean is independent of their difference. Given that mean, the
     choice only truncates the difference, which removes the winner's curse (Hung and Fithian, 2020).
     """
-    spread = np.hypot(error, their_error)
-    d, margin = np.sign(b) * (b - x) / spread, np.abs(b) / their_error - threshold
-    least = np.where((margin > 0) & (threshold > 0), d - margin * spread / their_error, -1e6)
+    joint_error = np.hypot(error, their_error)
+    d, margin = np.sign(b) * (b - x) / joint_error, np.abs(b) / their_error - threshold
+    least = np.where((margin > 0) & (threshold > 0), d - margin * joint_error / their_error, -1e6)
     # The cohort's error is itself estimated, so both go from Student's t, on Welch's degrees, to normal scores.
-    degrees = df * (spread / error) ** 4
+    degrees = df * (joint_error / error) ** 4
     d, least = (-np.sign(t) * ndtri_exp(log_t_tail(t, degrees, "two-sided") - np.log(2)) for t in (d, least))
     upper = log_ndtr(-d) - log_ndtr(-least)
     lower = np.where(least > 0, np.log(np.maximum(-np.expm1(upper), 1e-300)), _log_between(np.minimum(least, 0), d))

@@ -16,10 +16,11 @@ from affinfer.genetics.outside.predictors import Predictor
 from affinfer.genetics.outside.signals import SignalRule
 
 _FREQUENCY_POWER = 0.75
-"""The variance that a variant explains goes as this power of 2f(1 − f) in the LDAK model of heritability."""
+"""The variance that a variant explains goes as this power of 2f(1 − f), in the LDAK model (Speed and others, 2017)."""
 _TYPICAL_VARIANCE = 0.3
+"""2f(1 − f) for a common variant. It only centres the prior's scale, since the sizes of effects are learned."""
 _FAR_APART = 0.02
-"""An F_ST beyond that between the populations of one continent."""
+"""An F_ST beyond that between the populations of one continent. It decides only whether a note is written."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ meta-analysis that states one total. Figures rounded to two digits stay above it
 _BALANCED = 2.0
 """1/√(K(1 − K)) where half are cases, which is what defines a study's effective size."""
 _LEAST_LOG_ODDS = 1.4
-"""Log odds imply a spread of 2 or more, a standardised trait 1, and a linear model of the risk ½ or less."""
+"""Log odds imply a trait's standard deviation of 2 or more, a standardised trait 1, and a risk ½ or less."""
 _FAR_TOO_FEW = 5
 """A stated size is disbelieved where the standard errors are this many times too small for it."""
 _DOUBTFUL, _OVERRULED = 3.0, 8.0
@@ -177,16 +177,16 @@ def align(study: OutsideStudy, name: str, cohort: Cohort, like_theirs: Vector, s
     if scale.log_odds and not (trait_sd > _LEAST_LOG_ODDS or (gwas.odds_ratios and trait_sd > 0)):
         # The file has no log odds. Its share of cases is stated, or shown by a linear model, or else taken as half.
         by_cases = _BALANCED * np.sqrt(_median(size / placed(gwas.effective_n)))
-        spread = float(np.fmax(by_cases if by_cases > 0 else 1 / trait_sd, _BALANCED))
+        study_sd = float(np.fmax(by_cases if by_cases > 0 else 1 / trait_sd, _BALANCED))
     else:
-        spread = trait_sd
+        study_sd = trait_sd
     r = correlations(z, size)
     if (floored := placed(gwas.floored.astype(float)) > 0).any():  # The effect shows what the p-value could not.
-        own_sd = trait_sd if trait_sd > 0 else max(1, spread if scale.log_odds else scale.trait_sd)
+        own_sd = trait_sd if trait_sd > 0 else max(1, study_sd if scale.log_odds else scale.trait_sd)
         from_effect = np.sign(z) * np.fmax(np.abs(r), np.minimum(np.abs(beta) * sd / own_sd, 0.9))
         r = np.where(floored, from_effect, r)
         notes += (f"{name} has {counted(int(floored.sum()), 'p-value')} too small to write. The effects were used.",)
-    return Aligned(study, name, r, size, sd, frequency, minor, beta, spread, match, description, notes + size_notes)
+    return Aligned(study, name, r, size, sd, frequency, minor, beta, study_sd, match, description, notes + size_notes)
 
 
 def _oriented(gwas: Gwas, match: Match, cohort: Cohort, name: str) -> tuple[Vector, Vector, tuple[str, ...]]:

@@ -23,16 +23,20 @@ from affinfer.genetics.outside.gwas import Aligned
 from affinfer.parallel import distribute
 
 _VARIANTS, _WIDEST = 30_000, 150
-"""So many variants measure ρ to about 0.01."""
+"""The variants that are used, which measure ρ to about 0.01; and the most in one eigendecomposition."""
 _SMALLEST_EIGENVALUE = 0.01
-"""Below this, a z-score's rounding and small differences of LD outweigh its noise."""
+"""Along an eigenvector, a z-score's noise has the eigenvalue for its variance. Below this, rounding to one decimal
+would add over 8% to that."""
 _GROUPS = 20
+"""The parts of the genome in the jackknife for ρ's standard error."""
 _CLEAR, _HARMLESS = 4.0, 0.05
 """An overlap is taken out if it stands this many standard errors clear, and ρ exceeds this, which would shift an
 estimate by a twentieth of its error. Otherwise the GWAS stays untouched by the cohort's trait."""
 _NEARLY_ALL = 0.8
+"""A GWAS with a larger share of its people in the cohort is refused, as the rest cannot be told from an error in ρ."""
 _MOST_CHANCE = 0.5
-"""The largest share of the eigenvalues' scatter that may be due to the cohort's size."""
+"""No overlap is estimated if over this share of the eigenvalues' variance is due to chance, and not to LD. The
+regression on them would be attenuated by that share, and shared effects would then pass for an overlap."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +95,9 @@ def _estimated(gwas: Aligned, own: LD, trait: Vector, blocks: list[Indices]) -> 
     sums = np.concatenate(distribute(partial(_sums, own, trait, gwas.z), pieces, "Looking for an overlap"))
     groups = np.array([group.sum(axis=0) for group in np.array_split(sums, _GROUPS)])
     total = groups.sum(axis=0)
-    # Without real LD, the eigenvalues differ only by chance, and shared effects would pass for an overlap.
-    chance, spread_of_values = total[:, -1][:2]
+    chance, variance_of_values = total[:, -1][:2]
     groups, total = groups[..., :-1], total[:, :-1]
-    if total[0, 0] < 100 or chance > _MOST_CHANCE * spread_of_values:
+    if total[0, 0] < 100 or chance > _MOST_CHANCE * variance_of_values:
         return Overlap(0)
     whole, *left_out = (np.linalg.lstsq(each[:, :3], each[:, 3:])[0][0] for each in (total, *(total - groups)))
     (rho, *own_intercepts), size = whole, float(np.nanmedian(gwas.size))

@@ -69,10 +69,10 @@ def from_constraints(name: str, constraints: Constraints, cohort: Cohort, scale:
     at = np.searchsorted(genome.variant_rows, moved.variants.variant_rows)
     column = {term: j for j, term in enumerate(known.terms)}
     A, frequency = known.A[:, [column[name] for name in moved.variants.variants.name]], genome.variants.frequency[at]
-    spread = A / np.maximum(np.nan_to_num(frequency * (1 - frequency)), 0.01)
-    products = spread @ A.T
+    prior_times_A = A / np.maximum(np.nan_to_num(frequency * (1 - frequency)), 0.01)
+    products = prior_times_A @ A.T
     each = np.mean(known.c**2 / np.where(products.diagonal() > 0, products.diagonal(), np.inf))
     weights = np.zeros(genome.m)
-    weights[at] = each * np.linalg.lstsq(each * products + known.covariance, known.c)[0] @ spread
+    weights[at] = each * np.linalg.lstsq(each * products + known.covariance, known.c)[0] @ prior_times_A
     notes = (*moved.notes, *known.notes, *([f"{name}: {moved.match.note}"] if moved.match else []))
     return Predictor.of(name, weights, genome, scale.log_odds == (constraints.family == "binomial"), *notes)

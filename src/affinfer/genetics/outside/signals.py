@@ -9,11 +9,12 @@ from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.genetics.genome.ld import LD
 
 _LEAST_MARGINAL = 3.0
-"""A signal that appears only once others are allowed for is what an error in the panel's LD would look like."""
+"""The |z| that a signal must have by itself. One that appears only given others is how an error in the LD or in a sign
+shows: where a tenth of the signs are wrong, there are about a tenth more false rows without this."""
 _LEAST_NEW = 0.1
 """The share of a variant's variance that the other signals must leave, as in GCTA-COJO (Yang and others, 2012)."""
 _AS_LIKELY = 6.0
-"""A variant that is fit to test stands in for one that is not, if its χ² is within this: a likelihood ratio of 20."""
+"""A variant that passes the filters stands in for one that fails, if its χ² is lower by at most this: 2·log 20."""
 
 
 @dataclass(frozen=True, eq=False)
