@@ -67,13 +67,13 @@ ONLY_Z = partial(NO_PANEL, ("beta", "standard_error", "effect_allele_frequency")
 WRONG_SIGNS = partial(measure, "African", 2, factors=(1,) * 9 + (-1,))
 
 SWITCHES = [
-    Switch("genetics.outside.panel._DRIFT", 0, NO_PANEL),
-    Switch("genetics.outside.panel._CONTINENTAL", 0, ONLY_Z),
-    Switch("genetics.outside.posterior._ROUNDS", 0, partial(measure, "polygenic", 3)),
-    Switch("genetics.outside.posterior._MOST_SHRINKAGE", 0.0, NO_PANEL),
-    Switch("genetics.outside.posterior._MOST_SHRINKAGE", 1.0, partial(measure, "strong", 6, False)),
-    Switch("genetics.outside.posterior._MOST_CANCELLED", 1e9, WRONG_SIGNS),
-    Switch("genetics.outside.signals._LEAST_MARGINAL", 0, WRONG_SIGNS),
+    Switch("genetics.other_studies.panel._DRIFT", 0, NO_PANEL),
+    Switch("genetics.other_studies.panel._CONTINENTAL", 0, ONLY_Z),
+    Switch("genetics.other_studies.posterior._ROUNDS", 0, partial(measure, "polygenic", 3)),
+    Switch("genetics.other_studies.posterior._MOST_SHRINKAGE", 0.0, NO_PANEL),
+    Switch("genetics.other_studies.posterior._MOST_SHRINKAGE", 1.0, partial(measure, "strong", 6, False)),
+    Switch("genetics.other_studies.posterior._MOST_CANCELLED", 1e9, WRONG_SIGNS),
+    Switch("genetics.other_studies.signals._LEAST_MARGINAL", 0, WRONG_SIGNS),
     Switch("genetics.loci.scores._SLOPE_SD", 100, FEW_ROWS),
     Switch("evidence.transfer._PRIOR_COUNT", 1e-6, FEW_ROWS),
     Switch("evidence.transfer._DEFAULT", np.full(len(transfer._DEFAULT), 1 / len(transfer._DEFAULT)), FEW_ROWS),

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from bed_reader import open_bed
 
 import affinfer as af
-from affinfer.genetics.joint import JointModel
+from affinfer.genetics.joint_model import JointModel
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ import affinfer as af
 from affinfer.genetics import OutsideStudy
 from affinfer.genetics.formats.bed import write_bed
 from affinfer.genetics.loci.replication import _difference
-from affinfer.genetics.outside import posterior
+from affinfer.genetics.other_studies import posterior
 from affinfer.parallel import cluster
 from affinfer.studies.genetic_example import PROTEINS, two_ancestries
 

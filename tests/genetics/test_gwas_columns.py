@@ -16,7 +16,7 @@ from affinfer.genetics.formats.bed import write_bed
 from affinfer.genetics.formats.filters import with_frequencies
 from affinfer.genetics.formats.samples import Samples
 from affinfer.genetics.formats.variants import Variants
-from affinfer.genetics.outside.gwas import Scale, align
+from affinfer.genetics.other_studies.alignment import Scale, align
 
 M, N = 200, 100_000
 rng = np.random.default_rng(0)

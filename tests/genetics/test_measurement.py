@@ -15,8 +15,8 @@ from affinfer.genetics.formats.filters import Filters, with_frequencies
 from affinfer.genetics.genome.measurement import GenotypeErrors, slopes_among_called
 from affinfer.genetics.loci.calibration import expected_genotypes
 from affinfer.genetics.loci.forecasts import predict
-from affinfer.genetics.outside.panel import Panel
-from affinfer.genetics.outside.predictors import Predictor
+from affinfer.genetics.other_studies.panel import Panel
+from affinfer.genetics.other_studies.predictors import Predictor
 from affinfer.kernels.gaussian_fill import fill_conditional_means
 
 N, LOCI, WIDTH = 2000, 40, 12

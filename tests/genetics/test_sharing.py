@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import affinfer as af
-from affinfer.genetics.portable import transfer
-from affinfer.genetics.sharing import without_private
+from affinfer.genetics.constraint_matching import transfer
+from affinfer.genetics.privacy import without_private
 
 
 @pytest.fixture

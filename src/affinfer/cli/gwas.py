@@ -9,7 +9,7 @@ from typer import Option
 from affinfer.errors import InputError
 
 if TYPE_CHECKING:
-    from affinfer.genetics.outside.gwas import OutsideStudy
+    from affinfer.genetics.other_studies.alignment import OutsideStudy
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from affinfer.genetics.association import associate
     from affinfer.genetics.auxiliary import TraitChoice
     from affinfer.genetics.cohort import Cohort, load_cohort
+    from affinfer.genetics.constrain_reference import Pruning, constrain
+    from affinfer.genetics.constrain_scores import constrain_from_scores
     from affinfer.genetics.formats.filters import Filters
     from affinfer.genetics.formats.genotypes import open_genotypes
-    from affinfer.genetics.learning import Pruning, constrain
-    from affinfer.genetics.outside.gwas import OutsideStudy
-    from affinfer.genetics.published import constrain_from_scores
+    from affinfer.genetics.other_studies.alignment import OutsideStudy
     from affinfer.genetics.result import Association
     from affinfer.genetics.scan_result import Scan
     from affinfer.genetics.scanning import scan
@@ -41,13 +41,13 @@ _HOMES = {
     "Association": "result",
     "Cohort": "cohort",
     "Filters": "formats.filters",
-    "OutsideStudy": "outside.gwas",
-    "Pruning": "learning",
+    "OutsideStudy": "other_studies.alignment",
+    "Pruning": "constrain_reference",
     "Scan": "scan_result",
     "TraitChoice": "auxiliary",
     "associate": "association",
-    "constrain": "learning",
-    "constrain_from_scores": "published",
+    "constrain": "constrain_reference",
+    "constrain_from_scores": "constrain_scores",
     "load_cohort": "cohort",
     "open_genotypes": "formats.genotypes",
     "scan": "scanning",

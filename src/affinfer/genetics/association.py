@@ -15,7 +15,7 @@ from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.joint_analysis import analyse_jointly
 from affinfer.genetics.loci.planning import plan_loci
-from affinfer.genetics.outside.gwas import OutsideStudy
+from affinfer.genetics.other_studies.alignment import OutsideStudy
 from affinfer.genetics.result import Association, Origin
 from affinfer.genetics.sources import Sources, listed, named_for
 from affinfer.kernels.saddlepoint import looks_normal

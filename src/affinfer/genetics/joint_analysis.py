@@ -10,11 +10,11 @@ import numpy as np
 from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError, counted
 from affinfer.genetics.adjustment import Adjustment
+from affinfer.genetics.constraint_matching import Transferred, transfer
 from affinfer.genetics.formats.filters import Filters, filter_variants, well_called
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.joint import JointModel
+from affinfer.genetics.joint_model import JointModel
 from affinfer.genetics.loci.grouping import group_loci
-from affinfer.genetics.portable import Transferred, transfer
 from affinfer.genetics.result import Association, Origin
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options

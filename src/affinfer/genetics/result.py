@@ -14,11 +14,11 @@ from affinfer.genetics.adjustment import Adjustment
 from affinfer.genetics.formats.alleles import Match
 from affinfer.genetics.formats.scores import score_text
 from affinfer.genetics.formats.variants import Variants
-from affinfer.genetics.joint import JointModel
+from affinfer.genetics.joint_model import JointModel
 from affinfer.genetics.loci.null_models import Oversampling
 from affinfer.genetics.loci.replication import Replication
 from affinfer.genetics.loci.scores import Scores
-from affinfer.genetics.loci.wording import borrowing_facts
+from affinfer.genetics.loci.summary_text import borrowing_facts
 from affinfer.genetics.validation import Validation, cross_validate
 from affinfer.inference.intervals import Inference
 from affinfer.model.result import Fit

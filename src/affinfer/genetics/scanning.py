@@ -20,14 +20,14 @@ from affinfer.genetics.genome.centred import PackedBlock
 from affinfer.genetics.genome.implicit import ImplicitKinship
 from affinfer.genetics.genome.kinship import DenseKinship
 from affinfer.genetics.genome.variant_tests import COLUMNS, VariantTests
-from affinfer.genetics.joint import trait_of
+from affinfer.genetics.joint_model import trait_of
 from affinfer.genetics.loci.forecasts import predict
 from affinfer.genetics.loci.null_models import NullModels
 from affinfer.genetics.loci.planning import each_once, fit_studies, scale_of
 from affinfer.genetics.loci.scores import assess_scores
-from affinfer.genetics.loci.wording import score_facts, study_facts
-from affinfer.genetics.outside.gwas import OutsideStudy
-from affinfer.genetics.outside.predictors import from_score
+from affinfer.genetics.loci.summary_text import score_facts, study_facts
+from affinfer.genetics.other_studies.alignment import OutsideStudy
+from affinfer.genetics.other_studies.predictors import from_score
 from affinfer.genetics.scan_result import Scan
 from affinfer.genetics.sources import Sources
 from affinfer.limits import require_memory

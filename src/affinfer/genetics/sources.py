@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from affinfer.errors import InputError
 from affinfer.files import PathLike
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.outside.gwas import OutsideStudy
+from affinfer.genetics.other_studies.alignment import OutsideStudy
 
 T = TypeVar("T")
 

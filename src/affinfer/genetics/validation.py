@@ -10,7 +10,7 @@ import numpy as np
 from affinfer.arrays import Matrix, Seed, Vector
 from affinfer.constraints.reference import FOLDS, deal_folds
 from affinfer.family import FAMILIES, Family
-from affinfer.genetics.joint import JointModel
+from affinfer.genetics.joint_model import JointModel
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options
 from affinfer.model.result import Fit

@@ -10,7 +10,7 @@ import numpy as np
 from affinfer.arrays import Indices
 from affinfer.display.text import printable
 from affinfer.errors import counted, listing
-from affinfer.genetics.loci.wording import length_ratio, units_text
+from affinfer.genetics.loci.summary_text import length_ratio, units_text
 from affinfer.inference.multiplicity import adjusted
 from affinfer.reports.content import Report, ReportTable, Section
 from affinfer.version import __version__

@@ -16,8 +16,8 @@ from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
 from affinfer.genetics.genome.background import background, standardised
 from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.loci.calibration import members
-from affinfer.genetics.loci.wording import length_ratio
-from affinfer.genetics.outside.gwas import OutsideStudy
+from affinfer.genetics.loci.summary_text import length_ratio
+from affinfer.genetics.other_studies.alignment import OutsideStudy
 from affinfer.studies.runner import Measures, Outcome, Row, Run, summarised
 
 if TYPE_CHECKING:

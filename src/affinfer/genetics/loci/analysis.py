@@ -10,15 +10,15 @@ from affinfer.arrays import Indices, Mask, Vector
 from affinfer.evidence.knowledge import Knowledge
 from affinfer.evidence.transfer import Transfer
 from affinfer.evidence.verdict import REVERSED, Verdict
-from affinfer.genetics.joint import JointModel, trait_of
+from affinfer.genetics.joint_model import JointModel, trait_of
 from affinfer.genetics.loci.assembly import Assembly, pooled_estimates
 from affinfer.genetics.loci.forecasts import predict
 from affinfer.genetics.loci.null_models import NullModels, Oversampling
 from affinfer.genetics.loci.regression import LocusEstimates, regress_loci
 from affinfer.genetics.loci.replication import Replication, replicate
 from affinfer.genetics.loci.scores import Scores, assess_scores, forecasts
-from affinfer.genetics.outside.fitted import FittedGwas
-from affinfer.genetics.outside.predictors import Predictor
+from affinfer.genetics.other_studies.gwas_fit import FittedGwas
+from affinfer.genetics.other_studies.predictors import Predictor
 from affinfer.inference.intervals import Inference
 from affinfer.inference.protected import Prior
 from affinfer.model.companions import borrowed

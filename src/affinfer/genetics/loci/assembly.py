@@ -16,7 +16,7 @@ from affinfer.evidence.knowledge import Knowledge
 from affinfer.evidence.transfer import Transfer
 from affinfer.genetics.genome.null_model import NullModel
 from affinfer.genetics.genome.residuals import residual_sd
-from affinfer.genetics.joint import JointModel
+from affinfer.genetics.joint_model import JointModel
 from affinfer.genetics.loci.regression import LocusEstimates
 from affinfer.inference.protected import Prior
 from affinfer.kernels.linalg import compress, exact_product, nonzero, row_norms

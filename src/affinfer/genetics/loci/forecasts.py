@@ -13,7 +13,7 @@ from affinfer.genetics.genome.ld import ranks
 from affinfer.genetics.genome.measurement import GenotypeErrors, fill_with_means, often, slopes_among_called
 from affinfer.genetics.genome.residuals import covariate_basis, residualised, span
 from affinfer.genetics.loci.calibration import expected_genotypes, members, score_weights
-from affinfer.genetics.outside.predictors import Predictor
+from affinfer.genetics.other_studies.predictors import Predictor
 from affinfer.kernels.dosages import add_weighted
 from affinfer.parallel import distribute
 

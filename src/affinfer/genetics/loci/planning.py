@@ -16,14 +16,14 @@ from affinfer.genetics.formats.calls import Tally
 from affinfer.genetics.formats.filters import Filters, passing, well_called, with_frequencies
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.residuals import residual_sd
-from affinfer.genetics.joint import JointModel
+from affinfer.genetics.joint_model import JointModel
 from affinfer.genetics.loci.analysis import LocusPlan
 from affinfer.genetics.loci.grouping import group_loci
-from affinfer.genetics.outside.fitted import FittedGwas, fit_gwas
-from affinfer.genetics.outside.gwas import Scale
-from affinfer.genetics.outside.panel import Panel
-from affinfer.genetics.outside.predictors import Predictor, from_constraints, from_score
-from affinfer.genetics.outside.rows import score_rows, signal_rows
+from affinfer.genetics.other_studies.alignment import Scale
+from affinfer.genetics.other_studies.gwas_fit import FittedGwas, fit_gwas
+from affinfer.genetics.other_studies.panel import Panel
+from affinfer.genetics.other_studies.predictors import Predictor, from_constraints, from_score
+from affinfer.genetics.other_studies.rows import score_rows, signal_rows
 from affinfer.genetics.sources import Sources
 from affinfer.model.options import Options
 

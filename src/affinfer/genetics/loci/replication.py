@@ -7,7 +7,7 @@ from scipy.special import log_ndtr, ndtr, ndtri_exp
 
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.genetics.loci.calibration import members
-from affinfer.genetics.outside.fitted import FittedGwas
+from affinfer.genetics.other_studies.gwas_fit import FittedGwas
 from affinfer.inference.joint import Test
 from affinfer.kernels.tails import log_f_tail, log_t_tail, t_quantile
 

@@ -11,7 +11,7 @@ from affinfer.evidence.transfer import Forecasts
 from affinfer.genetics.genome.null_model import NullModel
 from affinfer.genetics.genome.residuals import covariate_basis
 from affinfer.genetics.loci.forecasts import Predictions
-from affinfer.genetics.outside.predictors import Predictor
+from affinfer.genetics.other_studies.predictors import Predictor
 from affinfer.kernels.linalg import nonzero, row_norms
 
 _SLOPE, _SLOPE_SD = 0.8, 0.4

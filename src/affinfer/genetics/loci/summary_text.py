@@ -8,7 +8,7 @@ from affinfer.errors import counted
 from affinfer.genetics.loci.null_models import Oversampling
 from affinfer.genetics.loci.replication import Replication
 from affinfer.genetics.loci.scores import Scores
-from affinfer.genetics.outside.fitted import FittedGwas
+from affinfer.genetics.other_studies.gwas_fit import FittedGwas
 from affinfer.inference.intervals import Inference
 from affinfer.model.result import Fit
 

@@ -15,7 +15,7 @@ import scipy.sparse
 
 from affinfer.arrays import Indices, Mask, Matrix, Singles, Vector
 from affinfer.genetics.genome.ld import LD, batched, evenly
-from affinfer.genetics.outside.signals import SignalRule
+from affinfer.genetics.other_studies.signals import SignalRule
 from affinfer.kernels.spike_slab import Slabs, sample_effects
 from affinfer.kernels.z_blocks import contradicted, with_ld_noise
 from affinfer.parallel import distribute, local_map

@@ -23,8 +23,8 @@ from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, span, trait_residuals
 from affinfer.genetics.genome.scan import scan
-from affinfer.genetics.joint import JointModel
-from affinfer.genetics.sharing import SourceVariants, shareable, without_private
+from affinfer.genetics.joint_model import JointModel
+from affinfer.genetics.privacy import SourceVariants, shareable, without_private
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options
 from affinfer.row_covariance import INDEPENDENT

@@ -20,7 +20,7 @@ from affinfer.genetics.formats.genetic_covariances import read_genetic_covarianc
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
-from affinfer.genetics.sharing import SourceVariants, shareable, without_private
+from affinfer.genetics.privacy import SourceVariants, shareable, without_private
 from affinfer.inputs.names import distinct_names
 from affinfer.limits import require_memory
 

@@ -10,12 +10,12 @@ from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError
 from affinfer.files import PathLike
 from affinfer.genetics.cohort import Cohort
+from affinfer.genetics.constraint_matching import transfer
 from affinfer.genetics.formats.alleles import match_variants
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
 from affinfer.genetics.genome.ld import NEAR, in_order, ranks
-from affinfer.genetics.outside.gwas import Scale
-from affinfer.genetics.portable import transfer
+from affinfer.genetics.other_studies.alignment import Scale
 
 
 @dataclass(frozen=True, eq=False)

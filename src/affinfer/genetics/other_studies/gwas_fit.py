@@ -8,12 +8,12 @@ from affinfer.arrays import Indices, Mask, Vector
 from affinfer.errors import InputError, counted, listing
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.genome.ld import LD, in_order, ranks
-from affinfer.genetics.outside.gwas import Aligned, OutsideStudy, Scale, align
-from affinfer.genetics.outside.overlap import Overlap, made_independent
-from affinfer.genetics.outside.panel import Panel
-from affinfer.genetics.outside.posterior import Statistics, fit_genome
-from affinfer.genetics.outside.predictors import Predictor
-from affinfer.genetics.outside.signals import SignalRule
+from affinfer.genetics.other_studies.alignment import Aligned, OutsideStudy, Scale, align
+from affinfer.genetics.other_studies.overlap import Overlap, made_independent
+from affinfer.genetics.other_studies.panel import Panel
+from affinfer.genetics.other_studies.posterior import Statistics, fit_genome
+from affinfer.genetics.other_studies.predictors import Predictor
+from affinfer.genetics.other_studies.signals import SignalRule
 
 _FREQUENCY_POWER = 0.75
 """The variance that a variant explains goes as this power of 2f(1 − f), in the LDAK model (Speed and others, 2017)."""

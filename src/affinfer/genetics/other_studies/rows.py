@@ -8,10 +8,10 @@ from affinfer.arrays import Indices, Mask
 from affinfer.errors import InputError, listing
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.ld import LD, in_order
-from affinfer.genetics.outside.fitted import FittedGwas
-from affinfer.genetics.outside.gwas import OutsideStudy
-from affinfer.genetics.outside.predictors import Predictor
-from affinfer.genetics.outside.signals import beyond_reach, clump
+from affinfer.genetics.other_studies.alignment import OutsideStudy
+from affinfer.genetics.other_studies.gwas_fit import FittedGwas
+from affinfer.genetics.other_studies.predictors import Predictor
+from affinfer.genetics.other_studies.signals import beyond_reach, clump
 
 _MOST_OF_SCORES = 50_000
 """Scores with more variants are genome-wide, and have no signals to list."""

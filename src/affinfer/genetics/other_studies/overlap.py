@@ -19,7 +19,7 @@ from affinfer.constraints.z_scores import without_overlap
 from affinfer.errors import InputError
 from affinfer.genetics.genome.ld import LD, batched, evenly
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
-from affinfer.genetics.outside.gwas import Aligned
+from affinfer.genetics.other_studies.alignment import Aligned
 from affinfer.parallel import distribute
 
 _VARIANTS, _WIDEST = 30_000, 150

@@ -9,7 +9,7 @@ import affinfer as af
 from affinfer.constraints.value import Variant
 from affinfer.genetics import learning
 from affinfer.genetics.auxiliary import Auxiliary
-from affinfer.genetics.portable import transfer
+from affinfer.genetics.constraint_matching import transfer
 from affinfer.studies.genetic_example import PROTEINS, two_ancestries
 
 
