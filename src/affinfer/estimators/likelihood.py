@@ -56,7 +56,7 @@ def fit(problem: Problem) -> Likelihood:
             rough = fit(replace(problem, rows=sample))
             if not rough.separated:
                 root = rough.coefficients.weights * np.sqrt(sample.n / n)
-                return _newton(problem, _coasted(problem, State.of(problem, rough.coef), root))
+                return _newton(problem, _coasted(problem, State.of(problem, rough.coef), root, SETTLED / 2))
     return _newton(problem, State.of(problem))
 
 
@@ -66,8 +66,8 @@ def _thinned(share: float, block: Block) -> Block:
     return block.take(np.flatnonzero(places - np.floor(places) < share))
 
 
-def _coasted(problem: Problem, state: State, root: Matrix) -> State:
-    """Follow the score with root·rootᵀ for the inverse information, for as long as each step halves it."""
+def _coasted(problem: Problem, state: State, root: Matrix, enough: float) -> State:
+    """Follow the score while each step halves it, until η is near `enough`. root·rootᵀ is the inverse information."""
     if problem.inequalities is not None:
         return state
     step, before = np.zeros(problem.n_terms), np.inf
@@ -78,17 +78,17 @@ def _coasted(problem: Problem, state: State, root: Matrix) -> State:
             return state
         state, step = state.moved(step), root @ score
         # The last step's largest change, shrunk twice at its rate, is what the next step will leave.
-        if np.isfinite(before) and max(largest for _, largest in found) * (size / before) ** 2 < SETTLED / 2:
+        if np.isfinite(before) and max(largest for _, largest in found) * (size / before) ** 2 < enough:
             return state.moved(step)
         before = float(size)
 
 
 def _score(state: State, step: Vector, block: Block) -> list[tuple[Vector, float]]:
-    """Return the score, and the largest change that the step to this state made in some rows' η."""
+    """Return the score, and the largest change that the step to this state made in a row's η."""
     block = state.remaining(block)
     residuals = state.family.residual(state.eta(block), block.y) * (1.0 if block.weights is None else block.weights)
     score = np.append([residuals.sum()] * state.intercept, np.dot(residuals, block.X))
-    return [(score, np.abs(state.change(block.take(slice(256)), step)).max(initial=0))]
+    return [(score, np.abs(state.change(block, step)).max(initial=0))]
 
 
 def _newton(problem: Problem, state: State) -> Likelihood:
@@ -122,7 +122,7 @@ def _newton(problem: Problem, state: State) -> Likelihood:
             outlook = attempt(step)
         state, loss = state.moved(step), outlook.loss
         if SETTLED < outlook.largest**2 < _NEAR**2:
-            state, loss = _coasted(problem, state, newton.coefficients.weights), None
+            state, loss = _coasted(problem, state, newton.coefficients.weights, SETTLED / 1000), None
     raise SolverError(f"Maximum likelihood did not converge in {MOST_STEPS} steps. {way_out}")
 
 

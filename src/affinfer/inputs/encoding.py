@@ -2,13 +2,13 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from affinfer.arrays import Matrix
+from affinfer.arrays import Indices, Matrix
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
 from affinfer.inputs.formula import ONE, Term, filled_columns, label_columns, printed
@@ -67,6 +67,7 @@ class Encoder:
         constant = [Parsed([Factor("1", eval_method="literal")])] if self._intercept else []
         matrix = self._evaluate(formulaic.SimpleFormula([*constant, *parsed]), frame)
         self._spec, self._first = matrix.model_spec, np.asarray(matrix, dtype=float)
+        self._parsed = [(term.variables, own) for term, own in zip(terms, parsed, strict=True)]
         start = len(self.plain) - self._intercept
         indices = self._spec.term_indices
         return {term.name: [start + j for j in indices[own]] for term, own in zip(terms, parsed, strict=True)}
@@ -75,14 +76,14 @@ class Encoder:
         names = () if self._spec is None else self._spec.column_names[self._intercept :]
         return list(map(printed, names))
 
-    def _evaluate(self, recipe: Any, frame: Any) -> Any:
+    def _evaluate(self, recipe: Any, frame: Any, variables: Collection[str] = ()) -> Any:
         from formulaic.errors import DataMismatchWarning, FormulaicError
 
         columns = {
             ONE if name == "1" else name: self._categories(frame, name)
             if name in self.levels
             else _numbers(frame[name], name in self.declared, name in self._labels)
-            for name in self._built_variables
+            for name in variables or self._built_variables
         }
         context = {"sqrt": np.sqrt, "abs": np.abs}
         try:
@@ -119,6 +120,22 @@ class Encoder:
             X = np.hstack([X, built[:, self._intercept :]])[:, self._order]
         frames.require_finite(X, self.columns, frame)
         return X
+
+    def through(self, name: str) -> tuple[Indices, Callable[[Any], Matrix]]:
+        """Return the columns of X that a variable enters, and a function that gives those alone for complete rows."""
+        if name in self.plain:
+            return np.array([self.columns.index(name)]), lambda frame: frame[[name]].to_numpy(dtype=float)
+        terms = [own for variables, own in self._parsed if name in variables]
+        needed = {other for variables, _ in self._parsed if name in variables for other in variables}
+        spec, places = self._spec.subset(terms), {column: at for at, column in enumerate(self.columns)}
+        names = list(map(printed, spec.column_names))
+
+        def encode(frame: Any) -> Matrix:
+            X = np.asarray(self._evaluate(spec, frame, needed), dtype=float)
+            frames.require_finite(X, names, frame)
+            return X
+
+        return np.array([places[column] for column in names], dtype=np.intp), encode
 
     def __call__(self, data: Any) -> Matrix:
         """Return X for a user's new rows, with NaN for each row that lacks a value."""

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -49,14 +49,17 @@ def as_labels(words: Any) -> Any:
     return words.astype(pd.CategoricalDtype(levels[order]))
 
 
-def split_level(levels: Iterable[object], *, declared: bool) -> str | None:
+def split_level(levels: Collection[object], *, declared: bool) -> str | None:
     """Say which two labels differ only in capitals or outer spaces, as one level that was typed in two ways does.
 
     Codes such as `Aa` and `aa` may really differ, so in a column `declared` to hold labels only words count.
     """
     seen: dict[str, str] = {}
-    for label in (level for level in levels if isinstance(level, str)):
-        bare = unicodedata.normalize("NFKC", label).strip()
+    labels = [level for level in np.asarray(levels, dtype=object).tolist() if isinstance(level, str)]
+    bares = [unicodedata.normalize("NFKC", label).strip() for label in labels]
+    if len(set(map(str.casefold, bares))) == len(labels):
+        return None
+    for label, bare in zip(labels, bares, strict=True):
         is_word = re.fullmatch(r"([^\W\d_]| ){3,}", bare) and (bare[1:].islower() or bare.isupper() or bare.istitle())
         first = seen.setdefault(bare.casefold() if is_word or not declared else bare, label)
         if first != label:

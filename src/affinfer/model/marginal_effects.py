@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from affinfer.arrays import Matrix, Vector
+from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import InputError, listing
 from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference
@@ -53,12 +53,13 @@ def marginal_effects(fit: Fitted, variables: Any, level: float, alternative: str
 
 @dataclass(frozen=True)
 class _Comparison:
-    """The rows' loadings at the lower setting, their change, and each row's weight over the size of its step.
+    """Some terms' move from the fitted rows to the lower setting, their change from there, and each row's weight.
 
-    The last column of each is the offset, whose coefficient is 1.
+    The last column of each is the offset, whose coefficient is 1. A weight is divided by the size of the row's step.
     """
 
-    lower: Matrix
+    terms: Indices
+    to_lower: Matrix
     change: Matrix
     weights: Vector
 
@@ -144,11 +145,14 @@ class _Effects:
 
         for name in self.variables:
             if name not in self.plain:
-                for rows in self._comparisons(name, shares, offset):
-                    lower, change = rows.lower @ np.append(theta, 1) + levels, rows.change @ np.append(theta, 1)
+                for rows in self._comparisons(name, data.X, shares, offset):
+                    own = np.append(theta[rows.terms], 1)
+                    lower, change = eta + rows.to_lower @ own, rows.change @ own
                     value, upper, both = between(lower, lower + change, rows.weights)
                     value = float(rows.weights @ change) if family.linear else value  # This keeps a step's digits.
-                    yield _Effect(value, (upper @ rows.change + both @ rows.lower)[:-1], both)
+                    gradient = both @ loadings
+                    gradient[rows.terms] += (upper @ rows.change + both @ rows.to_lower)[:-1]
+                    yield _Effect(value, gradient, both)
                 continue
             at = self.plain[name]
             column, unit = data.X[:, at - self.layout.design.intercept], 1.0 * (np.arange(len(theta)) == at)
@@ -158,20 +162,22 @@ class _Effects:
             value, upper, both = between(eta - column * theta[at], eta + (1 - column) * theta[at], shares)
             yield _Effect(value, np.where(unit, upper.sum(), both @ loadings), both)
 
-    def _comparisons(self, name: str, shares: Vector, offset: Vector) -> Iterator[_Comparison]:
-        encode_offset = self.layout.design.encode_offset
+    def _comparisons(self, name: str, X: Matrix, shares: Vector, offset: Vector) -> Iterator[_Comparison]:
+        design, (columns, encode) = self.layout.design, self.encoder.through(name)
+        terms, fitted = columns + design.intercept, np.column_stack([X[:, columns], offset])
 
         def at(values: Any, rows: slice = slice(None)) -> Matrix:
             frame = self.frame.iloc[rows].copy(deep=False)
             frame[name] = values
-            known = offset[rows] if encode_offset is None else encode_offset(frame).sum(axis=1)
-            return np.column_stack([self.layout.at_rows(self.encoder.encode(frame)), known])
+            known = offset[rows] if design.encode_offset is None else design.encode_offset(frame).sum(axis=1)
+            return np.column_stack([encode(frame), known])
 
         if self.levels[name]:
             lower = at(self.levels[name][0])
-            rows = slice(None if name in self.layout.design.entangled else 1)  # Else every row changes alike.
+            rows = slice(None if name in design.entangled else 1)  # Else every row changes alike.
+            to_lower = lower - fitted
             for level in self.levels[name][1:]:
-                yield _Comparison(lower, np.broadcast_to(at(level, rows) - lower[rows], lower.shape), shares)
+                yield _Comparison(terms, to_lower, np.broadcast_to(at(level, rows) - lower[rows], lower.shape), shares)
             return
         x = self.frame[name].to_numpy(dtype=float)
         # A spline is not defined beyond the variable's range, nor a logarithm beyond zero.
@@ -183,4 +189,4 @@ class _Effects:
         if jumps.any() or not change.any():
             change[jumps], self.jumping[name] = 0.0, None
         shares = shares * ~np.isnan(x)
-        yield _Comparison(lower, change, shares / shares.sum() / nonzero(np.nan_to_num(above - below)))
+        yield _Comparison(terms, lower - fitted, change, shares / shares.sum() / nonzero(np.nan_to_num(above - below)))

@@ -11,12 +11,14 @@ from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError
 from affinfer.inference.intervals import Inference
 from affinfer.inference.joint import Test, hotelling
+from affinfer.inference.marginal import marginals
 from affinfer.inputs.design import Design
 from affinfer.inputs.names import spelled
 from affinfer.kernels.linalg import whitener
 from affinfer.model.averages import Means
 from affinfer.model.fitted import Fitted
 from affinfer.rows import ArrayRows
+from affinfer.variance.base import Classical
 
 MOST_SUBGROUPS = 30
 
@@ -51,7 +53,7 @@ class Subgroups:
         """Return each subgroup's effect, from the arms' fits of the design that has their levels."""
         data = design.rows.whole()
         both = self.members[:, in_treated].any(axis=1) & self.members[:, ~in_treated].any(axis=1)
-        known = np.all([~np.isnan(fit.marginals(fit.layout.at_rows(data.X)).value) for fit in fits], axis=0)
+        known = np.all([_predictable(fit, data.X) for fit in fits], axis=0)
         shares = self.members * known * (1.0 if data.weights is None else data.weights)
         shares[~(both & shares.any(axis=1))] = np.nan
         shares /= shares.sum(axis=1, keepdims=True)
@@ -69,6 +71,12 @@ class Subgroups:
         df = (q + 1) / np.sum(1 / each) + q - 1 if np.isfinite(each).any() else np.inf
         statistic = float(np.sum((white @ (found.value[at[1:]] - found.value[at[0]])) ** 2))
         return table, hotelling("equal effects in all the subgroups", statistic, q, float(df))
+
+
+def _predictable(fit: Fitted, X: Matrix) -> Mask:
+    """Mark the rows whose mean the fit identifies. Any variance will do for that, so the cheapest is taken."""
+    found = marginals(fit.estimator, Classical(1.0, np.inf), *fit.restrict(fit.layout.at_rows(X)), None, None)
+    return ~np.isnan(found.value)
 
 
 def _root(fit: Fitted, loadings: Matrix, at: Indices) -> Matrix:

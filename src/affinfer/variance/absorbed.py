@@ -14,6 +14,8 @@ from affinfer.variance.robust import LEVERAGE_POWER
 
 _CHEAP, _AFFORDABLE = 2**26, 2**35
 """Rows × levels², the work of an exact hat matrix: a few milliseconds, and several seconds."""
+_LONG = 2**16
+"""In more rows, effects so few as to be cheap have a mean leverage under 1/2000, and its spread cannot matter."""
 
 
 def for_rows(noise: Noise, rows: Rows) -> Noise:
@@ -44,7 +46,7 @@ def for_clusters(noise: Noise, rows: Rows, kind: str) -> Noise:
     n_across = effects.n_parameters - n_nested - any(nested)
     work = rows.n * n_across**2
     possible = n_across and influence.basis is not None and work < _AFFORDABLE
-    if possible and ((power and work < _CHEAP) or _rests_on_one(influence)):
+    if possible and ((power and work < _CHEAP and rows.n < _LONG) or _rests_on_one(influence)):
         unpenalised = _across(effects, nested)
         influence, power = (
             replace(influence, unpenalised=unpenalised, leverage=influence.leverage + row_norms(unpenalised) ** 2),

@@ -32,7 +32,7 @@ class Directions:
         for labels, members in groups:
             size = members.shape[1]
             own = basis[members]
-            leverage, vectors = np.linalg.eigh(own @ own.mT) if size <= basis.shape[1] + 1 else _by_svd(own)
+            leverage, vectors = np.linalg.eigh(own @ own.mT) if size <= basis.shape[1] + 1 else _of_tall(own)
             cluster, which = np.nonzero(leverage > 1e-14)
             owners.append(labels[cluster])
             leverages.append(leverage[cluster, which])
@@ -85,6 +85,7 @@ def stretch_light(basis: Matrix, residuals: Vector, power: float, members: Indic
     return np.asarray(bound)
 
 
-def _by_svd(blocks: Matrix) -> tuple[Matrix, Matrix]:
-    vectors, singular, _ = np.linalg.svd(blocks, full_matrices=False)
-    return singular**2, vectors
+def _of_tall(blocks: Matrix) -> tuple[Matrix, Matrix]:
+    """BBᵀ has the eigenvalues of the smaller BᵀB. A vector loses digits only where its own is too small to count."""
+    values, vectors = np.linalg.eigh(blocks.mT @ blocks)
+    return values, blocks @ (vectors / np.sqrt(np.maximum(values, 1e-14))[:, None])

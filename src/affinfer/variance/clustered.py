@@ -12,7 +12,7 @@ from operator import add
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted
@@ -179,7 +179,9 @@ class Clustered(Variance):
             unlisted = np.maximum(1 - np.sum(along**2, axis=1), 0)
             return np.asarray(np.vecdot(shares, stretched) + unlisted * self.light_leverage / (1 - self.light_leverage))
         scatter = np.vecdot(shares, shares)
-        for start in range(0, len(along), step := max(2**19 // max(found.fitted.size, 1), 1)):
+        for start in range(
+            0, len(along), step := max(2**18 // max(self.summing.shape[1] * found.fitted.shape[1], 1), 1)
+        ):
             through_fit = self._through_fit(along[start : start + step])
             narrow = through_fit.shape[2] < through_fit.shape[1]
             products = through_fit.mT @ through_fit if narrow else through_fit @ through_fit.mT
@@ -189,10 +191,11 @@ class Clustered(Variance):
 
     def _through_fit(self, along: Matrix) -> Matrix:
         """Return estimates × clusters × fitted columns. Less its rows' products are the covariances of clusters' u."""
-        fitted = self.directions.fitted
-        scaled = (along * self.directions.stretch(0.5)).T[:, :, None] * fitted[:, None]
-        sums = self.summing.T @ scaled.reshape(len(fitted), -1)
-        return np.ascontiguousarray(sums.reshape(len(sums), len(along), -1).swapaxes(0, 1))
+        found, k, units = self.directions, len(along), self.summing.shape[1]
+        places = (found.cluster[:, None] + units * np.arange(k)).ravel()
+        entries, ends = (along * found.stretch(0.5)).T.ravel(), k * np.arange(len(found.cluster) + 1)
+        sums = csc_array((entries, places, ends), shape=(k * units, len(found.cluster))) @ found.fitted
+        return np.asarray(sums.reshape(k, units, -1))
 
     def joint_df(self, weights: Matrix) -> float:
         """For CR2 it is clubSandwich's HTZ, which matches the total variance of the covariance's entries."""

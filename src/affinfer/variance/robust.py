@@ -128,11 +128,18 @@ class Conservative(Variance):
 
     def sampling_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
         total, (robust, heavy, scatter) = row_norms(weights) ** 2, np.empty((3, len(weights)))
-        order, step = np.argsort(leading_zeros(weights)), max(2**19 // (len(self.stretch) + 1), 192)
+        order, step = (
+            np.argsort(leading_zeros(weights)),
+            max(2**17 // (len(self.stretch) + 1), min(weights.shape[1], 192), 1),
+        )
+        both = np.array([self.residuals**2, np.ones(len(self.residuals))])
         for part in (order[start : start + step] for start in range(0, len(weights), step)):
-            shares = self._on_heavy_rows(weights[part] / nonzero(np.sqrt(total[part, None]))) ** 2
-            robust[part], heavy[part] = shares @ self.residuals**2, shares.sum(axis=1)
-            scatter[part] = np.vecdot(shares * self.stretch if self._pairs is None else shares @ self._pairs, shares)
+            shares = self._on_heavy_rows(weights[part] / nonzero(np.sqrt(total[part, None])))
+            robust[part], heavy[part] = both @ np.square(shares, out=shares).T
+            if self._pairs is None:
+                scatter[part] = np.square(shares, out=shares) @ self.stretch
+            else:
+                scatter[part] = np.vecdot(shares @ self._pairs, shares)
         robust *= total
         if self.light_meat is not None:
             robust += np.vecdot(weights @ self.light_meat, weights)
