@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -38,6 +38,12 @@ class Block:
         parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]
         return Block(*parts)
 
+    @classmethod
+    def joined(cls, blocks: Sequence["Block"]) -> "Block":
+        columns = zip(*(vars(block).values() for block in blocks), strict=True)
+        parts: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
+        return cls(*parts)
+
 
 class Rows(ABC):
     """A source of n rows and p columns. A new source needs only `reduce`."""
@@ -56,11 +62,9 @@ class Rows(ABC):
 
     def whole(self) -> Block:
         """Return all the rows at once, for the methods that cannot work from summaries."""
-        self._require_room()
+        self._require_memory()
         blocks = self.reduce(_listed, list.__add__)
-        columns = zip(*(vars(block).values() for block in blocks), strict=True)
-        joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in columns]
-        return Block(*joined)
+        return Block.joined(blocks)
 
     def require_unchanged(self) -> None:
         """Refuse to go on if an estimator may hold rows from `whole` that their owner has changed since."""
@@ -78,7 +82,7 @@ class Rows(ABC):
         """Return a view of these columns."""
         return _Selection(self, columns)
 
-    def _require_room(self) -> None:
+    def _require_memory(self) -> None:
         require_memory(
             16 * self.n * self.p,
             f"Holding {self.n:,} rows of {self.p:,} columns",
@@ -89,7 +93,7 @@ class Rows(ABC):
 class ArrayRows(Rows):
     """Rows in memory. X may be of any real type, or a SciPy CSR matrix: blocks are made dense as needed.
 
-    A `borrowed` X is still its owner's to change. Each reading checks that it is as the first one found it.
+    A `borrowed` X is the user's own array, and not a copy. So each reading checks that it has not been changed.
     """
 
     def __init__(self, data: Block, *, threads: bool = True, borrowed: bool = False) -> None:
@@ -133,7 +137,7 @@ class ArrayRows(Rows):
 
     def whole(self) -> Block:
         if not isinstance(self.data.X, np.ndarray):
-            self._require_room()
+            self._require_memory()
         self._lent = self.borrowed
         self.require_unchanged()
         return _dense(self.data)

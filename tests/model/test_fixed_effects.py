@@ -210,5 +210,5 @@ def test_small_groups_do_not_make_every_row_one_of_high_leverage():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.normal(size=20_000), "y": rng.normal(size=20_000), "pair": np.arange(20_000) // 2})
     fit = af.fit("y ~ x | pair", data)
-    assert not fit.variance.stretch.size  # Each prediction would cost a pass over them.
+    assert not fit.variance.adjustment.size  # Each prediction would cost a pass over them.
     assert_allclose(fit.covariance(), af.fit("y ~ x | pair", data, vcov="HC2").covariance(), rtol=0.05)

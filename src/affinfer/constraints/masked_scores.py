@@ -14,12 +14,16 @@ from affinfer.constraints import masking
 from affinfer.constraints.value import Numbers
 from affinfer.kernels.linalg import covariance_root, nonzero, row_norms, whitener
 
+_ALL_EFFECTS = 2
+"""The error Eβ grows with Σβⱼ²·Var(xⱼ), which published scores do not give. It is taken as this multiple of the
+variance that they explain. For a score that explains half, the stated 95% error covers 0.92; with 1, it covers 0.83."""
 _PENALTIES = np.geomspace(1e-12, 1e4, 65)
+"""The ridge penalties that are tried, for each row, on standardised columns."""
 
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """How far one of n people can move A."""
+    """How far one of n people can move A, which sets the size of the noise that hides them."""
 
     n: int
     scores: Matrix
@@ -56,8 +60,6 @@ def masked_published(exact: Numbers, sensitivity: Sensitivity, secret: ArrayLike
 
     Whoever has a person's columns can work out their scores, so only the two together need hiding. A product of q
     scores and p columns is lost in noise of more than (pq)^¼ (Benaych-Georges and Nadakuditi, 2012).
-
-    Nothing here gives Σβⱼ²·Var(xⱼ), so twice the variance that the scores explain, roughly, stands in for it.
     """
     (q, p), n = exact.A.shape, sensitivity.n
     noise = masking.noise_size(n, max(q, np.sqrt(p * q))) / n
@@ -67,7 +69,7 @@ def masked_published(exact: Numbers, sensitivity: Sensitivity, secret: ArrayLike
     A = sensitivity.masked(exact.A, noise * sensitivity.columns, rng)
     explained = float(masking.power_of_two(np.sum((whitener(covariance_root(sensitivity.error(1))) @ exact.c) ** 2)))
     covariance = exact.covariance + sensitivity.masked_error(
-        sensitivity.error(2 * noise**2 * explained * exact.c.any()), rng
+        sensitivity.error(_ALL_EFFECTS * noise**2 * explained * exact.c.any()), rng
     )
     c = masking.rounded(exact.c, masking.NEGLIGIBLE * np.sqrt(covariance.diagonal()))
     return Numbers(A, c, masking.rounded_covariance(covariance))
@@ -94,8 +96,8 @@ class ReferenceSums:
     def of(cls, exact: Numbers, Z: Matrix, X: Matrix, y: Vector, indirect: Vector) -> "ReferenceSums":
         """All the columns are centred.
 
-        A person's trait also moves A, through the others' scores. `indirect` is the mean square of that move in each row of
-        ZᵀX, for standardised X: the trait's variance times its fit's degrees of freedom.
+        A person's trait also moves A, through the others' scores. `indirect` is the mean square of that move in each
+        row of ZᵀX, for standardised X: the trait's variance times its fit's degrees of freedom.
         """
         n, reach = len(y), np.maximum(X.max(axis=0), -X.min(axis=0))
         sensitivity = Sensitivity.of(Z, row_norms(X.T) / np.sqrt(n), reach)
@@ -104,9 +106,8 @@ class ReferenceSums:
         furthest = float(masking.power_of_two(np.abs(y - X @ effects).max()))
         entries = np.maximum(indirect / nonzero(sensitivity.scores.diagonal()), max(exact.A.shape))
         noise = np.array([masking.noise_size(n, k) for k in entries]) / n
-        return cls(
-            exact, sensitivity, noise, effects, variance, max(masking.noise_size(n, Z.shape[1]) * sd, furthest) / n
-        )
+        outcome_noise = max(masking.noise_size(n, Z.shape[1]) * sd, furthest) / n
+        return cls(exact, sensitivity, noise, effects, variance, outcome_noise)
 
     def masked(self) -> Numbers:
         exact, sensitivity = self.exact, self.sensitivity
@@ -130,12 +131,12 @@ def _posterior(X: Matrix, y: Vector) -> tuple[Vector, float, float]:
     eigenvalues, basis = eigenvalues[kept], basis[:, kept]
     along = basis.T @ (X.T @ y) / np.sqrt(eigenvalues) if p <= n else basis.T @ y
     penalties = n * _PENALTIES[:, None]
-    left = penalties / (eigenvalues + penalties)
-    variances = (max(y @ y - along @ along, 0) + left @ along**2) / (n - 1)
-    best = np.argmin((n - 1) * np.log(variances) - np.log(left).sum(axis=1))
+    unfitted = penalties / (eigenvalues + penalties)
+    variances = (max(y @ y - along @ along, 0) + unfitted @ along**2) / (n - 1)
+    best = np.argmin((n - 1) * np.log(variances) - np.log(unfitted).sum(axis=1))
     penalty = n * _PENALTIES[best]
     dual = along / (eigenvalues + penalty)
     effects = basis @ (np.sqrt(eigenvalues) * dual) if p <= n else X.T @ (basis @ dual)
     unseen = np.count_nonzero(X.any(axis=0)) - len(eigenvalues)
-    total = variances[best] * (left[best].sum() + unseen) / penalty
+    total = variances[best] * (unfitted[best].sum() + unseen) / penalty
     return effects, float(total), float(np.sqrt(variances[best]))

@@ -18,7 +18,7 @@ from affinfer.kernels.linalg import nonzero
 NEGLIGIBLE = 0.1
 """An error of this share of a standard error adds 1% to a variance."""
 ORDINARY = 5
-"""No Gaussian sample of under a million is likely to hold a value this many standard deviations from its mean."""
+"""A value further from its mean, in standard deviations, is an outlier. Under one Gaussian value in a million is."""
 
 
 def noise_size(n: int, k: float) -> float:

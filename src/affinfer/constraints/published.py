@@ -20,6 +20,7 @@ from affinfer.arrays import Matrix, Vector
 from affinfer.constraints.value import AS_PUBLISHED, FROM_PUBLISHED, ConstraintSet, Numbers
 from affinfer.errors import InputError, SolverError, check_choice, listing
 from affinfer.estimators import METHODS
+from affinfer.estimators.events import too_few_events
 from affinfer.estimators.linear import Linear
 from affinfer.estimators.newton import Likelihood, SeparationError
 from affinfer.estimators.problem import Problem
@@ -37,6 +38,8 @@ from affinfer.variance.base import Dependence
 
 _INTERCEPTS = ("Intercept", "(Intercept)", "const", "_cons")
 """As statsmodels, R and Stata name it."""
+_ROUNDED = 0.25
+"""How far a variance may be from the square of its standard error. Rounding to two digits moves it by up to 10%."""
 
 
 def as_published(estimates: Any, std_errors: Any, covariance: Any = None, name: str | None = None) -> ConstraintSet:
@@ -60,7 +63,7 @@ def as_published(estimates: Any, std_errors: Any, covariance: Any = None, name: 
             if std_errors is None
             else as_named_vector(std_errors, "std_errors", len(names), names) ** 2
         )
-        if not np.allclose(stated, matrix.diagonal(), rtol=0.25, atol=0):  # More than rounding to two digits explains.
+        if not np.allclose(stated, matrix.diagonal(), rtol=_ROUNDED, atol=0):
             raise InputError("The diagonal of covariance is not the square of std_errors. Give both in the same order.")
     source = {"method": AS_PUBLISHED, "correlations": covariance is not None, **({"name": name} if name else {})}
     return ConstraintSet(np.eye(len(names)), values, names, covariance=matrix, labels=names, source=source)
@@ -117,6 +120,7 @@ def _description(design: Design, family: Family) -> list[Any]:
 
 
 def project(published: ConstraintSet, design: Design, family: Family) -> ConstraintSet:
+    """Return the constraints that a published regression puts on this model, worked out on its rows."""
     assert published.terms is not None and published.covariance is not None
     stated = published.A.argmax(axis=1)
     names = _as_in_model([published.terms[column] for column in stated], design.terms)
@@ -128,41 +132,47 @@ def project(published: ConstraintSet, design: Design, family: Family) -> Constra
     problem = Problem(ArrayRows(data), design.intercept, family=family.name, effects=effects)
     columns = at[at >= design.intercept] - design.intercept
     small = _fit_published(replace(problem, rows=ArrayRows(replace(data, X=data.X[:, columns]))), names)
-    own = np.append([0] * design.intercept, columns + design.intercept).astype(np.intp)
-    order = np.argmax(at[:, None] == own, axis=1)
+    published_terms = np.append([0] * design.intercept, columns + design.intercept).astype(np.intp)
+    order = np.argmax(at[:, None] == published_terms, axis=1)
 
     X, beta = np.column_stack([np.ones((len(data.y), int(design.intercept))), data.X]), _pilot(problem, family)
     eta, small_eta = (
-        fitted + (0 if data.offset is None else data.offset) for fitted in (X @ beta, X[:, own] @ small.coef)
+        fitted + (0 if data.offset is None else data.offset)
+        for fitted in (X @ beta, X[:, published_terms] @ small.coef)
     )
     rows, weights = ArrayRows(replace(data, X=data.X[:, columns])), small.coefficients.weights[order]
     influence = small.noise.whole(rows)
-    root = np.sqrt((1.0 if data.weights is None else data.weights) / family.information(small_eta))
-    on_rows, left = weights @ influence.fitted_basis.T, root * (family.mean(eta) - family.mean(small_eta))
-    scaled = X * (root * family.variance(eta))[:, None]
+    root_weights = np.sqrt((1.0 if data.weights is None else data.weights) / family.information(small_eta))
+    on_rows, omitted_part = (
+        weights @ influence.fitted_basis.T,
+        root_weights * (family.mean(eta) - family.mean(small_eta)),
+    )
+    scaled = X * (root_weights * family.variance(eta))[:, None]
     A = on_rows @ scaled
     A[np.abs(A) < 1e-10 * np.outer(row_norms(on_rows), row_norms(scaled.T))] = 0.0
-    c = published.c if family.linear else published.c - small.coef[order] - on_rows @ left + A @ beta
+    c = published.c if family.linear else published.c - small.coef[order] - on_rows @ omitted_part + A @ beta
 
     def sandwich(residuals: Vector) -> Matrix:
-        scale = float(np.sqrt(residuals @ residuals / max(problem.n_rows - len(own), 1)))
+        scale = float(np.sqrt(residuals @ residuals / max(problem.n_rows - len(published_terms), 1)))
         noise = replace(small.noise, scale=scale, influence=replace(influence, residuals=residuals), effects=effects)
         kind = "HAC" if design.timed else "HC2"
-        root = estimate_variance(noise, rows, kind, Dependence(design.two_way)).sampling_root(weights)
-        return root @ root.T
+        root_weights = estimate_variance(noise, rows, kind, Dependence(design.two_way)).sampling_root(weights)
+        return root_weights @ root_weights.T
 
     covariance = published.covariance
     if not published.source.get("correlations"):  # The same regression on these rows has much the same ones.
-        like = sandwich(influence.residuals)
-        units = np.sqrt(covariance.diagonal() / nonzero(like.diagonal()))
-        covariance = like * units * units[:, None] + np.diag(covariance.diagonal() * (like.diagonal() == 0))
+        on_these_rows = sandwich(influence.residuals)
+        units = np.sqrt(covariance.diagonal() / nonzero(on_these_rows.diagonal()))
+        covariance = on_these_rows * units * units[:, None] + np.diag(
+            covariance.diagonal() * (on_these_rows.diagonal() == 0)
+        )
     source = published.source | {"method": FROM_PUBLISHED, "projected_on": _description(design, family)}
     as_given = Numbers(1.0 * (at[:, None] == np.arange(len(design.terms))), published.c, published.covariance)
     return ConstraintSet(
         A,
         c,
         design.terms,
-        covariance=covariance + sandwich(left),
+        covariance=covariance + sandwich(omitted_part),
         labels=[f"published {name}" for name in names],
         family=published.family,
         notes=published.notes,
@@ -210,10 +220,11 @@ def _fit_published(problem: Problem, names: list[str]) -> Linear:
 
 
 def _pilot(problem: Problem, family: Family) -> Vector:
-    """Return a fit of the whole model. A linear one that overfits only makes the projection's error cautious."""
+    """Return a rough fit of the whole model. If a linear one overfits, that only overstates the error of A."""
     edge = family.edge(problem.rows.whole().y)
-    informative = min(np.sum(edge > -1), np.sum(edge < 1))
-    if problem.n_terms > max(problem.n_rows if family.linear else informative / 2, 30):
+    events = problem.n_rows if family.linear else min(int(np.sum(edge > -1)), int(np.sum(edge < 1)))
+    # A linear model needs only one row for each term.
+    if too_few_events(problem.n_terms, events) and not (family.linear and problem.n_terms <= problem.n_rows):
         return METHODS["sparse", family.name].fit(problem).coef
     with suppress(SeparationError, SolverError):
         fitted = METHODS["least-squares", family.name].fit(problem)

@@ -22,9 +22,14 @@ from affinfer.kernels.linalg import nonzero, pivoted_cholesky, triangular_invers
 from affinfer.limits import require_memory
 
 FOLDS = 5
+"""Chernozhukov and others (2018) found that cross-fitting works well with four or five."""
 _FEWEST_ROWS = 4 * FOLDS
+"""A smaller reference is refused."""
 _FEWEST_DEGREES = 30
+"""The residual degrees of freedom that are needed to estimate the noise, since Ω is then taken as known. With 3, the
+constraints' 95% errors would cover 0.85, not 0.96."""
 _PENALTIES = np.geomspace(1e-4, 1e3, 29)
+"""The ridge penalties that are tried, on columns of length 1."""
 
 
 def from_reference(X: ArrayLike, auxiliary: ArrayLike, y: ArrayLike, *, rng: Seed = 0) -> ConstraintSet:
@@ -84,7 +89,7 @@ def cross_fit(X: Matrix, traits: Matrix, folds: Indices, usable: Mask | None = N
     values, flexibility = np.zeros((n, q)), np.zeros((q, q))
     for fold in range(FOLDS):
         held_out = folds == fold
-        spread_out = np.zeros((q, p))
+        root_degrees = np.zeros((q, p))
         groups = [(np.arange(q), np.arange(p))]
         if usable is not None:
             groups = [(np.array([trait]), np.flatnonzero(usable[fold, trait])) for trait in range(q)]
@@ -92,8 +97,8 @@ def cross_fit(X: Matrix, traits: Matrix, folds: Indices, usable: Mask | None = N
             if len(columns):
                 weights, degrees = _ridge(X[np.ix_(~held_out, columns)], traits[np.ix_(~held_out, which)])
                 values[np.ix_(held_out, which)] = X[np.ix_(held_out, columns)] @ weights
-                spread_out[np.ix_(which, columns)] = np.sqrt(degrees / len(columns))[:, None]
-        flexibility += spread_out @ spread_out.T / (FOLDS - 1)
+                root_degrees[np.ix_(which, columns)] = np.sqrt(degrees / len(columns))[:, None]
+        flexibility += root_degrees @ root_degrees.T / (FOLDS - 1)
     return CrossFitted(values, flexibility)
 
 
@@ -131,10 +136,10 @@ def score_constraints(
     covariance = noise[-1] * (Z.T @ Z) + np.outer(noise[:-1], noise[:-1]) * scores.flexibility
     idle = list(compress(labels, ~used))
     exact = Numbers(Z.T[used] @ X / n, Z.T[used] @ y / n, covariance[np.ix_(used, used)] / n**2)
-    pull = (scores.flexibility.diagonal() * traits.var(axis=0))[used]
+    indirect = (scores.flexibility.diagonal() * traits.var(axis=0))[used]
     return ConstraintSet(
         **exact._asdict(),
-        mask=ReferenceSums.of(exact, Z[:, used] - Z[:, used].mean(axis=0), X, y, pull).masked,
+        mask=ReferenceSums.of(exact, Z[:, used] - Z[:, used].mean(axis=0), X, y, indirect).masked,
         labels=list(compress(labels, used)),
         family="gaussian",
         notes=[f"No constraint comes from {listing(idle)}, which nothing predicts."] if idle else [],

@@ -12,6 +12,7 @@ from affinfer.kernels.cone import InfeasibleError, shortest_move
 from affinfer.kernels.linalg import nonzero, row_norms
 
 MOST_INEQUALITIES = 2000
+"""More are refused, since the time to solve them grows quickly."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,10 @@ class Region:
         """Return each loading's least and greatest value. Only a combination of the rows can have either."""
         (A, c), q = self._rows, len(self.inequalities)
         low, high = np.full(len(loadings), -np.inf), np.full(len(loadings), np.inf)
-        own = loadings[:, self.involved]
-        shares = own @ self._inverse
-        spanned = np.count_nonzero(own, axis=1) == np.count_nonzero(loadings, axis=1)
-        spanned &= row_norms(own - shares @ A) <= 1e-10 * row_norms(own)
+        involved = loadings[:, self.involved]
+        shares = involved @ self._inverse
+        spanned = np.count_nonzero(involved, axis=1) == np.count_nonzero(loadings, axis=1)
+        spanned &= row_norms(involved - shares @ A) <= 1e-10 * row_norms(involved)
         shares[np.abs(shares) < 1e-10 * row_norms(shares)[:, None]] = 0.0
         # Where the rows that it draws on depend on no others, the combination is unique and its signs decide.
         redundant = np.einsum("ij,ji->i", A, self._inverse) < 1 - 1e-9
@@ -67,7 +68,7 @@ class Region:
             at = unique & np.all(sign * shares[:, :q] >= 0, axis=1)
             ends[at] = shares[at] @ c
             for row in np.flatnonzero(spanned & ~unique):
-                ends[row] = sign * self._least(sign * own[row])
+                ends[row] = sign * self._least(sign * involved[row])
         # Rounding must not move a bound off zero, which would rule zero out.
         rounding = 1e-12 * np.abs(shares) @ np.abs(c)
         return np.where(np.abs(low) <= rounding, 0.0, low), np.where(np.abs(high) <= rounding, 0.0, high)

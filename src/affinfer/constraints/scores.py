@@ -46,8 +46,9 @@ def from_scores(weights: Any, ld: Any, covariances: Any, std_errors: Any, n_ld: 
 
 
 def _scales(sd: Vector, n: int) -> Vector:
-    """Without the rows, a column that varies less than the others may be a count that only one or two people have.
+    """Return the unit of each column's masking noise, when only the standard deviations are known.
 
-    It gets the noise of a common count, whose standard deviation is a half. But nobody lies over sd·√n from the mean.
+    A column that varies less than the others may be a count that only one or two people have. So it gets the noise
+    of a common count, whose standard deviation is a half, up to the limit that nobody lies over sd·√n from the mean.
     """
     return np.asarray(np.clip(min(sd.max(initial=0), 0.5), sd, sd * max(np.sqrt(n) / 2, 1)))

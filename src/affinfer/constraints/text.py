@@ -191,7 +191,7 @@ class Reader:
 
 
 def _is_odd(name: str) -> bool:
-    """Whether a name needs more than the plain rule, and yet cannot be mistaken for arithmetic."""
+    """Whether a name, such as `C(g)[T.b]`, is no plain identifier and yet cannot be mistaken for arithmetic."""
     outside_brackets = re.sub(r"\(.*\)|\[.*\]", "", name)
     plain = re.fullmatch(r"[^\W\d][\w.]*", name) or _NUMBER.fullmatch(name)
     return bool(outside_brackets.strip()) and not plain and not re.search(r"[-+*/=,;`]", outside_brackets)

@@ -1,9 +1,13 @@
-"""Another study's z-scores, for one covariate at a time, made fit to use."""
+"""Turn another study's z-scores, for one covariate at a time, into correlations that are independent of the target."""
 
 import numpy as np
 
 from affinfer.arrays import Vector
 from affinfer.errors import InputError
+
+_MOST_SHARED = 0.5
+"""A column may have been measured in fewer people than the overlap. The share of them who are the target's is held
+to this, or to the whole study's share, so that 1 − share can be divided by."""
 
 
 def correlations(z: Vector, size: Vector) -> Vector:
@@ -11,8 +15,8 @@ def correlations(z: Vector, size: Vector) -> Vector:
     return np.asarray(z / np.sqrt(size + z**2))
 
 
-def without_overlap(r: Vector, size: Vector, overlap: float, own: Vector, n: int) -> tuple[Vector, Vector]:
-    """Take out what `overlap` of the target's n rows put in, given the target's `own` correlations.
+def without_overlap(r: Vector, size: Vector, overlap: float, in_target: Vector, n: int) -> tuple[Vector, Vector]:
+    """Take out what `overlap` of the target's n rows put in, given the correlations `in_target`.
 
     Returns the correlations and the effective sizes of a study that is independent of the target.
     """
@@ -24,6 +28,5 @@ def without_overlap(r: Vector, size: Vector, overlap: float, own: Vector, n: int
             f"The overlap counts those of the target's {n:,} rows that are also in the outside study, and must "
             f"be less than that study's size. It cannot be {overlap:g}."
         )
-    # A column that few measured cannot have had them all: its share is held to a half, or the whole study's.
-    share = np.minimum(overlap / size, max(0.5, overlap / largest))
-    return (r - share * own) / (1 - share), (1 - share) ** 2 / (1 / size - share**2 / n)
+    share = np.minimum(overlap / size, max(_MOST_SHARED, overlap / largest))
+    return (r - share * in_target) / (1 - share), (1 - share) ** 2 / (1 / size - share**2 / n)

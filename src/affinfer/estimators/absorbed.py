@@ -33,8 +33,8 @@ def fit(problem: Problem, unconstrained: Callable[[], Likelihood | None] | None)
         within, kept = Block(X, y, given * variance, data.clusters), given > 0
         linear = least_squares.fit(replace(problem, rows=ArrayRows(within), effects=effects))
         change = (step - y + X @ linear.coef) * kept
-        outlook = StepEffect.of(family, replace(data, weights=given), eta, change)
-        if outlook.largest < SETTLED:
+        trial_step = StepEffect.of(family, replace(data, weights=given), eta, change)
+        if trial_step.largest < SETTLED:
             assert callable(linear.noise.influence)
             influence = replace(linear.noise.influence(within, None), sizes=within.weights)
             df = int(kept.sum()) - linear.noise.n_fitted
@@ -50,11 +50,11 @@ def fit(problem: Problem, unconstrained: Callable[[], Likelihood | None] | None)
             set_aside = None if kept.all() else partial(np.logical_not, kept)
             notes = separation_note(int((~kept).sum()))
             return Likelihood(linear.coefficients, noise, unconstrained, notes, df, set_aside)
-        harmless = np.isfinite(loss) and outlook.harm <= SETTLED * outlook.largest
+        harmless = np.isfinite(loss) and trial_step.harm <= SETTLED * trial_step.largest
         if harmless and unobstructed(problem, linear.coef - theta):
-            given[np.abs(change) > 1e-4 * outlook.largest] = 0.0
-        while outlook.loss > loss * (1 + 1e-10) and outlook.largest > SETTLED:
+            given[np.abs(change) > 1e-4 * trial_step.largest] = 0.0
+        while trial_step.loss > loss * (1 + 1e-10) and trial_step.largest > SETTLED:
             change = change / 2
-            outlook = StepEffect.of(family, replace(data, weights=given), eta, change)
-        eta, theta, loss = eta + change, linear.coef, outlook.loss
+            trial_step = StepEffect.of(family, replace(data, weights=given), eta, change)
+        eta, theta, loss = eta + change, linear.coef, trial_step.loss
     raise SolverError(f"Maximum likelihood did not converge in {MOST_STEPS} steps. Use fewer terms or fixed effects.")

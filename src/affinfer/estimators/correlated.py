@@ -7,7 +7,6 @@ one scoring step from it, a generalised least-squares regression of its residual
 
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add
 from typing import TypeVar
 
 import numpy as np
@@ -25,7 +24,7 @@ L = TypeVar("L", bound=Linear)
 
 @dataclass(frozen=True, kw_only=True)
 class CorrelatedNoise(Noise):
-    """It remembers the first fit, whose rows show the shape of each estimate's tails."""
+    """The noise after the step. It keeps the first fit's, whose independent rows give the saddlepoint tails."""
 
     first: Noise
     covariance: RowCovariance
@@ -40,10 +39,10 @@ class CorrelatedNoise(Noise):
 
 
 def refit(first: L, rows: Rows, covariance: RowCovariance) -> L:
-    own = Influence.joined(first.noise.reduce(rows, _listed, add))
-    U = own.fitted_basis
-    # What the columns still explain of the residuals is the bias that Firth's penalty took out. It stays out.
-    pearson = own.residuals - U @ (own.residuals @ U)
+    influence = first.noise.whole(rows)
+    U = influence.fitted_basis
+    # After Firth's penalty the columns still explain some of the residuals. Fitting that would put the bias back.
+    pearson = influence.residuals - U @ (influence.residuals @ U)
     whitened = covariance.whiten(np.column_stack([U, pearson]))
     basis, triangle = np.linalg.qr(whitened[:, :-1])
     step, weights = whitened[:, -1] @ basis, first.coefficients.weights @ np.linalg.inv(triangle)
@@ -52,7 +51,7 @@ def refit(first: L, rows: Rows, covariance: RowCovariance) -> L:
         first.noise.scale * float(np.linalg.norm(residuals) / (np.linalg.norm(pearson) or 1)),
         first.noise.df,
         first.noise.n_fitted,
-        Influence(residuals, row_norms(basis) ** 2, own.clusters, basis),
+        Influence(residuals, row_norms(basis) ** 2, influence.clusters, basis),
         first=first.noise,
         covariance=covariance,
         step=step,
@@ -66,7 +65,3 @@ def refit(first: L, rows: Rows, covariance: RowCovariance) -> L:
 def _without_constraints(first: Linear, rows: Rows, covariance: RowCovariance) -> Linear | None:
     free = first.unconstrained()
     return refit(free, rows, covariance) if isinstance(free, Linear) else None
-
-
-def _listed(influence: Influence) -> list[Influence]:
-    return [influence]

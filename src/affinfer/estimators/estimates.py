@@ -13,7 +13,7 @@ from affinfer.kernels.linalg import exact_product
 
 @dataclass(frozen=True)
 class Estimates:
-    """Estimates of k loadings, with errors  weights·ε + outside·ζ + drift·t + (an independent allowance).
+    """Estimates of k loadings, with errors  weights·ε + outside·ζ + non_estimable·t + (an independent bias).
 
     All the estimates of one fit share the coordinates of ε, ζ and t. So their joint covariance is a product
     of these matrices, and any linear combination of estimates is the same combination of their rows.
@@ -42,6 +42,7 @@ class Estimates:
 
     @property
     def bounded(self) -> bool:
+        """Whether every bias variance is finite."""
         return self.bias_variance is None or bool(np.isfinite(self.bias_variance).all())
 
     @classmethod
@@ -64,9 +65,9 @@ class Estimates:
     def nearest(self, at_least: Equations, root: Matrix | None = None) -> Vector:
         """Return the nearest values with A·values ≥ c, in the metric of the covariance root·rootᵀ, or of `weights`."""
         root, A, c = self.weights if root is None else root, at_least.A, at_least.c
-        short = c - A @ self.value
-        short[np.abs(short) <= 1e-13 * (np.abs(A) @ np.abs(self.value) + np.abs(c))] = 0.0
-        move, binding = shortest_move(exact_product(A, root), short)
+        shortfall = c - A @ self.value
+        shortfall[np.abs(shortfall) <= 1e-13 * (np.abs(A) @ np.abs(self.value) + np.abs(c))] = 0.0
+        move, binding = shortest_move(exact_product(A, root), shortfall)
         values = self.value + root @ move
         for row in binding[np.count_nonzero(A[binding], axis=1) == 1]:  # A term at its bound is exactly there.
             values[A[row] != 0] = c[row] / A[row].sum() + 0.0

@@ -24,7 +24,7 @@ from affinfer.rows import Block, Mapped
 
 _MOST_STEPS = 500
 _SETTLED = 1e-6
-"""A step of fewer standard errors than this is the last."""
+"""The fit has converged when no estimate moves by this many standard errors."""
 
 
 def fit(problem: Problem, start: Vector | None = None) -> Likelihood:

@@ -80,16 +80,16 @@ class _Centred:
         # What centring leaves of a constant column is rounding error, which must not be scaled up.
         constant = np.flatnonzero(self.gram.diagonal() <= (1e-14 * self.length) ** 2)
         self.gram[constant] = self.gram[:, constant] = 0.0
-        self.spread = np.maximum(np.sqrt(self.gram.diagonal()), 1e-8 * self.length)
+        self.centred_length = np.maximum(np.sqrt(self.gram.diagonal()), 1e-8 * self.length)
         self.elimination = self._eliminate(problem)
 
     def _eliminate(self, problem: Problem) -> Elimination:
         if problem.exact is None:
-            return eliminate(np.empty((0, problem.n_terms)), np.empty(0), self.spread[:-1])
+            return eliminate(np.empty((0, problem.n_terms)), np.empty(0), self.centred_length[:-1])
         A, c = problem.exact.A, problem.exact.c
         if self.intercept and A[:, 0].any():
             A, c = A - np.outer(A[:, 0], np.append(0.0, self.centre[:-1])), c - A[:, 0] * self.centre[-1]
-        return eliminate(A, c, self.spread[:-1])
+        return eliminate(A, c, self.centred_length[:-1])
 
     def _substituted(self, sizes: Vector) -> Vector:
         """Return each free column's size before any cancellation, by which what remains of it is judged."""
@@ -101,7 +101,7 @@ class _Centred:
         columns = partial(_columns, self.centre, self.intercept)
         length = self._substituted(self.length)
         with factoring(len(self.gram)):
-            factor = factor_gram(substitute(substitute(self.gram).T), self._substituted(self.spread))
+            factor = factor_gram(substitute(substitute(self.gram).T), self._substituted(self.centred_length))
         if factor is not None and factor.rank < len(length):
             null = factor.null_space(tidy=False)
             squares = self.rows.reduce(partial(_squares, columns, self.elimination.directions(null)), add)

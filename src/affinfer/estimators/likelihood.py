@@ -35,12 +35,13 @@ from affinfer.progress import track
 from affinfer.rows import ArrayRows, Block, Mapped
 
 _THINNING, _ROWS_TO_THIN, _SAMPLED = 8, 1000, 2**22
-"""With so many rows for each term, the fit starts from that of an eighth of them, or of so many entries of X."""
+"""With over 1,000 rows for each term, the fit starts from that of a sample: an eighth of the rows, or fewer if those
+hold over 2²² entries of X. This changes only the time that it takes."""
 _NEAR = 0.7
-"""A step that moves no row's η by this much leaves each one's information within a factor of two."""
+"""A step that moves no row's η by this much, which is about log 2, leaves its information within a factor of two."""
 
 
-def _outlook(state: State, step: Vector, block: Block) -> StepEffect:
+def _effect_of(state: State, step: Vector, block: Block) -> StepEffect:
     block = state.remaining(block)
     return StepEffect.of(state.family, block, state.eta(block), state.change(block, step))
 
@@ -56,18 +57,21 @@ def fit(problem: Problem) -> Likelihood:
             rough = fit(replace(problem, rows=sample))
             if not rough.separated:
                 root = rough.coefficients.weights * np.sqrt(sample.n / n)
-                return _newton(problem, _coasted(problem, State.of(problem, rough.coef), root, SETTLED / 2))
+                return _newton(problem, _chord_steps(problem, State.of(problem, rough.coef), root, SETTLED / 2))
     return _newton(problem, State.of(problem))
 
 
 def _thinned(share: float, block: Block) -> Block:
-    """Multiples of the golden ratio spread evenly, and keep out of step with any period in the rows."""
+    """Return a share of the rows. Multiples of the golden ratio pick them evenly, whatever period the rows have."""
     places = np.arange(len(block.y)) * ((np.sqrt(5) - 1) / 2)
     return block.take(np.flatnonzero(places - np.floor(places) < share))
 
 
-def _coasted(problem: Problem, state: State, root: Matrix, enough: float) -> State:
-    """Follow the score while each step halves it, until η is near `enough`. root·rootᵀ is the inverse information."""
+def _chord_steps(problem: Problem, state: State, root: Matrix, enough: float) -> State:
+    """Take Newton's steps with a fixed inverse information, root·rootᵀ: the chord method.
+
+    It stops when a step fails to halve the score, or when η is within about `enough` of its limit.
+    """
     if problem.inequalities is not None:
         return state
     step, before = np.zeros(problem.n_terms), np.inf
@@ -95,35 +99,35 @@ def _newton(problem: Problem, state: State) -> Likelihood:
     """Newton's method, with steps halved until the likelihood rises."""
 
     def attempt(step: Vector) -> StepEffect:
-        return problem.rows.reduce(partial(_outlook, state, step), StepEffect.merge)
+        return problem.rows.reduce(partial(_effect_of, state, step), StepEffect.merge)
 
     loss, n = np.inf if state.fresh else None, problem.rows.n
-    way_out = "Leave the method at its default, which then adds Firth's penalty."
-    way_out = way_out if state.family is BINOMIAL else "Use fewer terms."
+    remedy = "Leave the method at its default, which then adds Firth's penalty."
+    remedy = remedy if state.family is BINOMIAL else "Use fewer terms."
     for _ in track(iter(range(MOST_STEPS)), "Newton's steps"):
         newton = newton_step(problem, state, n)
-        step, outlook = newton.coef, attempt(newton.coef)
-        if outlook.largest < SETTLED and not state.fresh:
+        step, effect = newton.coef, attempt(newton.coef)
+        if effect.largest < SETTLED and not state.fresh:
             found = finish(problem, state, newton, n, partial(without_constraints, problem))
             return replace(found, notes=separation_note(problem.rows.n - n))
-        if not state.fresh and outlook.harm <= 1e-8 * outlook.largest and unobstructed(problem, step):
-            state = replace(state, separating=(*state.separating, step / outlook.largest))
-            outlook = attempt(step)
-            n = outlook.rows
+        if not state.fresh and effect.harm <= 1e-8 * effect.largest and unobstructed(problem, step):
+            state = replace(state, separating=(*state.separating, step / effect.largest))
+            effect = attempt(step)
+            n = effect.rows
             if not n:
                 raise SeparationError(
                     "The terms predict the outcome perfectly (complete separation), so maximum likelihood has "
-                    f"no finite estimate. {way_out}"
+                    f"no finite estimate. {remedy}"
                 )
         loss = attempt(0 * step).loss if loss is None else loss
         # A gain too small to show in the deviance's last digits is no reason to halve a step.
-        while outlook.loss > loss * (1 + 1e-10) and outlook.largest > SETTLED:
+        while effect.loss > loss * (1 + 1e-10) and effect.largest > SETTLED:
             step = step / 2
-            outlook = attempt(step)
-        state, loss = state.moved(step), outlook.loss
-        if SETTLED < outlook.largest**2 < _NEAR**2:
-            state, loss = _coasted(problem, state, newton.coefficients.weights, SETTLED / 1000), None
-    raise SolverError(f"Maximum likelihood did not converge in {MOST_STEPS} steps. {way_out}")
+            effect = attempt(step)
+        state, loss = state.moved(step), effect.loss
+        if SETTLED < effect.largest**2 < _NEAR**2:
+            state, loss = _chord_steps(problem, state, newton.coefficients.weights, SETTLED / 1000), None
+    raise SolverError(f"Maximum likelihood did not converge in {MOST_STEPS} steps. {remedy}")
 
 
 def without_constraints(problem: Problem) -> Likelihood | None:

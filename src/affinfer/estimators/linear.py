@@ -22,8 +22,8 @@ class Unbiased(Estimator):
         gaps = outside.gaps()
         table = gaps.pin(self.estimate(np.arange(len(self.coef))))
         shift = classical_root(gaps.testable, gaps.scale).T @ gaps.testable.value
-        own = classical_root(table, gaps.scale)
-        return Updated(self, gaps, table.value - own @ shift[: own.shape[1]])
+        root = classical_root(table, gaps.scale)
+        return Updated(self, gaps, table.value - root @ shift[: root.shape[1]])
 
     def focused(self, loadings: Loadings) -> Estimator:
         return self

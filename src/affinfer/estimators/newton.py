@@ -17,12 +17,13 @@ from affinfer.family import BINOMIAL, FAMILIES, Family
 from affinfer.rows import Block, Mapped
 
 MOST_STEPS = 100
+"""A fit that has not converged by then is an error."""
 
 SETTLED = 1e-6
 """A step that moves no row's η by this much is the last: the error that it leaves is its square."""
 
 _CERTAIN = 20.0
-"""At these log odds a row has no weight left: a term that rests on such rows has a standard error above 10,000."""
+"""Beyond these log odds a row has almost no weight: a term that rests on it has a standard error over 10,000."""
 
 
 class SeparationError(InputError):
@@ -31,7 +32,10 @@ class SeparationError(InputError):
 
 @dataclass
 class Likelihood(Linear):
+    """A fit by maximum likelihood, with or without Firth's penalty."""
+
     rows_left: int = 0
+    """The rows that were not set aside, less the free parameters."""
     set_aside: Callable[[], Mask] | None = None
     """Under separation, marks the rows that are predicted perfectly."""
 
@@ -72,6 +76,7 @@ class State:
         return eta if block.offset is None else eta + block.offset
 
     def kept(self, block: Block) -> Mask:
+        """Mark the rows that no separating direction predicts perfectly."""
         kept = np.ones(len(block.y), dtype=bool)
         for direction in self.separating:
             kept &= np.abs(self.change(block, direction)) < 1e-5
@@ -112,7 +117,7 @@ class StepEffect:
     largest: float
     """The greatest change in a row's η, either way."""
     harm: float
-    """The greatest change that does not take a row towards the edge where its outcome lies, or leave it there."""
+    """The greatest change that worsens some row's fit. If it is zero, the step is a direction of separation."""
     rows: int
 
     @classmethod
@@ -128,7 +133,7 @@ class StepEffect:
 
 
 def unobstructed(problem: Problem, step: Vector) -> bool:
-    """Whether the inequalities let θ go on in this direction for ever."""
+    """Whether θ can move without limit in this direction, and still satisfy the inequalities."""
     rows = problem.inequalities
     return rows is None or bool(np.all(rows.A @ step >= -1e-6 * np.abs(step).max() * np.abs(rows.A).sum(axis=1)))
 
@@ -183,6 +188,7 @@ def _influence(regression: Influencer, state: State, block: Block, along: Matrix
 
 
 def trials(family: Family, eta: Vector, block: Block) -> Matrix | None:
+    """Return `Influence.trials`, which only a binary outcome has."""
     if family is not BINOMIAL:
         return None
     return np.column_stack([eta, block.y, np.ones(len(block.y)) if block.weights is None else block.weights])

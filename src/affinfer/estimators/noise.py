@@ -30,7 +30,7 @@ class Influence:
     unpenalised: Matrix | None = None
     """(rows, columns): an orthonormal basis of columns that were fitted in full, and are not in `basis`."""
     trials: Matrix | None = None
-    """(rows, 3): for a binary outcome, each row's fitted log odds, outcome and count."""
+    """(rows, 3): for a binary outcome, each row's fitted log odds, its share of events and its number of trials."""
     sizes: Vector | None = None
     """(rows,): for a likelihood, each row's information, with which any excess in its variance may grow."""
 
@@ -42,7 +42,7 @@ class Influence:
 
     @property
     def inflation(self) -> Vector | float:
-        """The factor by which a search for columns has shrunk each squared residual, beyond their own leverage."""
+        """The factor that restores each squared residual, where a search for columns has shrunk it beyond leverage."""
         if self.unpenalised is None or self.basis is not None:
             return 1.0
         return np.maximum(1 - row_norms(self.unpenalised) ** 2, 1e-8) / np.maximum(1 - self.leverage, 1e-8)
@@ -94,9 +94,9 @@ class Noise:
             influence = replace(influence, basis=along.T if influence.basis is None else influence.basis @ along.T)
         return summarise(influence)
 
-    def whole(self, rows: Rows) -> Influence:
-        """Return the influence of all the rows at once."""
-        return Influence.joined(self.reduce(rows, _listed, add))
+    def whole(self, rows: Rows, along: Matrix | None = None) -> Influence:
+        """Return the influence of all the rows at once, with `along` as in `reduce`."""
+        return Influence.joined(self.reduce(rows, _listed, add, along))
 
 
 def _listed(influence: Influence) -> list[Influence]:

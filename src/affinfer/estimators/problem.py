@@ -44,7 +44,7 @@ class Problem:
     least_dispersion: float | None = None
     """Lets the variance be any multiple of the family's, from this one up. By default it is the family's own."""
     inequalities: Equations | None = None
-    """Least squares and the likelihood hold their point to these. Its errors then mean nothing."""
+    """Least squares and the likelihood then give the point that satisfies these. Its errors must not be used."""
 
     @property
     def n_absorbed(self) -> int:
@@ -52,7 +52,7 @@ class Problem:
 
     @property
     def n_rows(self) -> int:
-        """The rows that the fixed effects leave."""
+        """The number of rows, less that of the fixed effects."""
         return self.rows.n - self.n_absorbed
 
     def noise_scale(self, df: float, pearson: Callable[[], float]) -> float:

@@ -18,7 +18,7 @@ from affinfer.kernels.linalg import nonzero, row_norms, whitener
 
 @dataclass(frozen=True)
 class Gaps:
-    """The gaps â − c, sorted by what they can do."""
+    """The gaps â − c, split into those that the data can test and those that only identify other estimates."""
 
     testable: Estimates
     """Combinations that the data identify: uncorrelated, with unit variance."""
@@ -27,7 +27,8 @@ class Gaps:
     scale: float
     """The standard deviation of ε."""
     pinning: Estimates | None = None
-    """The others, which are spent on what the data do not identify. Their drift has orthonormal rows."""
+    """Combinations that the data do not identify, and which fix that part of θ. Their `non_estimable` is
+    orthonormal."""
     internal: Vector | None = None
     """Standardised gaps that owe nothing to the data: those between the constraints themselves."""
 
@@ -45,23 +46,25 @@ class Gaps:
 
     def at_scale(self, scale: float) -> "Gaps":
         """Return the gaps for another level of ε, if K is all due to ε. K and Ω are both diagonal here already."""
-        own = self.data_share * (scale / self.scale) ** 2
-        total = own + 1 - self.data_share
-        return replace(self, testable=self.testable.scaled(total**-0.5), data_share=own / total, scale=scale)
+        from_data = self.data_share * (scale / self.scale) ** 2
+        total = from_data + 1 - self.data_share
+        return replace(self, testable=self.testable.scaled(total**-0.5), data_share=from_data / total, scale=scale)
 
     def pin(self, target: Estimates) -> Estimates:
+        """Return the estimates, with as much of their non-estimable part as the constraints determine filled in."""
         if self.pinning is None or target.non_estimable is None or self.pinning.non_estimable is None:
             return target
         return subtract(target, target.non_estimable @ self.pinning.non_estimable.T, self.pinning)
 
     def update(self, target: Estimates) -> Estimates:
+        """Return the mixed estimator of these estimates."""
         target = self.pin(target)
-        own = classical_root(target, self.scale)
-        return subtract(target, own @ classical_root(self.testable, self.scale)[:, : own.shape[1]].T, self.testable)
+        root = classical_root(target, self.scale)
+        return subtract(target, root @ classical_root(self.testable, self.scale)[:, : root.shape[1]].T, self.testable)
 
 
 def has_covariance(noise: Noise, seen: Estimates) -> bool:
-    """Whether these estimates can be compared with anything."""
+    """Whether these estimates have a finite joint covariance, as a comparison with constraints needs."""
     return (noise.joint or len(seen.value) == 1) and noise.scale > 0 and seen.bounded
 
 
@@ -70,7 +73,7 @@ def compare(seen: Estimates, c: Vector, scale: float, error_root: Matrix | None 
     gaps = replace(seen, value=seen.value - c, bias_variance=None)
     if seen.bias_variance is not None:
         gaps = _with_outside(gaps, np.diag(np.sqrt(seen.bias_variance)))
-    n_own = classical_root(gaps, scale).shape[1]
+    n_data_columns = classical_root(gaps, scale).shape[1]
     if error_root is not None:
         gaps = _with_outside(gaps, error_root)
     pinning, gaps = _split(gaps)
@@ -78,8 +81,8 @@ def compare(seen: Estimates, c: Vector, scale: float, error_root: Matrix | None 
     basis = whitener(root)
     if error_root is None:
         return Gaps(gaps.combine(basis), np.ones(len(basis)), scale, pinning)
-    own = basis @ root[:, :n_own]
-    share, rotation = np.linalg.eigh(own @ own.T)
+    from_data = basis @ root[:, :n_data_columns]
+    share, rotation = np.linalg.eigh(from_data @ from_data.T)
     # A combination that the data already know exactly, such as a repeated row less its twin, teaches nothing.
     useful = share > 1e-13
     internal = rotation.T[~useful] @ (basis @ gaps.value)
@@ -87,19 +90,20 @@ def compare(seen: Estimates, c: Vector, scale: float, error_root: Matrix | None 
 
 
 def _split(gaps: Estimates) -> tuple[Estimates | None, Estimates]:
+    """Return the combinations of the gaps that the data do not identify, and those that they do."""
     if gaps.non_estimable is None or not gaps.non_estimable.any():
         return None, replace(gaps, non_estimable=None)
     sizes = nonzero(row_norms(gaps.non_estimable))
-    left, singular, _ = np.linalg.svd(gaps.non_estimable / sizes[:, None])
+    vectors, singular, _ = np.linalg.svd(gaps.non_estimable / sizes[:, None])
     rank = int(np.sum(singular > 1e-8))
-    rows = left.T / sizes
+    rows = vectors.T / sizes
     return gaps.combine(rows[:rank] / singular[:rank, None]), replace(gaps, non_estimable=None).combine(rows[rank:])
 
 
 def classical_root(estimates: Estimates, scale: float) -> Matrix:
     """Return F, such that FFᵀ is the estimates' classical covariance."""
-    own = scale * estimates.weights
-    return own if estimates.outside is None else np.hstack([own, estimates.outside])
+    sampling = scale * estimates.weights
+    return sampling if estimates.outside is None else np.hstack([sampling, estimates.outside])
 
 
 def _with_outside(estimates: Estimates, root: Matrix) -> Estimates:

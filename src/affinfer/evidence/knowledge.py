@@ -111,11 +111,11 @@ def _digests(constraints: ConstraintSet) -> tuple[bytes, ...]:
     assert constraints.covariance is not None
     names = constraints.terms or [f"x{j}" for j in range(constraints.A.shape[1])]
     codes = np.frombuffer(b"".join(_digest(name.encode()) for name in names), np.uint64)
-    # Each row is summed with its terms' codes for multipliers, in which zeros and the columns' order count for nothing.
+    # A row's hash is the sum of its entries' bits times their terms' codes, so zeros and column order do not change it.
     bits = np.ascontiguousarray(constraints.A + 0.0).view(np.uint64)
     sums = np.einsum("ij,j->i", bits ^ (bits >> np.uint64(32)), codes | np.uint64(1))
     numbers = np.column_stack([constraints.c, constraints.covariance.diagonal()])
-    return tuple(_digest(total.tobytes() + own.tobytes()) for total, own in zip(sums, numbers, strict=True))
+    return tuple(_digest(total.tobytes() + values.tobytes()) for total, values in zip(sums, numbers, strict=True))
 
 
 def _digest(content: bytes) -> bytes:
@@ -123,7 +123,7 @@ def _digest(content: bytes) -> bytes:
 
 
 def _each_once(evidence: Sequence[Evidence]) -> list[Evidence]:
-    """A study that is given twice, whole or in part, is not twice the evidence. Of equals, a trusted one stays."""
+    """Keep one copy of a study that is given twice, whole or in part: the fuller, and then the trusted one."""
     kept: list[int] = []
     ranks = [(-len(study.identity), study.policy == "protect") for study in evidence]
     for position in sorted(range(len(evidence)), key=ranks.__getitem__):

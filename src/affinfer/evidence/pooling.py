@@ -25,7 +25,9 @@ class Comparison:
 
     study: Evidence
     seen: Estimates
+    """The data's estimate of Aθ."""
     scale: float
+    """The standard deviation of ε."""
 
     @property
     def error_root(self) -> Matrix:
@@ -80,7 +82,8 @@ class StudyErrors:
 def judge_all(comparisons: Sequence[Comparison], variance: Variance) -> tuple[Verdict, ...]:
     """Give each study its own verdict.
 
-    If those that survive contradict each other, the data cannot choose. The untrusted ones go first, then the rest.
+    If those that survive contradict each other, the data cannot choose between them. Those under the policy
+    "protect" are dropped first, and then, if the conflict remains, those under "drop".
     """
     verdicts = [judge(each.study, each.seen, each.gaps, variance) for each in comparisons]
     for policy in ("protect", "drop"):

@@ -24,7 +24,7 @@ _SHARPEST = 1e-6
 
 @dataclass(frozen=True)
 class GapPriors:
-    """The priors from each study's gaps. Their precisions add, as any way of combining them would be valid."""
+    """The priors from each study's gaps. Their precisions are added: a poor prior costs length, but never coverage."""
 
     studies: Sequence[Gaps]
 
@@ -33,10 +33,10 @@ class GapPriors:
 
 
 def _prior(gaps: Gaps, estimates: Estimates, variance: Variance) -> Prior:
-    own = classical_root(estimates, gaps.scale)
+    classical = classical_root(estimates, gaps.scale)
     bias_variance = 0.0 if estimates.bias_variance is None else estimates.bias_variance
-    classical_error = nonzero(np.sqrt(row_norms(own) ** 2 + bias_variance))
-    b = own @ classical_root(gaps.testable, gaps.scale)[:, : own.shape[1]].T / classical_error[:, None]
+    classical_error = nonzero(np.sqrt(row_norms(classical) ** 2 + bias_variance))
+    b = classical @ classical_root(gaps.testable, gaps.scale)[:, : classical.shape[1]].T / classical_error[:, None]
     q = len(gaps.data_share)
     gain = b / (1 + np.outer(widening(gaps, q - 1, b), gaps.data_share)) if q > 1 else b
     explained = np.vecdot(gain, b)

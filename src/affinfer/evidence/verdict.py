@@ -16,12 +16,16 @@ from affinfer.kernels.tails import log_f_tail
 from affinfer.variance.base import Variance
 
 CONFLICT = 0.001
-"""The p-value below which a study is said to be contradicted."""
+"""The p-value below which a study is said to be contradicted, and so the chance of dropping a sound one by each
+test. Widening alone is not enough: where one of five effects is off by eight standard errors, its pooled 95%
+interval covers 0.87, against 0.95."""
 REVERSED = float(ndtri(CONFLICT))
 """The z-score of the data along a study's effects below which its signs look reversed."""
 UNTESTED = "these data allow no test"
 _GROSS = 1e-6
-"""Constraints that disagree among themselves are averaged, which the data can then test, up to this p-value."""
+"""Studies that contradict each other at this p-value are dropped. Milder differences are averaged, and the data then
+test the average. Where one of two precise studies is off by 1.5 of the data's standard errors, pooled 95% intervals
+cover 0.81 with this check, and 0.60 without."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,8 @@ def judge(study: Evidence, seen: Estimates, gaps: Gaps, variance: Variance) -> V
     """Test a study against `seen`, the data's estimate of Aθ, and then keep, widen or drop it.
 
     Too large a Q says that it describes another population or other units. Too small a gap says that it came from
-    these very rows; that is judged on the data's noise alone, since a cautious Ω rightly makes Q small, as does
-    an allowance for bias.
+    these very rows. That is judged on the data's noise alone, since a generous Ω or a bias variance rightly makes Q
+    small.
     """
     droppable = study.policy in ("drop", "protect")
     if droppable and (internal := contradiction(gaps)):
@@ -86,7 +90,7 @@ def judge(study: Evidence, seen: Estimates, gaps: Gaps, variance: Variance) -> V
         return verdict(used=False)
     if study.policy == "ignore":
         return verdict()
-    # The test may be a robust one, so Q is brought down by the test's own excess over its mean.
+    # Widening aims at Q = q (Paule and Mandel). A robust test has its own Q, so the aim is scaled to the classical one.
     target = gaps.statistic / max(test.statistic / test.df, 1.0)
     return verdict(widening=max(float(widening(gaps, target)[0]), study.doubt))
 
@@ -106,6 +110,7 @@ def _too_close(gaps: Gaps, test: Test, variance: Variance) -> bool:
 
 
 def _reversed(study: Evidence, seen: Estimates, variance: Variance) -> bool:
+    """Whether the data's estimates, summed with the weights c/se², are significantly below zero."""
     errors = variance.std_errors(seen)
     weights = np.where(seen.identified & (errors > 0), study.system.c / nonzero(errors) ** 2, 0.0)
     along = seen.combine(weights[None])
@@ -123,8 +128,8 @@ def widening(gaps: Gaps, target: float, leaving_out: Matrix | None = None) -> Ve
     found, unsettled = np.zeros(len(rows)), np.arange(len(rows))
     while len(unsettled):
         b, weights = rows[unsettled], 1 / (1 + np.outer(found[unsettled], share))
-        left = g - b * ((b * weights) @ g / nonzero(np.vecdot(b * weights, b)))[:, None]
-        Q, falling = np.vecdot(left**2, weights), (left * weights) ** 2 @ share
+        residuals = g - b * ((b * weights) @ g / nonzero(np.vecdot(b * weights, b)))[:, None]
+        Q, falling = np.vecdot(residuals**2, weights), (residuals * weights) ** 2 @ share
         high = target * (1 + 1e-10) < Q
         unsettled = unsettled[high]
         found[unsettled] += Q[high] * (Q[high] / target - 1) / falling[high]

@@ -15,6 +15,7 @@ class Family(ABC):
 
     name: str
     title: str
+    """Heads the summary."""
     scale: str
     """What η is, as in "the log odds"."""
     means: str
@@ -22,6 +23,7 @@ class Family(ABC):
     outcomes: str
     """What `possible` allows, in words."""
     remedy: str = ""
+    """What to do about any other outcome."""
     linear: bool = False
     """Whether the mean is η itself, and the noise has a scale of its own to estimate."""
     absorbs: bool = False
@@ -30,13 +32,16 @@ class Family(ABC):
     """Omitted terms that give η a variance v shrink the other slopes by about this multiple of v."""
 
     @abstractmethod
-    def mean(self, eta: Vector) -> Vector: ...
+    def mean(self, eta: Vector) -> Vector:
+        """Return the mean outcome at each η. Any real η must be allowed."""
 
     @abstractmethod
-    def link(self, mean: Vector) -> Vector: ...
+    def link(self, mean: Vector) -> Vector:
+        """Return the η that has this mean."""
 
     @abstractmethod
-    def variance(self, eta: Vector) -> Vector: ...
+    def variance(self, eta: Vector) -> Vector:
+        """Return the outcome's variance, which is also the slope of `mean`."""
 
     @abstractmethod
     def skew(self, eta: Vector) -> Vector:
@@ -47,7 +52,8 @@ class Family(ABC):
         """Return twice each row's negative log likelihood, up to a term in y alone."""
 
     @abstractmethod
-    def possible(self, y: Vector) -> Mask: ...
+    def possible(self, y: Vector) -> Mask:
+        """Mark the outcomes that the family can have."""
 
     def edge(self, y: Vector) -> Vector:
         """Return 1 for an outcome that only η = ∞ fits exactly, −1 for η = −∞, and otherwise 0."""

@@ -24,15 +24,15 @@ class Poisson(Family):
         return self.mean(eta)
 
     def information(self, eta: Vector) -> Vector:
-        """An amount may be in any units, so only underflow is kept off."""
+        """An amount may be in any units, so the variance is kept only from underflow and overflow."""
         return np.asarray(np.exp(np.clip(eta, -_LARGEST, _LARGEST)))
 
     def skew(self, eta: Vector) -> Vector:
         return np.ones(np.shape(eta))
 
     def deviance(self, eta: Vector, y: Vector) -> Vector:
-        gap = np.minimum(eta, _LARGEST) - np.log(np.where(y > 0, y, 1.0))
-        return np.asarray(2 * np.where(y > 0, y * (np.expm1(gap) - gap), np.exp(gap)))
+        log_ratio = np.minimum(eta, _LARGEST) - np.log(np.where(y > 0, y, 1.0))
+        return np.asarray(2 * np.where(y > 0, y * (np.expm1(log_ratio) - log_ratio), np.exp(log_ratio)))
 
     def possible(self, y: Vector) -> Mask:
         return y >= 0
@@ -41,4 +41,5 @@ class Poisson(Family):
         return np.where(y == 0, -1.0, 0.0)
 
     def start(self, y: Vector) -> Vector:
+        """Start halfway between each outcome and their mean, so that a zero has a finite logarithm."""
         return np.log((y + (y.mean() if y.any() else 0.1)) / 2)

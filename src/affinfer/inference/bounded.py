@@ -60,9 +60,9 @@ def confine(plain: Inference, bounds: Bounds, df: ArrayLike) -> Inference:
 def _log_p(null: Vector, least: Vector, most: Vector, df: Vector) -> Vector:
     """Test `null`. It and the bounds are in standard errors from the estimate."""
     ratio, tails = np.maximum(null**2 - np.clip(0, least, most) ** 2, 0), []
-    for room in (null - least, most - null):
+    for to_bound in (null - least, most - null):
         # R reaches its observed value this far from θ₀: quadratically up to the bound, and linearly beyond it.
-        within = np.minimum(room, np.sqrt(ratio))
+        within = np.minimum(to_bound, np.sqrt(ratio))
         margin = (ratio + within**2) / (2 * np.where(within > 0, within, 1.0))
         tails.append(np.where((within > 0) | (ratio == 0), log_t_tail(margin, df, "greater"), -np.inf))
     return np.asarray(np.minimum(np.logaddexp(*tails), 0))

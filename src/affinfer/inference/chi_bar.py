@@ -51,10 +51,10 @@ class Cone:
         root = root if gaps.bias_variance is None else np.hstack([root, np.diag(np.sqrt(gaps.bias_variance))])
         white = whitener(root[:n_equalities])
         equalities, shared = white @ gaps.value[:n_equalities], root[n_equalities:] @ (white @ root[:n_equalities]).T
-        left = exact_product(np.hstack([-shared @ white, np.eye(len(shared))]), root, 1e-8)
-        value, lengths = gaps.value[n_equalities:] - shared @ equalities, row_norms(left)
+        conditional = exact_product(np.hstack([-shared @ white, np.eye(len(shared))]), root, 1e-8)
+        value, lengths = gaps.value[n_equalities:] - shared @ equalities, row_norms(conditional)
         free = lengths > 0
-        unit = compress((left[free] / lengths[free, None]).T).T
+        unit = compress((conditional[free] / lengths[free, None]).T).T
         return cls(value[free] / lengths[free], unit, equalities, float(np.min(errors.df))) if free.any() else None
 
     def type_b(self, null: str) -> Test:

@@ -22,6 +22,7 @@ POOLED = "Pooled with the other study, which assumes shared effects."
 
 _ARRAYS = ("estimate", "std_error", "statistic", "log10_p", "conf_low", "conf_high")
 _MOST_SHOWN = 60
+"""A longer table is printed only in part."""
 
 
 def tail_area(level: float, alternative: str) -> float:

@@ -13,8 +13,11 @@ from affinfer.kernels.tails import log_f_tail
 from affinfer.variance.base import Variance
 
 ROWS_FOR_EACH_EQUATION = 10
-"""With fewer, inverting a robust covariance rejects far too often. A test that decides what is used, or whose
-noise has heavy tails, wants twice as many rows or clusters."""
+"""With fewer rows or clusters for each equation, a robust covariance is too noisy to invert. Wald's test at 5% of 20
+true equations in 100 rows, with HC1, rejects 0.30 of the time. Rao and Scott's correction rejects 0.05."""
+_CAUTIOUS_ROWS = 20
+"""The same, for a test that decides whether constraints are used, or whose noise has heavy tails. With 20 true
+equations in 200 rows, Wald's test at 5% still rejects 0.15 of the time, and Rao and Scott's 0.06."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Test:
 
 
 def wald_test(gaps: Gaps, variance: Variance, null: str, *, heavy_tails: bool) -> Test:
-    """Test that the gaps are zero, by the usual F."""
+    """Test that the gaps are zero. Where the default variance has two forms, the larger p-value is given."""
     q = len(gaps.testable.value)
     if q == 1 and (variance.df_varies or variance.tails):
         errors = variance.errors(gaps.testable)
@@ -87,25 +90,27 @@ def compatibility_test(gaps: Gaps, variance: Variance, *, estimated: bool) -> Te
 
 
 def _statistic(gaps: Gaps, variance: Variance, *, cautious: bool) -> float:
+    """Return Wald's Q under this variance, or Rao and Scott's stand-in where the rows are too few for it."""
     if variance.n_units is None:
         return gaps.statistic
-    enough = variance.n_units >= (1 + cautious) * ROWS_FOR_EACH_EQUATION * len(gaps.testable.value)
+    enough = variance.n_units >= (_CAUTIOUS_ROWS if cautious else ROWS_FOR_EACH_EQUATION) * len(gaps.testable.value)
     robust = _robust_statistic(gaps, variance) if enough else None
     if robust is None:  # Rao and Scott's correction: divide by the mean design effect.
         effects = row_norms(variance.root(gaps.testable)) ** 2
-        robust = gaps.statistic / float(np.mean(np.where(_blind(gaps, variance), 1.0, effects)) or 1.0)
+        robust = gaps.statistic / float(np.mean(np.where(_lacks_variance(gaps, variance), 1.0, effects)) or 1.0)
     if variance.floor and (least := _robust_statistic(gaps, variance.floor)) is not None:
         robust = min(robust, least)
     return min(robust, gaps.statistic) if variance.df_varies and not variance.clustered else robust
 
 
-def _blind(gaps: Gaps, variance: Variance) -> Mask | bool:
+def _lacks_variance(gaps: Gaps, variance: Variance) -> Mask | bool:
     """Mark the gaps that rest on single clusters, and so have no variance."""
     return variance.clustered and np.isnan(variance.std_errors(gaps.testable))
 
 
 def _robust_statistic(gaps: Gaps, variance: Variance) -> float | None:
-    if np.any(_blind(gaps, variance)):
+    """Return Wald's Q, or `None` if the robust covariance is singular."""
+    if np.any(_lacks_variance(gaps, variance)):
         return None
     basis = whitener(variance.root(gaps.testable))
     if len(basis) < len(gaps.testable.value) or len(basis) >= (variance.n_units or 0):

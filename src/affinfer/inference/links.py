@@ -29,8 +29,8 @@ def as_means(family: Family, eta: Inference) -> Inference:
 def mean_difference(family: Family, contrast: Inference, first: Inference, second: Inference) -> Inference:
     """Return the difference of two means, given their linear predictors and the contrast of those.
 
-    The interval adds the two arms' own margins in quadrature (Newcombe's method), and so keeps their skew.
-    The means are equal when their linear predictors are, so the test stays.
+    The interval adds the two arms' own margins in quadrature (Newcombe, 1998), and so keeps their skew. The means
+    are equal when their linear predictors are, so the test stays.
     """
     one, other = as_means(family, first), as_means(family, second)
     estimate = one.estimate - other.estimate

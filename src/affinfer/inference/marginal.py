@@ -22,7 +22,7 @@ BATCH = 4096
 """Loadings whose weights are held in memory at once."""
 
 _LEAST_LOG_P = -200.0
-"""Far beyond any threshold, and within the reach of Student's quantiles."""
+"""Smaller log p-values are left as Student's. They are beyond any threshold, and soon beyond its quantile function."""
 
 Priors = Callable[[Loadings, Estimates, Variance], Prior]
 """Gives a prior for each loading that is independent of the loading's estimate."""
@@ -30,6 +30,8 @@ Priors = Callable[[Loadings, Estimates, Variance], Prior]
 
 @dataclass(frozen=True)
 class Marginals:
+    """Each loading's estimate and standard error, without their covariances."""
+
     value: Vector
     """NaN where a loading is not identified, or holds a NaN itself."""
     std_error: Vector
@@ -38,7 +40,7 @@ class Marginals:
     prior: Prior | None = None
     """From other studies. It shapes the intervals, and leaves the estimates as they are."""
     log_p: Vector | None = None
-    """Two-sided, from tails that are not normal; or −∞. It stands where it is larger than Student's."""
+    """The saddlepoint's two-sided log p-value, or −∞. It is reported where it is larger than Student's."""
     expected_variance: Vector | None = None
     """Under a clustered variance, what it would be for independent noise of variance 1."""
     bounds: Bounds | None = None
@@ -53,7 +55,7 @@ class Marginals:
         value, total = self.value - other.value, self.std_error**2 + other.std_error**2
         share = self.std_error**2 / nonzero(total)
         if self.expected_variance is not None and other.expected_variance is not None:
-            # Variances from few clusters are too noisy to weigh by, so this is Bell and McCaffrey's rule.
+            # Variances from few clusters are too noisy to weigh by, so their expectations are used, as in CR2.
             share = self.expected_variance / nonzero(self.expected_variance + other.expected_variance)
         with np.errstate(divide="ignore"):
             df = 1 / (share**2 / self.df + (1 - share) ** 2 / other.df)
@@ -73,8 +75,8 @@ class Marginals:
 
     def inference(self, names: Sequence[str], level: float, alternative: str) -> Inference:
         notes = self.notes + unidentified_note(names, self.value)
-        if blind := np.flatnonzero(np.isnan(self.std_error) & ~np.isnan(self.value)).tolist():
-            terms = listing(names[position] for position in blind)
+        if no_variance := np.flatnonzero(np.isnan(self.std_error) & ~np.isnan(self.value)).tolist():
+            terms = listing(names[position] for position in no_variance)
             notes += (
                 f"No clustered standard error exists for what rests on single clusters, whose own noise leaves no "
                 f"trace in the residuals: {terms}.",
@@ -88,11 +90,14 @@ class Marginals:
         result = with_errors(self.std_error.copy())
         if self.log_p is None or not np.any(self.log_p > _LEAST_LOG_P):
             return result
-        # The error at which Student's test has that p-value gives the test, and the interval too if it does not reject.
+        # The saddlepoint's p-value becomes the standard error at which Student's test would give it. Where that test
+        # does not reject, the interval takes that error too, so that it holds zero. `NEAREST` bounds the widening.
         t = -t_quantile(np.exp(np.clip(self.log_p, _LEAST_LOG_P, -1e-3)) / 2, self.df)
         tested, wider = (
-            with_errors(np.maximum(self.std_error, np.where(self.log_p > _LEAST_LOG_P, np.abs(self.value) / own, 0)))
-            for own in (t, np.maximum(t, NEAREST))
+            with_errors(
+                np.maximum(self.std_error, np.where(self.log_p > _LEAST_LOG_P, np.abs(self.value) / quantile, 0))
+            )
+            for quantile in (t, np.maximum(t, NEAREST))
         )
         accepted = tested.p_value > 1 - level
         low, high = np.where(accepted, [wider.conf_low, wider.conf_high], [result.conf_low, result.conf_high])
@@ -112,7 +117,7 @@ def marginals(
     priors: Priors | None,
     tested: Vector | None,
 ) -> Marginals:
-    """Estimate each loading of θ that is not `lost`. The tails are found for the tests that they equal `tested`."""
+    """Estimate each loading of θ that is not `lost`. Given `tested`, find saddlepoint p-values for those values."""
     value, std_error, expected = np.full((3, len(loadings)), np.nan)
     df, log_p = np.full(len(loadings), variance.df, dtype=float), np.full(len(loadings), -np.inf)
     wanted = np.flatnonzero(~lost if loadings.ndim == 1 else ~lost & ~np.isnan(loadings).any(axis=1))

@@ -9,6 +9,7 @@ from affinfer.progress import track
 ADJUSTMENTS = ("holm", "bonferroni", "bh")
 
 _DRAWS = 4000
+"""The level of simultaneous intervals then has a Monte Carlo error of √(α(1 − α)/4000): 0.003 at 95%."""
 
 
 def adjusted(log10_p: Vector, method: str) -> Vector:
@@ -34,14 +35,14 @@ def largest_statistics(root: Matrix, std_errors: Vector, df: float, two_sided: b
     """
     rng = np.random.default_rng(seed)
     unit = root / std_errors[:, None]
-    alone = np.sqrt(np.maximum(1 - row_norms(unit) ** 2, 0))
+    independent = np.sqrt(np.maximum(1 - row_norms(unit) ** 2, 0))
     unit = compress(unit.T).T.astype(np.float32)  # The draws' own scatter is far coarser than single precision.
     multipliers = rng.standard_normal((unit.shape[1], _DRAWS)).astype(np.float32)
     largest, step = np.full(_DRAWS, -np.inf), int(np.clip(unit.shape[1], 48, 1024))  # Few columns stay in cache.
     for start in track(range(0, len(unit), step), "Simultaneous intervals"):
-        draws, own = unit[start : start + step] @ multipliers, alone[start : start + step, None]
-        if own.max() > 1e-6:
-            draws += own * rng.standard_normal(draws.shape)
+        draws, extra = unit[start : start + step] @ multipliers, independent[start : start + step, None]
+        if extra.max() > 1e-6:
+            draws += extra * rng.standard_normal(draws.shape)
         largest = np.maximum(largest, (np.abs(draws) if two_sided else draws).max(axis=0))
     if np.isfinite(df):
         largest /= np.sqrt(rng.chisquare(df, _DRAWS) / df)

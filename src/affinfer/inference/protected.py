@@ -17,13 +17,15 @@ from affinfer.kernels.linalg import nonzero
 from affinfer.kernels.tails import log_t_tail, t_quantile
 
 _LEAST_SHARE = 0.02
-"""Each tail keeps this share of α. So a 95% interval is from 16% shorter than the plain one to 21% longer, and a
-p-value is from about half of the plain one to 25 times it."""
+"""Each tail keeps this share of α, which bounds what a wrong prior costs. A 95% interval is from 16% shorter than
+the plain one to 21% longer (at 80%, 37% longer; at 99%, 14%), and a p-value from about half of the plain one to 25
+times it. Without it, a prior that is six standard errors off costs 49% at 95%, and a right one gains only 0.3% more."""
 
 _STEEPNESS = 4.68
-"""For a prior N(μ, τ²), the test that makes intervals shortest on average has a log odds of w near
-2h·se·(θ₀ − μ)/τ², where h is the normal hazard at the critical value. This is 2h at 1.96. It is the same at every
-level, so that intervals and p-values agree; it bears on their length, and never on their coverage."""
+"""For a prior N(μ, τ²), the test that makes intervals shortest on average has a log odds of w near 2h·se·(θ₀ −
+μ)/τ², where h is the normal hazard at the critical value. This is 2h at 1.96. It is the same at every level, so that
+intervals and p-values agree. It never bears on coverage, and at 80% and 99% the level's own value would change the
+mean length by 0.1% or less, for τ = se."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,11 @@ class Prior:
     def implied(cls, value: Vector, variance: Vector, pooled: Vector, pooled_variance: Vector) -> "Prior":
         """Return the prior that would turn each estimate into its pooled one."""
         gains = pooled_variance < variance
-        own, both = 1 / nonzero(variance), 1 / nonzero(pooled_variance)
-        return cls(np.where(gains, both - own, 0.0), np.where(gains, pooled * both - value * own, 0.0))
+        precision, pooled_precision = 1 / nonzero(variance), 1 / nonzero(pooled_variance)
+        return cls(
+            np.where(gains, pooled_precision - precision, 0.0),
+            np.where(gains, pooled * pooled_precision - value * precision, 0.0),
+        )
 
     def __add__(self, other: "Prior") -> "Prior":
         return Prior(self.precision + other.precision, self.weighted_mean + other.weighted_mean)
@@ -54,8 +59,8 @@ class Prior:
 
     def posterior(self, value: Vector, variance: Vector) -> tuple[Vector, Vector]:
         """Return the mean and the variance, given estimates with this variance."""
-        kept = 1 / (1 + variance * self.precision)
-        return kept * (value + variance * self.weighted_mean), kept * variance
+        data_weight = 1 / (1 + variance * self.precision)
+        return data_weight * (value + variance * self.weighted_mean), data_weight * variance
 
 
 def protect(plain: Inference, prior: Prior, df: ArrayLike) -> Inference:

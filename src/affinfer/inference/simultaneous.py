@@ -15,8 +15,8 @@ from affinfer.limits import require_memory
 from affinfer.variance.base import Variance
 
 _RESOLVED = 20
-"""A tail that holds fewer of the bootstrap's draws than this is left to Bonferroni's bound, as is an
-estimator whose covariances cannot be trusted."""
+"""A tail that holds this many of the bootstrap's draws is known to 1/√20, or 22%. Smaller tails are left to
+Bonferroni's bound."""
 
 
 def joint_root(estimator: Estimator, variance: Variance, loadings: Loadings) -> Matrix:
@@ -28,7 +28,7 @@ def joint_root(estimator: Estimator, variance: Variance, loadings: Loadings) -> 
 def simultaneous_inference(
     each: Marginals, root: Matrix, joint: bool, names: Sequence[str], level: float, alternative: str, seed: int
 ) -> Inference:
-    """`root` gives the estimates' covariance, which is used only if it is `joint`ly right."""
+    """`root` gives the estimates' covariance. Unless `joint` says that it is right, Bonferroni's bound is used."""
     each = replace(each, prior=None, bounds=each.bounds and replace(each.bounds, exact=False))
     raw, random = each.inference(names, level, alternative), np.flatnonzero(each.std_error > 0)
     if len(random) < 2:

@@ -7,6 +7,7 @@ import numpy as np
 from affinfer.arrays import Indices, Vector
 
 _SHIFT = 31
+"""A pair of codes is one integer, with the second in this many low bits."""
 
 
 def compact(labels: Indices) -> tuple[Indices, Indices]:

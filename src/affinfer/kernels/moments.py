@@ -34,11 +34,11 @@ class Moments:
         if not self.total or not other.total:
             return self if self.total else other
         total = self.total + other.total
-        gap = other.mean - self.mean
-        gram = np.outer(gap, gap * (self.total * other.total / total))
+        difference = other.mean - self.mean
+        gram = np.outer(difference, difference * (self.total * other.total / total))
         gram += self.gram
         gram += other.gram
-        return Moments(total, self.mean + gap * (other.total / total), gram)
+        return Moments(total, self.mean + difference * (other.total / total), gram)
 
     def select(self, columns: Indices) -> "Moments":
         """Keep these columns of X, and y."""

@@ -9,6 +9,7 @@ from affinfer.arrays import Vector
 _INFINITE_DF = 1e14
 """Where t and F cannot be told from the normal and χ²."""
 _SMALLEST = 1e-290
+"""A smaller tail is near underflow, and so is found from a series for its logarithm."""
 
 
 def t_quantile(probability: ArrayLike, df: ArrayLike) -> Vector:

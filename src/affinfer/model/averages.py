@@ -22,7 +22,7 @@ class Means:
     loadings: Matrix
     estimates: Marginals
     penalty: Vector
-    """Firth's penalty draws probabilities towards a half. This much was taken back, by the arm's mean residual."""
+    """Firth's penalty draws probabilities towards a half. This is that bias, which `estimates` has had removed."""
 
     @classmethod
     def of(cls, fit: Fitted, X: Matrix, shares: Matrix, members: Matrix | None = None) -> "Means":
@@ -32,10 +32,10 @@ class Means:
         slopes = family.variance(eta) * shares
         constants = penalty if family.linear else shares @ family.mean(eta) - slopes @ eta
         if fit.method == "firth" and fit.layout.design.intercept and fit.problem.exact is None:
-            own = fit.layout.design.rows.whole()
-            weights = np.ones((len(shares), len(own.y))) if members is None else members
-            weights = weights * (1.0 if own.weights is None else own.weights)
-            residuals = family.residual(linear_predictor(theta, True, own), own.y)
+            arm = fit.layout.design.rows.whole()
+            weights = np.ones((len(shares), len(arm.y))) if members is None else members
+            weights = weights * (1.0 if arm.weights is None else arm.weights)
+            residuals = family.residual(linear_predictor(theta, True, arm), arm.y)
             penalty = -weights @ residuals / np.maximum(weights.sum(axis=1), 1e-300)
         found = fit.marginals(slopes @ loadings).shifted(constants - penalty)
         if members is not None and fit.variance.n_units is None and not family.linear:

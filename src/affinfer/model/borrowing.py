@@ -17,16 +17,19 @@ from affinfer.model.fitted import Agreement, Fitted
 
 
 def borrow(alone: F, knowledge: Knowledge) -> F:
-    """Judge each study, and pool with those that are trusted. The others give priors, and a pooled fit beside."""
+    """Judge each study, and pool the data with those that are trusted.
+
+    The others only give priors for protected intervals. The fit that pools them too is kept as a companion.
+    """
     assert knowledge.estimated is not None
-    referee = alone.focused(knowledge.estimated.A[:, alone.layout.kept])
-    comparisons = [_compared(referee, study.on(alone.layout.kept)) for study in knowledge.evidence]
+    focused = alone.focused(knowledge.estimated.A[:, alone.layout.kept])
+    comparisons = [_compared(focused, study.on(alone.layout.kept)) for study in knowledge.evidence]
     if alone.stands_alone:
-        verdicts = judge_all(comparisons, referee.variance)
+        verdicts = judge_all(comparisons, focused.variance)
         test = verdicts[0].test
         if len(verdicts) > 1:
-            test = compatibility_test(joint_gaps(comparisons), referee.variance, estimated=True)
-    else:  # The gaps were spent on finding σ.
+            test = compatibility_test(joint_gaps(comparisons), focused.variance, estimated=True)
+    else:  # σ was estimated from the gaps, so they cannot be tested as well.
         verdicts, test = tuple(Verdict(study.name, None) for study in knowledge.evidence), None
     agreement = Agreement(verdicts, test, partial(alone.gaps_from, knowledge.estimated))
 
@@ -36,12 +39,12 @@ def borrow(alone: F, knowledge: Knowledge) -> F:
     if len(trusted) == len(comparisons):
         return borrowed(alone, knowledge, agreement, pooled, None)
     estimator, errors = pool(alone.estimator, [comparisons[at] for at in trusted], [verdicts[at] for at in trusted])
-    advisers = [
+    untrusted = [
         replace(each, seen=estimator.estimate(each.study.system.A)) if errors else each
         for each, verdict in zip(comparisons, verdicts, strict=True)
         if each.study.policy == "protect" and _independent(each.study, verdict, alone)
     ]
-    priors = GapPriors([each.doubted(referee.variance) for each in advisers])
+    priors = GapPriors([each.doubted(focused.variance) for each in untrusted])
     return borrowed(alone, knowledge, agreement, pooled, Borrower(estimator, alone.variance, errors, priors))
 
 
@@ -55,11 +58,11 @@ def _independent(study: Evidence, verdict: Verdict, alone: Fitted) -> bool:
     return not verdict.too_close and not (study.learned_by == FROM_MARGINAL and random_design)
 
 
-def _compared(referee: Fitted, study: Evidence) -> Comparison:
-    noise, seen = referee.estimator.noise, referee.estimator.estimate(study.system.A)
+def _compared(fit: Fitted, study: Evidence) -> Comparison:
+    noise, seen = fit.estimator.noise, fit.estimator.estimate(study.system.A)
     if not (noise.joint and has_covariance(noise, seen)):
         raise InputError(
-            f"Estimated constraints are weighed against the covariance of the estimates, which this {referee.method} "
+            f"Estimated constraints are weighed against the covariance of the estimates, which this {fit.method} "
             "fit cannot give. Give exact constraints, or use another method."
         )
     return Comparison(study, seen, noise.scale)

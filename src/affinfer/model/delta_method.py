@@ -22,12 +22,15 @@ Smooth = Callable[[Vector], tuple[Vector, Matrix]]
 def delta_method(
     fit: Fitted, function: Smooth, theta: Vector, names: Sequence[str], *, linear: bool = False
 ) -> Marginals:
-    """Expand the functions around θ. If that is a shrunken point, the gradient's own estimate takes the bias out."""
+    """Expand the functions around θ.
+
+    θ may be a shrunken point: the gradient is then estimated as a loading, which removes the first-order bias.
+    """
     values, gradients = function(theta)
     if undefined := np.flatnonzero(~np.isfinite(values + gradients.sum(axis=1))).tolist():
         raise InputError(f"At the estimates, {listing(names[row] for row in undefined)} has no finite value or slope.")
     constants = values - gradients @ theta
-    constants[np.abs(constants) < 1e-10 * np.abs(gradients) @ np.abs(theta)] = 0.0  # Or a bound at zero would move.
+    constants[np.abs(constants) < 1e-10 * np.abs(gradients) @ np.abs(theta)] = 0.0  # Rounding must not move a bound.
     found = fit.affine(gradients, constants)
     if fit.restricted is not None and not linear:  # A tangent's bounds are not the function's.
         moved = function(theta + fit.restricted.shift)[0] - values

@@ -96,7 +96,7 @@ class Fitted:
 
     @property
     def assumes(self) -> str:
-        """What the method needs to be true."""
+        """What must be true for the method's intervals to hold."""
         return METHODS[self.method, self.family].assumes.format(scale=FAMILIES[self.family].scale)
 
     @property
@@ -140,7 +140,7 @@ class Fitted:
         return (free or self).cone(known.inequalities, None if free is None else known.exact)
 
     def cone(self, inequalities: System, equalities: System | None) -> Cone | None:
-        """Set constraints that this fit does not impose against it, for the χ̄² tests."""
+        """Compare this fit with constraints that it does not impose, for the χ̄² tests."""
         loadings = self.layout.restrict(np.vstack([system.A for system in (equalities, inequalities) if system]))[0]
         fit = self.focused(loadings)
         return cone_of(fit.estimator.estimate(loadings), fit.estimator.noise, fit.variance, inequalities, equalities)
@@ -154,6 +154,7 @@ class Fitted:
         return None if exact is None or free is None else free.gaps_from(exact)
 
     def gaps_from(self, system: System) -> Inference:
+        """Return c less this fit's estimate of Aθ, with the error of that difference."""
         seen = self.marginals(system.A)
         outside = 0.0 if system.error_root is None else np.sum(system.error_root**2, axis=1)
         return Inference.of(system.labels, system.c - seen.value, np.sqrt(seen.std_error**2 + outside), seen.df)

@@ -57,7 +57,7 @@ def _inequality_test(fit: Fitted, stated: Knowledge, exact: System | None) -> Te
 
 
 def _is_apex(known: Knowledge, stated: System | None) -> bool:
-    """Whether the equations say just that all of a fit's inequalities hold with equality."""
+    """Whether the hypothesis is exactly that all of a fit's inequalities hold with equality."""
     if known.inequalities is None or stated is None:
         return False
     given = [known.exact] if known.exact else []

@@ -16,6 +16,11 @@ from affinfer.inputs.names import column_names, positions, row_names, series_nam
 from affinfer.inputs.numbers import as_matrix, is_frame
 from affinfer.kernels.linalg import row_norms
 
+_DENSE, _SMALL = 0.25, 2
+"""A loading η is dense if it has more entries than this share of the rows, and an entry is small if its square is
+under 2‖η‖²/n. The standard error is about σ‖η‖/√n, so ignoring such an entry's term biases the estimate by at most
+√2·β/σ standard errors. The sparse estimator treats the terms that it cannot identify in the same way."""
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -66,7 +71,7 @@ class Layout:
     def restrict(self, loadings: Loadings, *, sparse: bool = False) -> tuple[Loadings, Mask]:
         """Return the loadings over θ, and which of them ask about a term that was set aside.
 
-        A `sparse` method trusts sparsity on a dense loading's small entries, so it can on a constant column too.
+        A `sparse` method takes such a term's coefficient as zero, where it is a small entry of a dense loading.
         """
         self.design.rows.require_unchanged()  # Every question about loadings passes through here.
         if not self.aside.any():
@@ -76,8 +81,8 @@ class Layout:
             return at, self.aside[np.asarray(loadings, dtype=np.intp)]
         largest = np.abs(loadings[:, self.aside]).max(axis=1)
         n = self.design.rows.n
-        trusted = sparse & (np.count_nonzero(loadings, axis=1) > n / 4)
-        return loadings[:, self.kept], ~(largest <= trusted * np.sqrt(2 / n) * row_norms(loadings))
+        trusted = sparse & (np.count_nonzero(loadings, axis=1) > _DENSE * n)
+        return loadings[:, self.kept], ~(largest <= trusted * np.sqrt(_SMALL / n) * row_norms(loadings))
 
     def group(self, group: Any, what: str = "The group") -> Indices:
         """Return the positions among `terms` of names, or of positions among the columns. `None` is every column."""

@@ -24,7 +24,8 @@ from affinfer.model.prediction import LEVELS_NOTE, beyond_terms
 _STEP = 1e-5
 """Relative to the variable's value. It balances a central difference's error, h², against rounding's, 1e-16/h."""
 _JUMP = 0.1
-"""A column that moves by this share of its range within such a step has a jump there."""
+"""A column that moves by this share of its range within such a step has a jump there. A smooth one moves thousands
+of times less."""
 
 
 def marginal_effects(fit: Fitted, variables: Any, level: float, alternative: str) -> Inference:
@@ -41,8 +42,8 @@ def marginal_effects(fit: Fitted, variables: Any, level: float, alternative: str
         theta = fit.layout.expand(fit.estimator.coef)
         found = delta_method(fit, effects, theta, effects.names, linear=effects.family.linear)
         if effects.through_levels:
-            own = fit.estimator.noise.scale * effects.level_errors(theta)
-            found = replace(found, std_error=np.hypot(found.std_error, own), prior=None)
+            of_levels = fit.estimator.noise.scale * effects.level_errors(theta)
+            found = replace(found, std_error=np.hypot(found.std_error, of_levels), prior=None)
         return found.inference(effects.names, level, alternative)
 
     found = with_companions(answer, fit)
@@ -53,9 +54,10 @@ def marginal_effects(fit: Fitted, variables: Any, level: float, alternative: str
 
 @dataclass(frozen=True)
 class _Comparison:
-    """Some terms' move from the fitted rows to the lower setting, their change from there, and each row's weight.
+    """Two settings of a variable, for the `terms` that it enters.
 
-    The last column of each is the offset, whose coefficient is 1. A weight is divided by the size of the row's step.
+    `to_lower` moves the fitted rows to the lower setting, and `change` from there to the upper. The last column of
+    each is the offset, whose coefficient is 1. Each row's weight is divided by the size of its step.
     """
 
     terms: Indices
@@ -146,8 +148,8 @@ class _Effects:
         for name in self.variables:
             if name not in self.plain:
                 for rows in self._comparisons(name, data.X, shares, offset):
-                    own = np.append(theta[rows.terms], 1)
-                    lower, change = eta + rows.to_lower @ own, rows.change @ own
+                    coefficients = np.append(theta[rows.terms], 1)
+                    lower, change = eta + rows.to_lower @ coefficients, rows.change @ coefficients
                     value, upper, both = between(lower, lower + change, rows.weights)
                     value = float(rows.weights @ change) if family.linear else value  # This keeps a step's digits.
                     gradient = both @ loadings

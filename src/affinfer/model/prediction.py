@@ -69,13 +69,16 @@ def _levels(fit: Fitted, X_new: Any) -> tuple[tuple[Indices, ...], Mask]:
 
 
 def _with_effects(fit: Fitted, X: Matrix, codes: tuple[Indices, ...], known: Mask) -> Marginals:
-    """η is the effects' fit to the outcome, plus θ times what they leave of x. The two errors are uncorrelated."""
+    """Return η for new rows: the effects' fit to y, plus θ times x's residual on the effects.
+
+    The errors of those two parts are uncorrelated.
+    """
     effects = fit.effects
     assert effects is not None
     fitted, loadings = effects.at(codes), fit.layout.at_rows(X)
-    left = loadings[:, fit.layout.kept] - fitted[:, :-1]
+    within = loadings[:, fit.layout.kept] - fitted[:, :-1]
     size = np.abs(fitted[:, :-1]).max(axis=0)
-    loadings[:, fit.layout.kept] = np.where(np.abs(left) <= 1e-9 * size, 0.0, left)
+    loadings[:, fit.layout.kept] = np.where(np.abs(within) <= 1e-9 * size, 0.0, within)
     loadings[~known] = np.nan
     slopes = fit.marginals(loadings).shifted(fitted[:, -1])
     # A prior and bounds are for the slopes' part alone.
@@ -99,10 +102,7 @@ def linear_predictor(theta: Vector, intercept: bool, block: Block) -> Vector:
 def fitted_rows(fit: Fitted) -> Block:
     """Return the rows that were fitted, with their linear predictor as the one column of X."""
     design = fit.layout.design
-    parts = design.rows.reduce(partial(_with_eta, fit.theta, design.intercept), add)
-    columns = zip(*(vars(part).values() for part in parts), strict=True)
-    joined: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
-    rows = Block(*joined)
+    rows = Block.joined(design.rows.reduce(partial(_with_eta, fit.theta, design.intercept), add))
     rows.X[:, 0] += beyond_terms(fit, fit.theta, rows.y, (fit.pooled or fit).restricted)
     return rows
 
@@ -120,8 +120,8 @@ def _effects_at(fit: Fitted, restricted: Restricted | None, theta: Vector, codes
     """Return the sum of the fixed effects that go with θ, for rows with these levels."""
     effects = (restricted.effects if restricted else None) or fit.effects
     assert effects is not None and effects.coefficients is not None
-    own = effects.coefficients @ np.append(-theta[fit.layout.kept], 1.0)
-    return replace(effects, coefficients=own).at(codes)
+    at_theta = effects.coefficients @ np.append(-theta[fit.layout.kept], 1.0)
+    return replace(effects, coefficients=at_theta).at(codes)
 
 
 def _with_eta(theta: Vector, intercept: bool, block: Block) -> list[Block]:

@@ -70,7 +70,11 @@ def _informative_rows(design: Design, options: Options) -> Design:
 
 
 def least_dispersion(design: Design, options: Options) -> float | None:
-    """Counts may vary more than their family says, though seldom less. Amounts and weights have no natural unit."""
+    """Return the least dispersion that may be estimated, or `None` where the family's own variance is used.
+
+    It is 1 for counts, which seldom vary less than the family says. It is 0 for amounts and weighted rows, whose
+    units are arbitrary.
+    """
     family = FAMILIES[options.family]
     if family.linear or options.vcov in ("classical", "saddlepoint") or (family is BINOMIAL and not design.trials):
         return None

@@ -73,7 +73,7 @@ class Fit(Tabulated):
             raise InputError(f"This {self.method} fit has a variance for each estimate, but no covariances.")
         require_memory(24 * len(at) ** 2, f"The covariance of {len(at):,} terms", "Use linear for the sums you need.")
         errors, estimates = self.marginals(at).std_error, self.estimator.estimate(self.restrict(at)[0])
-        # A cautious variance may have raised an error, and its correlations stay. An allowance is independent.
+        # The default variance may raise a standard error, which keeps its correlations. A bias variance adds none.
         root, noise = self.variance.root(estimates), self.variance.std_errors(replace(estimates, bias_variance=None))
         root = root * np.where(np.isnan(errors), np.nan, noise / nonzero(row_norms(root)))[:, None]
         matrix = root @ root.T

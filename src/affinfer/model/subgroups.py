@@ -21,6 +21,7 @@ from affinfer.rows import ArrayRows
 from affinfer.variance.base import Classical
 
 MOST_SUBGROUPS = 30
+"""A column with more values is taken for a measurement, and refused."""
 
 
 @dataclass(frozen=True)

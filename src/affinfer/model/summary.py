@@ -15,7 +15,9 @@ from affinfer.inputs.design import INTERCEPT
 from affinfer.model.fitted import Fitted
 
 _FEW_DEGREES = 10
+"""With fewer residual degrees of freedom, the summary suggests another method."""
 _FEW_CLUSTERS = 30
+"""With fewer clusters, the summary suggests the default variance."""
 
 
 def summarise(fit: Fitted, shown: Inference) -> Summary:

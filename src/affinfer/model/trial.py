@@ -39,6 +39,8 @@ from affinfer.model.summary import agreement_facts, method_name, use_of_studies,
 from affinfer.model.two_fits import effect_at
 
 TREAT, CONTROL, UNCLEAR = "treatment", "control", "unclear"
+_ROWS_IN_A_STRATUM = 3
+"""The least mean size of the strata. With two rows, each arm's one would be fitted exactly by the stratum's level."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -174,7 +176,7 @@ def trial_effects(
     request, settings = Request(True, weights, clusters, (treatment,), offset, trials), Options.of(**options)
     design = design_from_frame(formula, assigned, request)
     if design.groupings:  # The arms must be compared at each level, so the levels become terms that are never shrunk.
-        if 3 * design.by_size[0].size > design.rows.n:
+        if _ROWS_IN_A_STRATUM * design.by_size[0].size > design.rows.n:
             raise InputError(
                 f"The strata of {design.by_size[0].name} are too small to be fitted in each arm, as matched pairs are. "
                 f"Fit one model with {treatment!r} as a term before the bar."
@@ -250,7 +252,10 @@ def _fit_alike(arms: Sequence[Design], constraints: Any, options: Options) -> li
 
 
 def _threshold(X: Matrix, level: float, treated: Fit, control: Fit) -> float:
-    """Find it from the largest of the people's statistics, which are too alike for Bonferroni's bound to be close."""
+    """Return the p-value that holds the level for all the people at once, from their largest t statistic.
+
+    Their estimates are so highly correlated that Bonferroni's bound would be far too strict.
+    """
     X = X[np.unique(first_copies(X))]
     if len(X) == 1 or not treated.estimator.noise.joint:
         return (1 - level) / len(X)
@@ -279,7 +284,7 @@ def _arm_rows(column: Any, arms: tuple[object, object] | None) -> tuple[Any, Any
     if len(set(wanted) & set(values)) != 2 or len(wanted) != 2:
         raise InputError(
             f"Column {column.name!r} holds {listing(sorted(values))}. Code the treated as 1 and the controls as 0, "
-            "or name two of its values as the arms (--arms TREATED CONTROL)."
+            "or name two of its values as the arms: arms=(treated, control), or --arms in a command."
         )
     return column.isin([values[wanted[0]]]), column.isin([values[wanted[1]]])
 

@@ -14,6 +14,8 @@ from affinfer.model.options import Options
 from affinfer.rows import Block, Mapped, Rows
 
 _LARGEST_TABLE, _MOST_IN_A_CELL = 100_000, 16
+"""Weights are not taken for counts in more rows than the first, or where more rows than the second share one X.
+Eight cells for each outcome allow for three yes-or-no factors that the model leaves out."""
 _ENOUGH_PAIRS = 10
 """Two people with one X differ in outcome half of the time at most, so all of ten pairs seldom do."""
 _COUNTS = "The rows are the cells of a table, so the weights count people."

@@ -17,6 +17,7 @@ _WITH_CLUSTERS = {"auto": "HC2", "saddlepoint": "HC2", "classical": "HC1"}
 
 
 def estimate_variance(noise: Noise, rows: Rows, kind: str, dependence: Dependence | None = None) -> Variance:
+    """Return the variance that `kind` names, in its form for these rows: independent, clustered or in time."""
     dependence = dependence or Dependence()
     has_residuals = noise.influence is not None and (rows.n > noise.n_fitted or noise.working)
     if not rows.clustered and kind not in LEVERAGE_POWER and kind not in VARIANCE_CLASSES:
@@ -28,7 +29,7 @@ def estimate_variance(noise: Noise, rows: Rows, kind: str, dependence: Dependenc
             return Classical(noise.scale, noise.df, Saddlepoint(noise, rows))
         variance = (Overdispersed if noise.dispersed else Conservative)(for_rows(noise, rows), rows)
         at_hand = variance.along if variance.light_meat is None and np.isfinite(noise.df) else None
-        variance.tails = Saddlepoint(noise, rows, along=at_hand) if variance.stretch.size else None
+        variance.tails = Saddlepoint(noise, rows, along=at_hand) if variance.adjustment.size else None
         return variance
     if not has_residuals:
         raise InputError("This fit has no residuals for a robust or clustered variance. Use the classical one.")

@@ -1,4 +1,4 @@
-"""What absorbed fixed effects do to the residuals, put back for the variances that adjust for it."""
+"""Put back the leverage of absorbed fixed effects, for the variances that adjust residuals for leverage."""
 
 from dataclasses import replace
 
@@ -15,16 +15,20 @@ from affinfer.variance.robust import LEVERAGE_POWER
 _CHEAP, _AFFORDABLE = 2**26, 2**35
 """Rows × levels², the work of an exact hat matrix: a few milliseconds, and several seconds."""
 _LONG = 2**16
-"""In more rows, effects so few as to be cheap have a mean leverage under 1/2000, and its spread cannot matter."""
+"""In more rows, effects that are few enough to be cheap have a mean leverage under 1/2000, so that mean is used."""
+_DOMINANT = 1 / 3
+"""If one cluster holds this share of an estimate's variance, the exact hat matrix is found. It shows whether the
+cluster's noise can be estimated at all. For one treated state among 40, over 130 years, no interval is then given;
+without this check, the 80% one covers 0.33. Any share well under 1 would catch that."""
 
 
 def for_rows(noise: Noise, rows: Rows) -> Noise:
     """Add the effects' leverage to each row's."""
     if noise.effects is None:
         return noise
-    influence, (own, exact) = noise.whole(rows), noise.effects.leverage()
+    influence, (of_effects, exact) = noise.whole(rows), noise.effects.leverage()
     # An approximate part could carry a sum past 1, which a product cannot reach.
-    leverage = own + influence.leverage * (1 if exact and influence.basis is not None else 1 - own)
+    leverage = of_effects + influence.leverage * (1 if exact and influence.basis is not None else 1 - of_effects)
     return replace(noise, influence=replace(influence, leverage=np.minimum(leverage, 1)))
 
 
@@ -46,7 +50,7 @@ def for_clusters(noise: Noise, rows: Rows, kind: str) -> Noise:
     n_across = effects.n_parameters - n_nested - any(nested)
     work = rows.n * n_across**2
     possible = n_across and influence.basis is not None and work < _AFFORDABLE
-    if possible and ((power and work < _CHEAP and rows.n < _LONG) or _rests_on_one(influence)):
+    if possible and ((power and work < _CHEAP and rows.n < _LONG) or _has_dominant_cluster(influence)):
         unpenalised = _across(effects, nested)
         influence, power = (
             replace(influence, unpenalised=unpenalised, leverage=influence.leverage + row_norms(unpenalised) ** 2),
@@ -59,18 +63,20 @@ def for_clusters(noise: Noise, rows: Rows, kind: str) -> Noise:
     return replace(noise, influence=influence, n_fitted=noise.n_fitted - n_nested, df=df)
 
 
-def _rests_on_one(influence: Influence) -> bool:
-    """Whether some estimate has over a third of its variance in one cluster."""
+def _has_dominant_cluster(influence: Influence) -> bool:
+    """Whether some estimate has over `_DOMINANT` of its variance in one cluster."""
     assert influence.clusters is not None and influence.basis is not None
     codes = compact(influence.clusters)[1]
-    blocks = (influence.basis[codes == code] for code in np.flatnonzero(np.bincount(codes, influence.leverage) > 1 / 3))
-    return any(np.linalg.eigvalsh(block.T @ block)[-1] > 1 / 3 for block in blocks)
+    blocks = (
+        influence.basis[codes == code] for code in np.flatnonzero(np.bincount(codes, influence.leverage) > _DOMINANT)
+    )
+    return any(np.linalg.eigvalsh(block.T @ block)[-1] > _DOMINANT for block in blocks)
 
 
 def _across(effects: FixedEffects, nested: list[bool]) -> Matrix:
-    """Return an orthonormal basis of what the nested sets leave of the others' weighted dummies."""
-    inside: list[Indices] = [codes for codes, own in zip(effects.codes, nested, strict=True) if own]
-    sets = [codes for codes, own in zip(effects.codes, nested, strict=True) if not own]
+    """Return an orthonormal basis of the crossing sets' weighted dummies, with the nested sets projected out."""
+    inside: list[Indices] = [codes for codes, is_inside in zip(effects.codes, nested, strict=True) if is_inside]
+    sets = [codes for codes, is_inside in zip(effects.codes, nested, strict=True) if not is_inside]
     dummies = np.hstack([codes[:, None] == np.arange(codes.max() + 1) for codes in sets], dtype=float)
     if inside:
         dummies = FixedEffects(tuple(inside), effects.weights).within(dummies, dummies[:, 0])[0]

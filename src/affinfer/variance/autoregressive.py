@@ -1,7 +1,7 @@
 """The variance of estimates if the noise is a first-order autoregression, with ρ by restricted maximum likelihood.
 
-A persistent series has few independent stretches, and the fit takes the slowest of its swings out of the residuals.
-So no sum of the residuals' products can find the variance, while a likelihood that knows the fit's columns still can.
+A persistent series holds few independent stretches, and the fit removes its slowest swings from the residuals. Any
+sum of the residuals' products is then too small, while a likelihood that allows for the fitted columns is not.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from affinfer.kernels.linalg import nonzero, row_norms, whitener
 _GRID = np.sin(np.linspace(-np.pi / 2, np.pi / 2, 402)[1:-1])
 """Values of ρ that are evenly spaced in their standard error, √((1 − ρ²)/T)."""
 _QUANTILES = (0.16, 0.5)
-"""Of the likelihood over ρ: a standard error below the estimate, and the estimate."""
+"""Of the likelihood over ρ. They are Φ(−1) and Φ(0): one standard error below the estimate, and the estimate."""
 _MOST_COLUMNS = 100
 """The search takes a determinant of this size at each ρ."""
 
@@ -22,9 +22,9 @@ _MOST_COLUMNS = 100
 @dataclass(frozen=True)
 class Autoregression:
     rho: Vector
-    """At those two quantiles."""
+    """At each of `_QUANTILES`."""
     innovations: Vector
-    """Their variance at each."""
+    """The innovations' variance at each ρ."""
     df: int
 
     @classmethod
@@ -47,7 +47,7 @@ class Autoregression:
         return cls(_GRID[at], pivots[at, -1] ** 2 / df, df)
 
     @property
-    def worth(self) -> float:
+    def effective_rows(self) -> float:
         """The number of independent rows that the series is worth."""
         return float(self.df * (1 - self.rho[1]) / (1 + self.rho[1]))
 
@@ -57,14 +57,17 @@ class Autoregression:
         return [np.sqrt(variance) * _on_innovations(weights, rho) for rho, variance in pairs]
 
     def errors(self, roots: list[Matrix]) -> tuple[Vector, Vector]:
-        """Return the variances that such roots give, and Satterthwaite's degrees of freedom."""
+        """Return the variances that such roots give, and Satterthwaite's degrees of freedom.
+
+        The change in a variance's logarithm between the two values of ρ is its standard error.
+        """
         low, variances = (row_norms(root) ** 2 for root in roots)
-        scatter = np.log(nonzero(variances) / nonzero(low)) ** 2  # A χ²'s logarithm has a variance of about 2/df.
-        return variances, np.maximum(1 / (scatter / 2 + 1 / self.df), 1)
+        log_variance = np.log(nonzero(variances) / nonzero(low)) ** 2  # A χ²'s logarithm has a variance of about 2/df.
+        return variances, np.maximum(1 / (log_variance / 2 + 1 / self.df), 1)
 
 
 def _on_innovations(weights: Matrix, rho: float) -> Matrix:
-    """Each innovation lasts into all the later times, and the first stands for all that came before."""
+    """Turn weights on the series into weights on its innovations. The first stands for all that came before it."""
     from scipy.linalg import solve_banded
 
     lasting = solve_banded((0, 1), np.tile([[-rho], [1.0]], weights.shape[1]), weights.T).T

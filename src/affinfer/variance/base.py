@@ -1,4 +1,8 @@
-"""What every kind of variance provides. An estimate's error is weights·ε, so each is only another covariance for ε."""
+"""What every kind of variance provides.
+
+An estimate's sampling error is weights·ε, where ε is the noise in the fit's rows. So a kind of variance is an
+estimate of the covariance of ε. A subclass sets `name`, `df` and `n_units`, and gives `sampling_root`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -44,12 +48,14 @@ class Variance(ABC):
     """The independent rows or clusters behind a sandwich variance. `None` says that the variance is the classical
     one, which joint tests then use directly. It has no default, since that would be wrong for any other."""
     clustered: bool = False
+    """Whether it takes rows with cluster labels or times."""
     assumes: str = "rows are independent"
+    """For the summary."""
     df_varies: bool = False
     """Whether each estimate has degrees of freedom of its own."""
     tails: Tails | None = None
     floor: "Variance | None" = None
-    """One from a model of the noise, under which a joint test must be significant too."""
+    """A second variance, from a model of the noise. A joint test must be significant under both."""
 
     @abstractmethod
     def sampling_root(self, weights: Matrix) -> Matrix:
@@ -64,12 +70,12 @@ class Variance(ABC):
         return self.df
 
     def root(self, estimates: Estimates) -> Matrix:
-        """Return F, such that FFᵀ is the estimates' covariance, apart from their allowances."""
-        own = self.sampling_root(estimates.weights)
-        return own if estimates.outside is None else np.hstack([own, estimates.outside])
+        """Return F, such that FFᵀ is the estimates' covariance, apart from their bias variances."""
+        sampling = self.sampling_root(estimates.weights)
+        return sampling if estimates.outside is None else np.hstack([sampling, estimates.outside])
 
     def reported_root(self, estimates: Estimates) -> Matrix:
-        """Return `root`, with each row as long as its standard error, which a cautious variance may have raised."""
+        """Return `root`, with each row as long as its standard error, which the default variance may have raised."""
         root = self.root(estimates)
         if not self.df_varies:
             return root
@@ -77,10 +83,10 @@ class Variance(ABC):
         return root * np.nan_to_num(errors / nonzero(row_norms(root)), nan=1.0)[:, None]
 
     def errors(self, estimates: Estimates) -> Errors:
-        own, df = self.sampling_errors(estimates.weights)
-        total = own if estimates.outside is None else own + row_norms(estimates.outside) ** 2
-        if self.df_varies and estimates.outside is not None:  # Satterthwaite's rule, as the outside part is known.
-            df = np.minimum(df * (nonzero(total) / np.maximum(own, 1e-6 * nonzero(total))) ** 2, self.df)
+        sampling, df = self.sampling_errors(estimates.weights)
+        total = sampling if estimates.outside is None else sampling + row_norms(estimates.outside) ** 2
+        if self.df_varies and estimates.outside is not None:  # Satterthwaite's rule: the outside variance is known.
+            df = np.minimum(df * (nonzero(total) / np.maximum(sampling, 1e-6 * nonzero(total))) ** 2, self.df)
         return Errors(np.sqrt(total if estimates.bias_variance is None else total + estimates.bias_variance), df)
 
     def std_errors(self, estimates: Estimates) -> Vector:

@@ -1,4 +1,4 @@
-"""Each cluster's own part of the hat matrix, H_gg, and the powers A of I − H_gg that adjust its residuals."""
+"""Each cluster's block of the hat matrix, H_gg, and the powers A of I − H_gg that adjust its residuals."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,8 @@ from affinfer.kernels.groups import compact, summing
 from affinfer.variance.base import FITTED_EXACTLY
 
 LIGHT = 0.01
-"""Among many clusters, those of less leverage are only summed: they cannot bring the degrees of freedom under 100."""
+"""A cluster of less leverage is *light*. Where clusters are many, the light ones get no eigenvectors: together they
+cannot bring the degrees of freedom much under 1/LIGHT, and that bound is used for them."""
 
 
 @dataclass(frozen=True)
@@ -31,26 +32,28 @@ class Directions:
         fitted = [basis[:0]]
         for labels, members in groups:
             size = members.shape[1]
-            own = basis[members]
-            leverage, vectors = np.linalg.eigh(own @ own.mT) if size <= basis.shape[1] + 1 else _of_tall(own)
+            blocks = basis[members]
+            leverage, vectors = (
+                np.linalg.eigh(blocks @ blocks.mT) if size <= basis.shape[1] + 1 else _eigh_of_tall(blocks)
+            )
             cluster, which = np.nonzero(leverage > 1e-14)
             owners.append(labels[cluster])
             leverages.append(leverage[cluster, which])
             lengths.append(np.full(len(cluster), size))
             places.append(members[cluster].ravel())
             entries.append(vectors[cluster, :, which].ravel())
-            fitted.append((vectors.mT @ own)[cluster, which])
+            fitted.append((vectors.mT @ blocks)[cluster, which])
         ends = np.cumsum(np.concatenate([[0], *lengths]))
         rows = csr_array((np.concatenate(entries), np.concatenate(places), ends), shape=(len(ends) - 1, len(basis)))
         return cls(np.concatenate(owners), np.concatenate(leverages), rows, np.concatenate(fitted))
 
     @property
-    def seen(self) -> Mask:
+    def has_residual(self) -> Mask:
         return 1 - self.leverage > FITTED_EXACTLY
 
-    def stretch(self, power: float) -> Vector:
+    def adjustment(self, power: float) -> Vector:
         """Return the eigenvalues of A."""
-        return np.where(self.seen, np.maximum(1 - self.leverage, FITTED_EXACTLY) ** -power, 0.0)
+        return np.where(self.has_residual, np.maximum(1 - self.leverage, FITTED_EXACTLY) ** -power, 0.0)
 
     def take(self, kept: Mask) -> "Directions":
         return Directions(self.cluster[kept], self.leverage[kept], self.rows[kept], self.fitted[kept])
@@ -69,23 +72,23 @@ def by_size(clusters: Indices) -> list[tuple[Indices, Indices]]:
     return groups
 
 
-def stretch_light(basis: Matrix, residuals: Vector, power: float, members: Indices) -> Vector:
+def adjust_light(basis: Matrix, residuals: Vector, power: float, members: Indices) -> Vector:
     """Apply A in place, by its binomial series, to the light clusters. Return a bound on each one's leverage."""
-    own, before = basis.take(members, axis=0), residuals[members][..., None]
+    blocks, before = basis.take(members, axis=0), residuals[members][..., None]
     few_rows = members.shape[1] <= basis.shape[1]
-    gram = own @ own.mT if few_rows else own.mT @ own
+    gram = blocks @ blocks.mT if few_rows else blocks.mT @ blocks
     # The powers of H = BBᵀ are those of the smaller of BBᵀ and BᵀB, as Hᵏr = B(BᵀB)ᵏ⁻¹Bᵀr.
-    bound, term = np.sqrt(np.einsum("gij,gij->g", gram, gram)), power * ((gram if few_rows else own.mT) @ before)
+    bound, term = np.sqrt(np.einsum("gij,gij->g", gram, gram)), power * ((gram if few_rows else blocks.mT) @ before)
     total = term
     for k in range(1, 2 if bound.max() < LIGHT**2 else 4):  # The terms left out are under LIGHT⁵.
         term = np.einsum("gij,gjk->gik", gram, term) * ((power + k) / (k + 1))
         total = total + term
-    after = before + (total if few_rows else own @ total)
+    after = before + (total if few_rows else blocks @ total)
     residuals[members[bound < LIGHT]] = after[bound < LIGHT, :, 0]
     return np.asarray(bound)
 
 
-def _of_tall(blocks: Matrix) -> tuple[Matrix, Matrix]:
+def _eigh_of_tall(blocks: Matrix) -> tuple[Matrix, Matrix]:
     """BBᵀ has the eigenvalues of the smaller BᵀB. A vector loses digits only where its own is too small to count."""
     values, vectors = np.linalg.eigh(blocks.mT @ blocks)
     return values, blocks @ (vectors / np.sqrt(np.maximum(values, 1e-14))[:, None])

@@ -1,9 +1,9 @@
 """The default variance for counts that vary more than their family says.
 
 The excess often grows with a row's mean or its number of trials, as in the negative binomial and the beta-binomial. A
-slope's error then comes from the few largest rows, and HC2 is too small whenever their residuals happen to be: a steep
+slope's error then comes from the few largest rows, and HC2 is too small if their residuals happen to be small: a steep
 slope covers 0.91, even in a thousand rows. So the squared residuals are also regressed on the rows' sizes, and the
-variance that this trend gives, which draws on all the rows, is one more floor.
+variance that this trend gives, which draws on all the rows, is a further lower bound.
 """
 
 from operator import add
@@ -23,7 +23,7 @@ class Overdispersed(Conservative):
         super().__init__(noise, rows)
         self.trend: Matrix | None = None
         squares, sizes = np.concatenate(vars(self).pop("sized"), axis=1)
-        if not self.stretch.size:  # No row has much leverage, so HC2 is precise.
+        if not self.adjustment.size:  # No row has much leverage, so HC2 is precise.
             return
         centred = sizes - sizes.mean()
         if centred @ squares <= 0 or centred.std() < 1e-8 * sizes.mean():

@@ -16,7 +16,8 @@ LEVERAGE_POWER = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0, "jackknife": 1
 """Residuals are divided by this power of 1 − leverage. The first power gives the leave-one-out residual."""
 
 LIGHT = 1 / 300
-"""Rows of less leverage are only summed: they cannot bring the degrees of freedom under 300."""
+"""A row of less leverage is *light*, and the others are *heavy*. Light rows are only summed: together they cannot
+bring the degrees of freedom much under 1/LIGHT, and that bound is used for them."""
 MOST_PAIRED = 500
 """With more rows or clusters, the sum over their pairs in the degrees of freedom is replaced by its upper bound."""
 
@@ -45,9 +46,13 @@ class Sandwich(Variance):
 
 
 def scaled_residuals(influence: Influence, scale: float, power: float) -> Vector:
-    """A row that is fitted exactly takes the common level."""
-    left = 1 - influence.leverage
-    return np.where(left > FITTED_EXACTLY, influence.residuals / np.maximum(left, FITTED_EXACTLY) ** power, scale)
+    """Return r/(1 − h)^power. A row that is fitted exactly has no residual, and takes σ in its place."""
+    residual_share = 1 - influence.leverage
+    return np.where(
+        residual_share > FITTED_EXACTLY,
+        influence.residuals / np.maximum(residual_share, FITTED_EXACTLY) ** power,
+        scale,
+    )
 
 
 def _meat(scale: float, power: float, influence: Influence) -> Matrix:
@@ -62,7 +67,7 @@ def weighted_products(basis: Matrix, factors: Vector) -> Matrix:
 
 @dataclass(frozen=True)
 class _Summary:
-    """The rows of much leverage one by one, and the sums of the rest."""
+    """The heavy rows one by one, and the sums of the light ones."""
 
     heavy: list[Influence]
     meat: Matrix | float
@@ -75,9 +80,9 @@ class _Summary:
     @classmethod
     def of(cls, scale: float, absorbs: bool, influence: Influence) -> "_Summary":
         leverage = influence.leverage
-        if absorbs and influence.basis is not None:  # What counts is the slopes' share of what the effects leave.
-            own = row_norms(influence.basis) ** 2
-            leverage = own / nonzero(own + 1 - leverage)
+        if absorbs and influence.basis is not None:  # Leverage is then judged within the fixed effects.
+            of_slopes = row_norms(influence.basis) ** 2
+            leverage = of_slopes / nonzero(of_slopes + 1 - leverage)
         light, residuals, sizes = leverage < LIGHT, scaled_residuals(influence, scale, 0.5), influence.sizes
         sized = [] if sizes is None else [np.array([residuals**2, sizes]).compress(sizes > 0, axis=1)]
         if influence.basis is None or not light.any():
@@ -91,11 +96,11 @@ class _Summary:
 
 
 class Conservative(Variance):
-    """The larger of the classical variance and HC2, on Bell and McCaffrey's degrees of freedom.
+    """The default for independent rows: the larger of the classical variance and HC2.
 
-    HC2 holds whatever the noise's variances, and those degrees of freedom, (Σwᵢ²)² / Σᵢⱼ wᵢ²wⱼ²Mᵢⱼ²/(MᵢᵢMⱼⱼ) for
-    M = I − H, allow for its resting on few rows. But a few skewed or discrete residuals can all be small together, and
-    the classical variance covers that.
+    HC2 holds whatever the noise's variances. Its degrees of freedom are Bell and McCaffrey's (2002), (Σwᵢ²)² / Σᵢⱼ
+    wᵢ²wⱼ²Mᵢⱼ²/(MᵢᵢMⱼⱼ) for M = I − H, which fall when an estimate rests on few rows. But a few skewed or discrete
+    residuals can all be small by chance, and the classical variance guards against that.
     """
 
     name, df_varies = "auto (the larger of classical and HC2)", True
@@ -107,9 +112,9 @@ class Conservative(Variance):
         self.heavy, self.light_leverage = Influence.joined(summary.heavy), summary.leverage
         self.light_meat = summary.meat if isinstance(summary.meat, np.ndarray) else None
         self.sized = summary.sized
-        self.residuals, left = scaled_residuals(self.heavy, noise.scale, 0.5), 1 - self.heavy.leverage
+        self.residuals, residual_share = scaled_residuals(self.heavy, noise.scale, 0.5), 1 - self.heavy.leverage
         # A row that is fitted exactly has the common variance, which is well known.
-        self.stretch = (left > FITTED_EXACTLY) / np.maximum(left, FITTED_EXACTLY)
+        self.adjustment = (residual_share > FITTED_EXACTLY) / np.maximum(residual_share, FITTED_EXACTLY)
 
     @cached_property
     def _noise_root(self) -> Matrix:
@@ -118,39 +123,44 @@ class Conservative(Variance):
 
     @cached_property
     def _pairs(self) -> Matrix | None:
-        if self.heavy.basis is None or self.light_meat is not None or self.absorbs or len(self.stretch) > MOST_PAIRED:
+        if (
+            self.heavy.basis is None
+            or self.light_meat is not None
+            or self.absorbs
+            or len(self.adjustment) > MOST_PAIRED
+        ):
             return None
-        M = np.eye(len(self.stretch)) - self.heavy.basis @ self.heavy.basis.T
-        return np.asarray(M**2 * self.stretch * self.stretch[:, None])
+        M = np.eye(len(self.adjustment)) - self.heavy.basis @ self.heavy.basis.T
+        return np.asarray(M**2 * self.adjustment * self.adjustment[:, None])
 
     def sampling_root(self, weights: Matrix) -> Matrix:
         return weights * self.residuals if self.heavy.basis is None else weights @ self._noise_root
 
     def sampling_errors(self, weights: Matrix) -> tuple[Vector, Vector]:
-        total, (robust, heavy, scatter) = row_norms(weights) ** 2, np.empty((3, len(weights)))
+        total, (robust, heavy, inverse_df) = row_norms(weights) ** 2, np.empty((3, len(weights)))
         order, step = (
             np.argsort(leading_zeros(weights)),
-            max(2**17 // (len(self.stretch) + 1), min(weights.shape[1], 192), 1),
+            max(2**17 // (len(self.adjustment) + 1), min(weights.shape[1], 192), 1),
         )
         both = np.array([self.residuals**2, np.ones(len(self.residuals))])
         for part in (order[start : start + step] for start in range(0, len(weights), step)):
             shares = self._on_heavy_rows(weights[part] / nonzero(np.sqrt(total[part, None])))
             robust[part], heavy[part] = both @ np.square(shares, out=shares).T
             if self._pairs is None:
-                scatter[part] = np.square(shares, out=shares) @ self.stretch
+                inverse_df[part] = np.square(shares, out=shares) @ self.adjustment
             else:
-                scatter[part] = np.vecdot(shares @ self._pairs, shares)
+                inverse_df[part] = np.vecdot(shares @ self._pairs, shares)
         robust *= total
         if self.light_meat is not None:
             robust += np.vecdot(weights @ self.light_meat, weights)
-            scatter += np.maximum(1 - heavy, 0) * self.light_leverage / (1 - self.light_leverage)
-        return np.maximum(robust, self.scale**2 * total), np.clip(1 / np.maximum(scatter, 1e-100), 1, self.df)
+            inverse_df += np.maximum(1 - heavy, 0) * self.light_leverage / (1 - self.light_leverage)
+        return np.maximum(robust, self.scale**2 * total), np.clip(1 / np.maximum(inverse_df, 1e-100), 1, self.df)
 
     def joint_df(self, weights: Matrix) -> float:
         q, unit = len(weights), np.linalg.qr(weights.T)[0].T
         shares = np.sum(self._on_heavy_rows(unit) ** 2, axis=0)
-        scatter = shares**2 @ self.stretch + (q - shares.sum()) * self.light_leverage / (1 - self.light_leverage)
-        return float(min(q * (q + 1) / 2 / max(scatter, 1e-300), self.df))
+        inverse_df = shares**2 @ self.adjustment + (q - shares.sum()) * self.light_leverage / (1 - self.light_leverage)
+        return float(min(q * (q + 1) / 2 / max(inverse_df, 1e-300), self.df))
 
     def _on_heavy_rows(self, weights: Matrix) -> Matrix:
         return weights if self.heavy.basis is None else self.along(weights).fitted_basis.T

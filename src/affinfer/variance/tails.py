@@ -7,7 +7,6 @@ the residuals again, and the tail of the rows' weighted sum is found by the sadd
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from operator import add
 
 import numpy as np
 from scipy.special import expit, log_ndtr
@@ -24,11 +23,14 @@ from affinfer.row_covariance import RowCovariance
 from affinfer.rows import Rows
 
 NEAREST = 1.6
-"""Nearer to zero than this many standard errors, no p-value is small and the normal curve is good enough."""
+"""Within this many standard errors of zero, the normal curve is used, to save time. With log-normal noise and rare
+columns, that leaves 95% and 99% intervals as they are, and moves the coverage of 80% ones from 0.86 to 0.85."""
 
 
 @dataclass(frozen=True)
 class Saddlepoint:
+    """Gives each estimate's two-sided log p-value, or −∞ where Student's is close enough."""
+
     noise: Noise
     rows: Rows
     covariance: RowCovariance | None = None
@@ -42,15 +44,15 @@ class Saddlepoint:
         log_p, length = np.full(len(estimates.value), -np.inf), row_norms(estimates.weights)
         t = estimates.value / nonzero(self.noise.scale * length)
         # Another study's error makes an estimate more normal, and ties it to more than these rows.
-        own = True if estimates.outside is None else ~estimates.outside.any(axis=1)
-        at = np.flatnonzero((np.abs(t) > NEAREST) & (length > 0) & estimates.identified & own)
+        unpooled = True if estimates.outside is None else ~estimates.outside.any(axis=1)
+        at = np.flatnonzero((np.abs(t) > NEAREST) & (length > 0) & estimates.identified & unpooled)
         if not len(at) or not self.noise.scale > 0:
             return log_p
         unit = estimates.weights[at] / length[at, None]
         skewed = matters(*self.cumulants(unit, t[at]), t[at])
         at, unit = at[skewed], unit[skewed]
         for start in range(0, len(at), step := max(2**24 // self.rows.n, 1)):
-            found = Influence.joined(self.noise.reduce(self.rows, _listed, add, unit[start : start + step]))
+            found = self.noise.whole(self.rows, unit[start : start + step])
             assert found.basis is not None
             for place, weights in zip(at[start : start + step], np.ascontiguousarray(found.basis.T), strict=True):
                 log_p[place] = self._log_p(found, weights, t[place])
@@ -70,6 +72,7 @@ class Saddlepoint:
         return cubes * skewness, fourths * np.maximum(fourth / variance**2 - 3, 0)
 
     def _log_p(self, rows: Influence, weights: Vector, t: float) -> float:
+        """Return the score test's log p-value, for an estimate with these weights on the rows, of length 1."""
         # A debiased estimate is partly still in the residuals, so only the fitted part is moved.
         fitted = t * self.noise.scale - weights @ rows.residuals
         if rows.trials is None:
@@ -78,7 +81,7 @@ class Saddlepoint:
         information = counts * BINOMIAL.information(log_odds)
         column = weights / np.sqrt(information)
         log_odds = log_odds - fitted * column
-        # That move was linear, so the overall rate is put right again, in a way that leaves the estimate at zero.
+        # That move was only a linear approximation. Newton's steps restore the rate of events, with the estimate at 0.
         rate = 1 - column * (information @ column)
         if information @ rate**2 > 1e-6 * information.sum():
             for _ in range(3):
@@ -107,10 +110,6 @@ def resampled_log_p(weights: Vector, null_residuals: Vector, df: float) -> float
     # The score statistic z has the estimate's own part in its denominator, which t leaves out.
     share = z**2 / len(weights)
     return float(log_t_tail(np.sqrt([df * share / (1 - share)]), df, "two-sided")[0]) if share < 1 else -np.inf
-
-
-def _listed(influence: Influence) -> list[Influence]:
-    return [influence]
 
 
 def _powers(scale: float, influence: Influence) -> tuple[Vector, Vector, Vector | None]:

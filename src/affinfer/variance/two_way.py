@@ -29,10 +29,10 @@ class TwoWay(Variance):
     def __init__(self, noise: Noise, rows: Rows, kind: str, *, cautious: bool) -> None:
         # Each term of HC1 has its own small-sample factor, as in Stata; but beside fixed effects, one as in fixest.
         as_fixest = kind == "HC1" and noise.effects is not None
-        own = "HC0" if as_fixest else kind
-        self.ways = [_one_way(noise, rows, which, own, cautious) for which in (0, 1)]
-        own = "HC0" if cautious else own
-        self.both = Clustered(for_clusters(noise, rows, own), rows, own, cautious=False)
+        each_kind = "HC0" if as_fixest else kind
+        self.ways = [_one_way(noise, rows, which, each_kind, cautious) for which in (0, 1)]
+        each_kind = "HC0" if cautious else each_kind
+        self.both = Clustered(for_clusters(noise, rows, each_kind), rows, each_kind, cautious=False)
         first, second = (int(way.n_units or 0) for way in self.ways)
         self.n_units, self.df = min(first, second), min(way.df for way in self.ways)
         self.factor = _fixest_factor(noise, rows, self.n_units) if as_fixest else 1.0
@@ -51,9 +51,9 @@ class TwoWay(Variance):
         variance = at_least_each if self.cautious else np.where(variance > 0, variance, np.maximum(first, second))
         if not self.df_varies:
             return self.factor * variance, self.df
-        # Satterthwaite's rule, so that a way that adds little to the variance costs few degrees.
-        scatter = (first / nonzero(variance)) ** 2 / df + (second / nonzero(variance)) ** 2 / other_df
-        return variance, np.clip(1 / nonzero(scatter), np.minimum(np.minimum(df, other_df), self.df), self.df)
+        # Satterthwaite's rule, so that a clustering which adds little to the variance costs few degrees of freedom.
+        inverse_df = (first / nonzero(variance)) ** 2 / df + (second / nonzero(variance)) ** 2 / other_df
+        return variance, np.clip(1 / nonzero(inverse_df), np.minimum(np.minimum(df, other_df), self.df), self.df)
 
     def sampling_root(self, weights: Matrix) -> Matrix:
         if self.both.on_rows:  # A difference of n × n matrices has no cheap root. The sum errs on the safe side.

@@ -45,7 +45,7 @@ class GenotypeRows(Rows):
         return functools.reduce(merge, track(summaries, "Reading genotypes", len(parts)))
 
     def whole(self) -> Block:
-        self._require_room()
+        self._require_memory()
         return self._block(slice(None))
 
     def constants(self) -> Vector:
