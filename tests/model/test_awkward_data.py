@@ -12,6 +12,11 @@ from affinfer.estimators import METHODS, Method
 
 EVERY = list(METHODS)
 WEIGHTED = [case for case, method in METHODS.items() if "weights" in method.accepts]
+OUTCOMES = {
+    "gaussian": lambda rng, eta: eta + rng.standard_normal(len(eta)),
+    "binomial": lambda rng, eta: 1.0 * (rng.logistic(size=len(eta)) < eta),
+    "poisson": lambda rng, eta: 1.0 * rng.poisson(np.exp(eta)),
+}
 
 
 def methods(cases):
@@ -25,9 +30,7 @@ class Case:
         self.method, self.family = method, family
         rng = np.random.default_rng(3)
         self.X = rng.standard_normal((n, p))
-        mean = self.X[:, :2] @ [0.8, -0.5]
-        self.y = mean + rng.standard_normal(n) if family == "gaussian" else 1.0 * (rng.logistic(size=n) < mean)
-        self.y = 1.0 * rng.poisson(np.exp(mean)) if family == "poisson" else self.y
+        self.y = OUTCOMES[family](rng, self.X[:, :2] @ [0.8, -0.5])
 
     def fit(self, X=None, y=None, constraints=None, scales=1.0, **options):
         X, needs = self.X if X is None else X, METHODS.get((self.method, self.family), Method("", "")).needs
