@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import affinfer as af
 from affinfer.constraints.value import Variant
-from affinfer.genetics import learning
+from affinfer.genetics import constrain_reference
 from affinfer.genetics.auxiliary import Auxiliary
 from affinfer.genetics.constraint_matching import transfer
 from affinfer.studies.genetic_example import PROTEINS, two_ancestries
@@ -34,7 +34,7 @@ def test_choosing_variants_near_the_threshold_leaks_no_noise(cohort, monkeypatch
     for replication in range(60):
         y = rng.normal(size=small.n)
         trait = Auxiliary(("t",), (0.15 * signal + y + 0.3 * rng.normal(size=small.n))[:, None], [{}], ())
-        monkeypatch.setattr(learning, "auxiliary_traits", lambda *_, trait=trait: trait)
+        monkeypatch.setattr(constrain_reference, "auxiliary_traits", lambda *_, trait=trait: trait)
         pruning = af.genetics.Pruning(p_threshold=0.01)
         learned = af.genetics.constrain(
             replace(small, y=y), ["t"], relatedness="none", pruning=pruning, rng=replication

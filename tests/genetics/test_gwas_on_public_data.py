@@ -80,6 +80,7 @@ def test_shared_structure_is_not_taken_for_an_overlap(shared, tmp_path):
     path = write_gwas(tmp_path / "gwas.tsv", mice.variants, G[~in_target], y[~in_target])
     result = af.genetics.associate(cohort_of(mice.select(in_target), y[in_target]), gwas=path)
     assert result.replications[0].study.overlap.people == 0
+    assert any("--gwas-overlap" in note for note in result.summary().notes)
     assert not result.fit.verdicts[0].reversed
     assert np.var(G[in_target] @ result.scores.weights) < 1.001 * np.var(y[in_target])
 

@@ -66,10 +66,13 @@ class SampleFlags:
 
     @property
     def traits(self) -> list[str]:
-        if self.pheno is None or not split_names(",".join(self.pheno_name or ())):
+        if self.pheno is None:
             raise InputError("Give the outcome with --pheno FILE and --pheno-name TRAIT.")
         from affinfer.genetics.formats.phenotypes import column_names
 
+        if not split_names(",".join(self.pheno_name or ())):
+            has = listing(column_names(self.pheno), 12)
+            raise InputError(f"Give the outcome with --pheno-name TRAIT. {self.pheno} has {has}.")
         given = self.pheno_name or []
         whole = column_names(self.pheno) if "," in "".join(given) else []  # A column's own name may hold a comma.
         return list(dict.fromkeys(name for text in given for name in ([text] if text in whole else split_names(text))))
@@ -102,10 +105,17 @@ class SampleFlags:
 @dataclass(frozen=True)
 class FilterFlags:
     maf: Annotated[
-        float | None, Option(metavar="F", help="The least minor allele frequency. To choose variants, 0.01.")
+        float | None,
+        Option(
+            metavar="F", help="The least minor allele frequency. In a scan, or to choose a GWAS's signals, it is 0.01."
+        ),
     ] = None
-    geno: Annotated[float | None, Option(metavar="F", help="The largest share of missing calls. Likewise 0.1.")] = None
-    info: Annotated[float | None, Option(metavar="F", help="The least imputation quality. Likewise 0.3.")] = None
+    geno: Annotated[
+        float | None, Option(metavar="F", help="The largest share of missing calls. In those cases it is 0.1.")
+    ] = None
+    info: Annotated[
+        float | None, Option(metavar="F", help="The least imputation quality. In those cases it is 0.3.")
+    ] = None
 
     def filters(self, *, scanning: bool) -> "Filters | None":
         """Outside a scan, only the filters that were asked for apply."""

@@ -32,7 +32,9 @@ class ScanFlags:
     prune_r2: Annotated[float, Option(metavar="R2", help="Thin them to this squared correlation.")] = 0.5
     prune_window: Annotated[int, Option(metavar="M", help="Compare this many of them at a time.")] = 500
     family: Family = "auto"
-    rng: Annotated[int, Option("--rng", "--seed", metavar="SEED", help="Deals the cross-fitting's folds.")] = 0
+    rng: Annotated[
+        int, Option("--rng", "--seed", metavar="SEED", help="The seed that assigns people to the folds.")
+    ] = 0
 
 
 @dataclass(frozen=True)

@@ -60,5 +60,5 @@ class GwasFlags:
 @dataclass(frozen=True)
 class ClumpFlags:
     clump_p: Annotated[float, Option(metavar="P", help="Without --extract: report the signals that reach this.")] = 5e-8
-    clump_r2: Annotated[float, Option(metavar="R2", help="Each stands for those this correlated with it,")] = 0.5
-    clump_kb: Annotated[float, Option(metavar="KB", help="within this distance.")] = 1000
+    clump_r2: Annotated[float, Option(metavar="R2", help="No two nearby rows have this squared correlation.")] = 0.5
+    clump_kb: Annotated[float, Option(metavar="KB", help="The distance within which rows count as nearby.")] = 1000

@@ -16,6 +16,8 @@ FROM_REFERENCE, FROM_SCORES, FROM_MARGINAL = "reference cohort", "published scor
 """The ways in which affinfer learns constraints from another study, as `source["method"]` names them."""
 AS_PUBLISHED, FROM_PUBLISHED = "published regression", "published regression, projected"
 """A smaller model's own estimates, which each fit projects on its rows; and the result of that."""
+LEARNED = (FROM_REFERENCE, FROM_SCORES, FROM_MARGINAL, AS_PUBLISHED, FROM_PUBLISHED)
+"""A fit is protected from constraints with any of these methods, unless it is told otherwise."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class ConstraintSet:
     def learned_by(self) -> str | None:
         """How affinfer learned these from another study, if it did. A fit is then protected from them by default."""
         method = self.source.get("method")
-        return method if method in (FROM_REFERENCE, FROM_SCORES, FROM_MARGINAL, AS_PUBLISHED, FROM_PUBLISHED) else None
+        return method if method in LEARNED else None
 
     @property
     def is_published(self) -> bool:

@@ -38,7 +38,7 @@ def associate(
     family: str = "auto",
     **keywords: Any,
 ) -> Association | list[Association]:
-    """Estimate variants' effects, given the covariates. A missing call is filled with the variant's mean.
+    """Estimate variants' effects, given the covariates.
 
     With a GWAS or a score, each locus is fitted by itself. The rows are the cohort's `extract` list; else one for each
     of the GWAS's signals; else the scores' variants. Without them, variants are fitted jointly: those of the

@@ -75,7 +75,7 @@ def constrain(
     filters, pruning
         Which variants are scanned, and which are kept.
     rng
-        Deals the folds of the cross-fitting.
+        The seed that assigns people to the folds of the cross-fitting.
     """
     if cohort.weights is not None or cohort.clusters is not None:
         raise InputError("constrain uses no weights or clusters. Load the reference cohort without them.")

@@ -52,7 +52,7 @@ def study_facts(study: FittedGwas) -> Iterator[tuple[str, str]]:
 def score_facts(scores: Scores, oversampling: Oversampling | None) -> Iterator[tuple[str, str]]:
     for score in scores.each:
         slope = f"; the trait's slope on it is {score.slope:.3g} (standard error {score.std_error:.2g})"
-        yield "Score", f"{score.name} explains {score.r_squared:.1%} of what the covariates leave{slope}"
+        yield "Score", f"{score.name} explains {score.r_squared:.1%} of the covariate-adjusted variance{slope}"
     if len(scores.each) > 1:
         yield "Score", f"together they explain {scores.r_squared:.1%}"
     if oversampling is not None:

@@ -86,6 +86,11 @@ def fit_gwas(
         reach[:, block] = rank[block[[0, -1]], None]
     contradicted = genome.variants.take(posterior.contradicted).name.tolist()
     notes = (*gwas.notes, *_notes(gwas, panel, contradicted, given & ~usable))
+    if overlap.confounded:
+        notes += (
+            f"{name} may include some of these people, or their relatives. That would make the intervals too sure of "
+            "its findings. Give the number in both studies with --gwas-overlap, which may be 0.",
+        )
     predictor = Predictor(
         gwas.name, posterior.mean * unit, True, usable, reach, (posterior.draws * unit).tocsc(), notes
     )
