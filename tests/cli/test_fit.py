@@ -194,3 +194,8 @@ def test_an_input_is_never_overwritten(affinfer, table):
 )
 def test_a_flag_that_takes_one_value_refuses_a_second(affinfer, words):
     assert "is given 2 times, but takes one value" in affinfer(*words.split(), status=2).err
+
+
+def test_an_error_names_flags_and_not_keywords(affinfer, table):
+    refused = affinfer("fit", table, "--formula", "y ~ a", "--method", "ridge", status=2)
+    assert "--method ridge needs --design-cov" in refused.err

@@ -351,3 +351,8 @@ def test_the_fit_is_the_same_when_a_worker_dies_in_it(world, gwas, associate, sc
         there = associate(gwas)
     assert mark.exists()
     pd.testing.assert_frame_equal(here.to_pandas(), there.to_pandas(), rtol=1e-6)
+
+
+def test_an_error_names_the_keyword_for_its_flag(gwas, associate):
+    with pytest.raises(af.InputError, match=r"In Python, --clump-p is OutsideStudy\(p_threshold=\), --extract is"):
+        associate(gwas.assign(beta=gwas.beta / 100, p_value=np.nan))

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import logging
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -52,7 +53,9 @@ def _affinfer(
 
 
 def _stop(message: str, status: int) -> NoReturn:
-    tell(f"Error: {message}")
+    # The library names its keywords, and a command's user needs the flags.
+    message = re.sub(r"\b(method|family|vcov)='([\w-]+)'", r"--\1 \2", message)
+    tell("Error: " + re.sub(r"(?<= )design_cov\b", "--design-cov", message))
     sys.exit(status)
 
 

@@ -14,6 +14,7 @@ from affinfer.genetics.formats.filters import Filters
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.joint_analysis import analyse_jointly
+from affinfer.genetics.keywords import naming_keywords
 from affinfer.genetics.loci.planning import plan_loci
 from affinfer.genetics.other_studies.alignment import OutsideStudy
 from affinfer.genetics.result import Association, Origin
@@ -26,6 +27,7 @@ from affinfer.model.options import Options
 def associate(cohort: Cohort, constraints: Any = None, **keywords: Any) -> Association: ...
 @overload
 def associate(cohort: Sequence[Cohort], constraints: Any = None, **keywords: Any) -> list[Association]: ...
+@naming_keywords
 def associate(
     cohort: Cohort | Sequence[Cohort],
     constraints: Constraints | PathLike | Sequence[Constraints | PathLike] | None = None,

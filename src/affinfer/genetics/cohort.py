@@ -13,6 +13,7 @@ from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
 from affinfer.genetics.formats.patterns import Names
 from affinfer.genetics.formats.phenotypes import Measurements, column_names, read_covariates, read_labels, read_traits
 from affinfer.genetics.formats.samples import Samples
+from affinfer.genetics.keywords import naming_keywords
 from affinfer.inputs.checks import weightless_note
 from affinfer.inputs.dropped import Dropped
 
@@ -89,7 +90,8 @@ class Cohort:
 def load_cohort(*, trait: str, **files: Any) -> Cohort: ...
 @overload
 def load_cohort(*, trait: list[str], **files: Any) -> list[Cohort]: ...
-def load_cohort(  # type: ignore[misc]
+@naming_keywords  # type: ignore[misc]
+def load_cohort(
     *,
     bfile: Names = None,
     pfile: Names = None,

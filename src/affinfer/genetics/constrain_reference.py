@@ -24,6 +24,7 @@ from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, span, trait_residuals
 from affinfer.genetics.genome.scan import scan
 from affinfer.genetics.joint_model import JointModel
+from affinfer.genetics.keywords import naming_keywords
 from affinfer.genetics.privacy import SourceVariants, shareable, without_private
 from affinfer.model.api import fit_design
 from affinfer.model.options import Options
@@ -51,6 +52,7 @@ class Pruning:
             )
 
 
+@naming_keywords
 def constrain(
     cohort: Cohort,
     auxiliary: Sequence[str] | TraitChoice | None = None,
@@ -170,7 +172,7 @@ def _residuals(model: JointModel, traits: Matrix, family: str) -> tuple[Matrix, 
         cells = np.ix_(np.flatnonzero(people), group)
         filled[cells] = trait_residuals(traits[cells], basis)
     block, p = model.design.rows.whole(), model.variants.m
-    y, root = _working_response(model, block.X) if family == "binomial" else (block.y, np.ones(len(block.y)))
+    y, root = _working_response(model, block.X) if family == BINOMIAL.name else (block.y, np.ones(len(block.y)))
     columns = np.column_stack([y, block.X[:, :p], filled, covariate_basis(block.X[:, p:])]) * root[:, None]
     y, X, filled, fixed = np.split(
         (model.covariance or INDEPENDENT).whiten(columns), [1, 1 + p, 1 + p + len(filled.T)], axis=1
@@ -181,7 +183,7 @@ def _residuals(model: JointModel, traits: Matrix, family: str) -> tuple[Matrix, 
 
 def _working_response(model: JointModel, X: Matrix) -> tuple[Vector, Vector]:
     """Return the outcome and root weights of the linear regression that the logistic one is, near its maximum."""
-    y, fit = model.cohort.y, fit_design(model.design, None, Options(family="binomial", vcov="classical"))
+    y, fit = model.cohort.y, fit_design(model.design, None, Options(family=BINOMIAL.name, vcov="classical"))
     if min(y.sum(), np.sum(1 - y)) < _EVENTS_FOR_EACH_TERM * X.shape[1]:
         raise InputError(
             f"Constraints on log odds need an unbiased logistic fit, but there are {min(y.sum(), np.sum(1 - y)):,.0f} "

@@ -20,11 +20,13 @@ from affinfer.genetics.formats.genetic_covariances import read_genetic_covarianc
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
+from affinfer.genetics.keywords import naming_keywords
 from affinfer.genetics.privacy import SourceVariants, shareable, without_private
 from affinfer.inputs.names import distinct_names
 from affinfer.limits import require_memory
 
 
+@naming_keywords
 def constrain_from_scores(
     genotypes: Genotypes,
     scores: Sequence[PathLike],

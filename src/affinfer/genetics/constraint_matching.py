@@ -9,6 +9,7 @@ import numpy as np
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError, counted, listing
+from affinfer.family import BINOMIAL
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.alleles import Match, match_variants, possible_matches
 from affinfer.genetics.formats.filters import Filters, filter_variants, with_frequencies
@@ -104,7 +105,7 @@ def _marginalised(constraints: Constraints, kept: Indices, cohort: Cohort) -> tu
     covariance = constraints.covariance
     if covariance is not None or not len(combinations):
         # A variant's effect for one standard deviation is at most the outcome's own.
-        largest = 1.0 if constraints.standardised or constraints.family == "binomial" else np.var(cohort.y)
+        largest = 1.0 if constraints.standardised or constraints.family == BINOMIAL.name else np.var(cohort.y)
         wider = largest * remainder @ remainder.T + (0 if covariance is None else covariance)
         note = f"{lacking} Their errors now allow for any effect of those, which may leave little gain. {rebuild}"
         return constraints.replace(covariance=wider), note

@@ -9,6 +9,7 @@ import numpy as np
 from affinfer.arrays import Indices
 from affinfer.display.summary import Summary
 from affinfer.errors import InputError, listing
+from affinfer.family import BINOMIAL, FAMILIES
 from affinfer.files import PathLike, refuse_other_kind, write_file
 from affinfer.genetics.adjustment import Adjustment
 from affinfer.genetics.formats.alleles import Match
@@ -60,6 +61,10 @@ class Association:
     def variants(self) -> Variants:
         return self.model.variants.variants
 
+    @property
+    def in_log_odds(self) -> bool:
+        return FAMILIES[self.fit.family] is BINOMIAL
+
     def variant_effects(self, *, level: float = 0.95) -> Inference:
         """Return an interval for the effect of one copy of each variant's effect allele.
 
@@ -78,7 +83,7 @@ class Association:
             columns["auxiliary_traits"] = [", ".join(own) for own in self.origin.traits]
         frequency = tally.frequency
         columns |= {"locus": self.loci + 1, "frequency": frequency, "n_called": tally.called}
-        if self.fit.family == "binomial":
+        if self.in_log_odds:
             effects = self.variant_effects(level=level)
             log_odds = {"": effects.estimate, "_low": effects.conf_low, "_high": effects.conf_high}
             with np.errstate(over="ignore"):
@@ -147,7 +152,7 @@ class Association:
     @property
     def units(self) -> str:
         cohort = self.model.cohort
-        return "log odds" if self.fit.family == "binomial" else "risk" if cohort.binary else f"units of {cohort.trait}"
+        return "log odds" if self.in_log_odds else "risk" if cohort.binary else f"units of {cohort.trait}"
 
     def _with_tables(self) -> Summary:
         return replace(self.summary(), tables=self.variant_effects().tables())

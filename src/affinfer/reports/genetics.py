@@ -43,7 +43,7 @@ def constraints_summary(constraints: "Constraints") -> summary.Summary:
 def association_report(result: "Association", level: float, *, validate: bool) -> Report:
     """`validate` adds a joint fit's cross-validated errors, which take five more fits."""
     fit, origin = result.fit, result.origin
-    essential = ("effect_allele", *["odds_ratio"] * (fit.family == "binomial"))
+    essential = ("effect_allele", *["odds_ratio"] * result.in_log_odds)
     table = ReportTable(
         "coefficients", result.variant_effects(level=level), result.variant_columns(level=level), essential
     )

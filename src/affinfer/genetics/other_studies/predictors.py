@@ -8,6 +8,7 @@ import numpy as np
 from affinfer.arrays import Indices, Mask, Vector
 from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError
+from affinfer.family import BINOMIAL
 from affinfer.files import PathLike
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.constraint_matching import transfer
@@ -75,4 +76,4 @@ def from_constraints(name: str, constraints: Constraints, cohort: Cohort, scale:
     weights = np.zeros(genome.m)
     weights[at] = each * np.linalg.lstsq(each * products + known.covariance, known.c)[0] @ prior_times_A
     notes = (*moved.notes, *known.notes, *([f"{name}: {moved.match.note}"] if moved.match else []))
-    return Predictor.of(name, weights, genome, scale.log_odds == (constraints.family == "binomial"), *notes)
+    return Predictor.of(name, weights, genome, scale.log_odds == (constraints.family == BINOMIAL.name), *notes)
