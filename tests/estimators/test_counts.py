@@ -133,3 +133,17 @@ def test_a_steep_slope_covers_where_the_excess_grows_with_the_mean(assert_covers
         found = af.fit(x, rng.poisson(np.exp(2 + x) * rng.exponential(size=100)), family="poisson").coefficients("x0")
         covered.append(found.conf_low[0] <= 1 <= found.conf_high[0])
     assert_covers(covered)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+@pytest.mark.parametrize("carriers", [12, 5000])
+def test_a_tall_fit_is_exact_even_if_its_starting_sample_misleads(family, carriers):
+    rng, n = np.random.default_rng(carriers), 30_000
+    X = np.column_stack([rng.normal(2000, 1, n), rng.standard_t(3, n).clip(-20, 20), np.arange(n) < carriers])
+    eta = (X - [2000, 0, 0]) @ [0.5, 0.2, 0.3]
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else 1 * (rng.logistic(size=n) < eta)
+    found = af.fit(X, y, family=family, method="least-squares", vcov="classical").coefficients(range(3))
+    law = sm.families.Poisson() if family == "poisson" else sm.families.Binomial()
+    expected = sm.GLM(y, sm.add_constant(X - [2000, 0, 0]), law).fit(tol=1e-12)
+    np.testing.assert_allclose(found.estimate, expected.params[1:], rtol=1e-9)
+    np.testing.assert_allclose(found.std_error, expected.bse[1:], rtol=1e-6)

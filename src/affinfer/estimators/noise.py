@@ -53,9 +53,11 @@ class Influence:
 
     @classmethod
     def joined(cls, blocks: Sequence["Influence"]) -> "Influence":
+        if len(blocks) == 1:
+            return blocks[0]
         columns = zip(*(vars(block).values() for block in blocks), strict=True)
         parts: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
-        return blocks[0] if len(blocks) == 1 else cls(*parts)
+        return cls(*parts)
 
 
 Influencer = Callable[[Block, Matrix | None], Influence]
