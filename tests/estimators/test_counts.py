@@ -76,7 +76,8 @@ def test_a_group_with_no_events_is_set_aside(data):
 @pytest.mark.parametrize("family", ["poisson", "binomial"])
 def test_a_tall_fit_that_starts_from_some_rows_ends_at_the_maximum(family):
     rng = np.random.default_rng(1)
-    X = np.column_stack([rng.normal(size=30_000), np.arange(30_000) % 800 == 1])  # No eighth row has the second.
+    unsampled = (np.arange(30_000) * (np.sqrt(5) - 1) / 2 % 1 > 0.5) & (np.arange(30_000) % 400 == 1)
+    X = np.column_stack([rng.normal(size=30_000), unsampled])
     y = rng.random(30_000) < expit(X @ [1, 1] - 1)
     expected = sm.GLM(y, sm.add_constant(X), getattr(sm.families, family.title())()).fit(tol=1e-12)
     found = af.fit(X, y, family=family, vcov="classical").coefficients()
