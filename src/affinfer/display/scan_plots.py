@@ -26,8 +26,9 @@ def manhattan_plot(
         middles.append(start + np.ptp(position[own]) / 2)
         start += np.ptp(position[own]) + gap
     shown = _distinct(place, -log10_p)
-    colours = np.where(log10_p[shown] < np.log10(threshold), ORANGE, np.where(shade[shown], GREY, BLUE))
-    ax.scatter(place[shown], -log10_p[shown], s=6, c=colours, linewidths=0)
+    hit = log10_p[shown] < np.log10(threshold)
+    for colour, own in ((BLUE, shown[~hit & ~shade[shown]]), (GREY, shown[~hit & shade[shown]]), (ORANGE, shown[hit])):
+        ax.plot(place[own], -log10_p[own], "o", markersize=2.5, markeredgewidth=0, color=colour)  # Faster than scatter.
     ax.axhline(-np.log10(threshold), color=ORANGE, linewidth=0.8, linestyle="--")
     named = [0]
     for number, middle in enumerate(middles):  # Crowded labels are left out.

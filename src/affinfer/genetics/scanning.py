@@ -32,7 +32,7 @@ from affinfer.genetics.scan_result import Scan
 from affinfer.genetics.sources import Sources
 from affinfer.limits import require_memory
 from affinfer.model.options import Options
-from affinfer.parallel import distribute
+from affinfer.parallel import distribute, local_map
 
 _CALLS_FOR_EACH_TASK, _FEWEST_FOR_A_TASK = 2**26, 4096
 _CALLS_AT_ONCE = 2**19
@@ -164,7 +164,9 @@ def _tester(models: NullModels, regions: list[_Region]) -> _Tester:
         * (30 + 2 * models.plain.fixed.shape[1] + 2 * models.kinship.kin.large.shape[1])
     )
     require_memory(size, f"The mixed model of {models.cohort.trait!r}", "Scan fewer traits at once.")
-    tests, heritability = [_tests(models, region) for region in regions], models.heritability_given_scores
+    # The first finds everyone's kin, on all the threads.
+    tests = [*map(partial(_tests, models), regions[:1]), *local_map(partial(_tests, models), regions[1:])]
+    heritability = models.heritability_given_scores
     if heritability and regions:
         nulls = [(key, replace(each.null)) for (key, _), each in zip(regions, tests, strict=True)]
         corrections = models.kinship.corrections(nulls, heritability)

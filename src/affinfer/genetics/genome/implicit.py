@@ -26,9 +26,9 @@ from affinfer.progress import track
 
 _PROBES = 15
 """Their noise in h² is 1/√15 of its standard error."""
-_CALIBRATING = 24
-"""The variants on which the multiple is measured, to half a percent."""
-_TOLERANCE = 0.005
+_CALIBRATING = 10
+"""The variants on which the multiple is measured. In the mice that leaves it an error of 0.7%, and a test half that."""
+_TOLERANCE = 0.01
 """The solutions' relative error, which is about what it adds to a z-score."""
 _SETTLED, _MOST_STEPS = 0.001, 300
 _UNSOLVED = "The mixed model did not converge. Use --relatedness families, or --keep to scan 3,000 people or fewer."
@@ -110,7 +110,7 @@ class ImplicitKinship(Kinship):
                 calibrating.append((key, known[key], known[key].columns(variant)[:, 0]))
         systems = [*((key, null, null.residuals) for key, null in models), *calibrating]
         # The error of a quadratic form is about the square of its solution's.
-        tolerance = np.repeat([_TOLERANCE, np.sqrt(_TOLERANCE / 4)], [len(models), len(calibrating)])
+        tolerance = np.repeat([_TOLERANCE, np.sqrt(_TOLERANCE / 10)], [len(models), len(calibrating)])
         solved, given = self._solved(systems, heritability, tolerance), np.array([column for *_, column in systems])
         products, squares = np.vecdot(given, solved), np.vecdot(given, given)
         multiple = float(products[len(models) :].sum() / squares[len(models) :].sum())

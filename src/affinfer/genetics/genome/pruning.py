@@ -6,6 +6,7 @@ from affinfer.arrays import Indices, Matrix
 from affinfer.errors import InputError
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.kernels.linalg import nonzero
+from affinfer.parallel import local_map
 from affinfer.progress import track
 
 _TIE = 1e-10
@@ -23,10 +24,14 @@ def prune(genotypes: Genotypes, *, window: int = 50, step: int = 5, r2: float = 
     tally = genotypes.tally()
     minor, kept = np.minimum(tally.mean, 2 - tally.mean), np.zeros(genotypes.m, dtype=bool)
     chromosomes = genotypes.variants.by_chromosome()
-    for own in track(chromosomes.values(), "Pruning", len(chromosomes)):
+
+    def thin(own: Indices) -> None:
         own = own[np.argsort(genotypes.variants.position[own], kind="stable")]
         linked = _linked(genotypes.select(variants=own), window, r2)
         kept[own] = _survivors(linked, minor[own].tolist(), (tally.variance[own] > 1e-12).tolist(), window, step)
+
+    for _ in track(local_map(thin, chromosomes.values()), "Pruning", len(chromosomes)):
+        pass
     return np.flatnonzero(kept)
 
 
