@@ -1,9 +1,8 @@
-"""Genotype cross-products, `associate`, the scan and the GWAS reader, at biobank sizes.
+"""Genotype cross-products, `associate`, the scan and the mixed model, at biobank sizes.
 
 The inputs are generated in a temporary folder, which needs about 1 GB.
 """
 
-import gzip
 import shutil
 import sys
 import tempfile
@@ -13,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import structured
-from timing import Result, best_time, process
+from timing import Result, best_time, on_threads, process
 
+import affinfer as af
 from affinfer.genetics.formats.genotypes import open_genotypes
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
 from affinfer.parallel import thread_count
@@ -61,52 +61,24 @@ def write_cohort(prefix: Path, n: int, m: int, n_traits: int = 1, missing: float
         ids.hstack(values).write_csv(prefix.with_suffix(suffix), separator="\t")
 
 
-def write_gwas(path: Path, target: Path, n_rows: int) -> None:
-    """Write a GWAS-SSF file, and a cohort of 2,000 with one in a hundred of its variants. A hundred are hits."""
-    rng, kept = np.random.default_rng(0), []
-    with gzip.open(path, "wb", compresslevel=1) as file:
-        for start in range(0, n_rows, 500_000):
-            row = np.arange(start, start + 500_000)
-            frame = pl.DataFrame({"chromosome": 1 + 22 * row // n_rows, "base_pair_location": 17 * row + 1})
-            frame = frame.with_columns(
-                effect_allele=pl.lit("A"),
-                other_allele=pl.lit("G"),
-                beta=(rng.normal(0, 0.005, len(row)) + 0.1 * (row % (n_rows // 100) == 0)).round(6),
-                standard_error=rng.uniform(0.005, 0.02, len(row)).round(6),
-                effect_allele_frequency=rng.random(len(row)).round(4),
-                p_value=rng.random(len(row)).round(6),
-                rsid=pl.format("rs{}", "base_pair_location"),
-                n=rng.integers(90_000, 100_000, len(row)),
-            )
-            file.write(frame.write_csv(separator="\t", include_header=not start).encode())
-            kept.append(frame.gather_every(100))
-    write_cohort(target, 2000, n_rows // 100)
-    bim = pl.concat(kept).select("chromosome", "rsid", pl.lit(0), "base_pair_location", "effect_allele", "other_allele")
-    bim.write_csv(target.with_suffix(".bim"), separator="\t", include_header=False)
-
-
 def cross_products(folder: Path, n: int = 65_536, p: int = 2048) -> Iterator[Result]:
-    peer_seconds = None
-    for missing, goal in ((0.0, 8), (0.01, 3)):
-        write_cohort(folder / "gram", n, p, missing=missing)
-        genotypes = open_genotypes(bfile=folder / "gram")
-        if peer_seconds is None:
-            X = genotypes.filled()
-            peer_seconds = best_time(lambda X=X: X.T @ X, 2, warm_up=False)
-            del X
-        rows = GenotypeRows(genotypes, np.zeros((n, 0)), np.zeros(n))
-        work = f"XᵀX of hard calls, n={n:,}, p={p:,}" + (", 1% missing" if missing else "")
-        yield Result(work, "float64 BLAS", best_time(rows.variant_gram, 3), peer_seconds, goal)
+    write_cohort(folder / "gram", n, p, missing=0.01)
+    genotypes = open_genotypes(bfile=folder / "gram")
+    X, rows = genotypes.filled(), GenotypeRows(genotypes, np.zeros((n, 0)), np.zeros(n))
+    peer_seconds = best_time(lambda: X.T @ X, 2, warm_up=False)
+    work = f"XᵀX of hard calls, n={n:,}, p={p:,}, 1% missing"
+    yield Result(work, "float64 BLAS", best_time(rows.variant_gram, 3), peer_seconds, 3)
 
 
-def associate_command(prefix: Path) -> list[object]:
-    command = [sys.executable, "-m", "affinfer", "associate", "--bfile", prefix, "--format", "csv"]
-    return [*command, "--pheno", f"{prefix}.pheno", "--pheno-name", "trait0"]
+def affinfer(command: str, prefix: Path, trait: str, *flags: object) -> tuple[float, str]:
+    """Time the better of two runs, as the first may have to compile."""
+    files = ["--bfile", prefix, "--pheno", f"{prefix}.pheno", "--pheno-name", trait]
+    return min(process(sys.executable, "-m", "affinfer", command, *files, *flags) for _ in range(2))
 
 
 def associate(folder: Path, n: int = 200_000, p: int = 2000) -> Iterator[Result]:
     write_cohort(prefix := folder / "wide", n, p)
-    seconds, memory = min(process(*associate_command(prefix)) for _ in range(2))  # The first run may have to compile.
+    seconds, memory = affinfer("associate", prefix, "trait0", "--format", "csv")
     peer_seconds, peer_memory = process(sys.executable, "-c", NORMAL_EQUATIONS, prefix)
     work = f"`associate` from .bed, n={n:,}, p={p:,}, whole process"
     yield Result(work, "bed-reader and NumPy", seconds, peer_seconds, 3, f"{memory} against {peer_memory}")
@@ -129,43 +101,54 @@ def scan_command(folder: Path, n: int = 10_000, m: int = 200_000) -> Iterator[Re
     """Ours also looks for relatives, and draws two plots."""
     if not shutil.which("plink2"):
         return
-    prefix = folder / "scan"
-    files = ["--bfile", prefix, "--pheno", f"{prefix}.pheno", "--covar", f"{prefix}.covar"]
-    for size in (100, m):  # The first compiles.
-        write_cohort(prefix, n, size)
-        traits = pl.read_csv(f"{prefix}.pheno", separator="\t")
-        traits.with_columns(disease=1 + (pl.col("trait0") > 1)).write_csv(f"{prefix}.pheno", separator="\t")
-        for kind, trait, goal in (("linear", "trait0", 2), ("logistic", "disease", 3)):
-            own = [*files, "--pheno-name", trait, "--out", f"{prefix}.tsv"]
-            seconds, memory = process(sys.executable, "-m", "affinfer", "scan", *own)
-            peer_seconds, _ = process("plink2", *own, "--glm", "hide-covar", "--threads", thread_count())
-            if size == m:
-                work = f"`scan`, {kind}, {n:,} people, {m:,} variants, 10 covariates, whole process"
-                yield Result(work, "plink2 --glm", seconds, peer_seconds, goal, memory)
+    write_cohort(prefix := folder / "scan", n, m)
+    traits = pl.read_csv(f"{prefix}.pheno", separator="\t")
+    traits.with_columns(disease=1 + (pl.col("trait0") > 1)).write_csv(f"{prefix}.pheno", separator="\t")
+    flags = ["--covar", f"{prefix}.covar", "--out", f"{prefix}.tsv"]
+    plink = ["plink2", "--bfile", prefix, "--pheno", f"{prefix}.pheno", *flags, "--glm", "hide-covar"]
+    for kind, trait, goal in (("linear", "trait0", 2), ("logistic", "disease", 3)):
+        seconds, memory = affinfer("scan", prefix, trait, *flags)
+        peer_seconds, _ = process(*plink, "--pheno-name", trait, "--threads", thread_count())
+        work = f"`scan`, {kind}, {n:,} people, {m:,} variants, 10 covariates, whole process"
+        yield Result(work, "plink2 --glm", seconds, peer_seconds, goal, memory)
+    cohort = af.genetics.load_cohort(bfile=prefix, pheno=f"{prefix}.pheno", covar=f"{prefix}.covar", trait="disease")
+    yield on_threads("that logistic scan, from Python", lambda: af.genetics.scan(cohort), 1)
 
 
-def mixed_scan(folder: Path, n: int = 4000, m: int = 20_000) -> Iterator[Result]:
-    if not shutil.which("gemma"):
+def mixed_scan(folder: Path, n: int = 8000, m: int = 20_000) -> Iterator[Result]:
+    """GEMMA is left out: its kinship and `-lmm` take several times as long as BOLT-LMM's quickest model."""
+    if not shutil.which("bolt"):
         return
-    structured.write_cohort(prefix := folder / "siblings", "siblings", n, m)
-    files = ["--bfile", prefix, "--pheno", f"{prefix}.pheno", "--pheno-name", "y0", "--out", f"{prefix}.tsv"]
-    seconds, memory = min(process(sys.executable, "-m", "affinfer", "scan", *files) for _ in range(2))
-    pl.read_csv(f"{prefix}.pheno", separator="\t").select("y0").write_csv(folder / "y", include_header=False)
-    gemma = ["gemma", "-bfile", prefix, "-p", folder / "y", "-outdir", folder]
-    peer_seconds = process(*gemma, "-gk", 2)[0] + process(*gemma, "-k", folder / "result.sXX.txt", "-lmm", 1)[0]
-    yield Result(f"`scan` of {n:,} siblings, {m:,} variants, whole process", "GEMMA", seconds, peer_seconds, 3, memory)
+    for kind, people in (("siblings", "siblings"), ("isolate", "people of an isolate")):
+        structured.write_cohort(prefix := folder / kind, kind, n, m)
+        seconds, memory = affinfer("scan", prefix, "y0", "--out", f"{prefix}.tsv")
+        files = [
+            "--bfile",
+            prefix,
+            "--phenoFile",
+            f"{prefix}.pheno",
+            "--phenoCol",
+            "y0",
+            "--statsFile",
+            folder / "bolt",
+        ]
+        peer_seconds, _ = process("bolt", *files, "--lmmInfOnly", "--numThreads", thread_count())
+        work = f"`scan` of {n:,} {people}, {m:,} variants, whole process"
+        yield Result(work, "BOLT-LMM", seconds, peer_seconds, 3, memory)
 
 
-def gwas(folder: Path, n_rows: int = 10_000_000) -> Iterator[Result]:
-    write_gwas(path := folder / "gwas.tsv.gz", target := folder / "target", n_rows)
-    seconds, memory = min(process(*associate_command(target), "--gwas", path) for _ in range(2))
-    peer = "import sys, pandas; pandas.read_csv(sys.argv[1], sep='\\t')"
-    peer_seconds, peer_memory = process(sys.executable, "-c", peer, path)
-    work = f"`associate --gwas` with {n_rows:,} gzipped rows, 2,000 people, {n_rows // 100:,} variants, whole process"
-    yield Result(work, "pandas.read_csv", seconds, peer_seconds, 2, f"{memory} against {peer_memory}")
+def many_relatives(folder: Path, n: int = 50_000, m: int = 20_000) -> Iterator[Result]:
+    found = []
+    for size in (n // 10, n):
+        structured.write_cohort(prefix := folder / "siblings", "siblings", size, m)
+        found.append(affinfer("scan", prefix, "y0", "--out", f"{prefix}.tsv"))
+    work = f"`scan` of {n:,} siblings, {m:,} variants, whole process"
+    yield Result(work, "a tenth of the people", found[1][0], found[0][0], 1 / 15, f"{found[1][1]}; the goal is 4")
+    cohort = af.genetics.load_cohort(bfile=prefix, pheno=f"{prefix}.pheno", trait="y0")
+    yield on_threads("that mixed model and its scan, from Python", lambda: af.genetics.scan(cohort), 1)
 
 
 def run() -> Iterator[Result]:
-    for benchmark in (cross_products, associate, scan, scan_command, mixed_scan, gwas):
+    for benchmark in (cross_products, associate, scan, scan_command, mixed_scan, many_relatives):
         with tempfile.TemporaryDirectory() as folder:
             yield from benchmark(Path(folder))

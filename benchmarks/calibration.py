@@ -28,8 +28,9 @@ def mean_squares(scans: list[af.genetics.Scan]) -> list[str]:
 
 def simulated(folder: Path, seed: int) -> Iterator[list[str]]:
     names = [f"{kind}{k}" for kind in "yd" for k in range(TRAITS)]
-    for kind in ("siblings", "villages"):
-        for n in (4000, 8001, 30_000):
+    sizes = 4000, 8001, 30_000
+    for kind, own_sizes in {"siblings": sizes, "villages": sizes, "isolate": sizes[:1]}.items():
+        for n in own_sizes:
             write_cohort(prefix := folder / "cohort", kind, n, traits=TRAITS, seed=seed)
             cohorts = af.genetics.load_cohort(bfile=prefix, pheno=f"{prefix}.pheno", trait=names)
             row = [f"{n:,} {kind}", *mean_squares(af.genetics.scan(cohorts))]
