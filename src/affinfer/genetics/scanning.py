@@ -35,7 +35,7 @@ from affinfer.model.options import Options
 from affinfer.parallel import distribute, local_map
 
 _CALLS_FOR_EACH_TASK, _FEWEST_FOR_A_TASK = 2**26, 4096
-_CALLS_AT_ONCE = 2**19
+_CALLS_AT_ONCE = 2**20
 _PACKED_AT_ONCE = 2**25
 
 _Region = tuple[str, bool]
@@ -198,7 +198,7 @@ def _test_piece(
         return np.concatenate(found, axis=2)
     everyone, found = rows[0] if len(rows) == 1 else np.unique(np.concatenate(rows)), []
     # A dense kinship's factor is read for each block, so its blocks are large. The others stay in cache.
-    for part in _parts(variants, _CALLS_AT_ONCE * (8 if dense else 1) // len(everyone) + 16):
+    for part in _parts(variants, _CALLS_AT_ONCE * (4 if dense else 1) // len(everyone) + 16):
         G = calls.read(part, everyone)
         found.append(
             [test(G if own is everyone else G.take(np.searchsorted(everyone, own), axis=1)) for own, test in tests]

@@ -109,8 +109,10 @@ class BlockScan:
 
     def test(self, G: Matrix, variants: Indices, missing: Missing | None = None) -> Hits:
         """Test centred genotypes (variants × people); `missing` is what `centre_calls` returned."""
-        products = np.array([G[:, fold] @ self.columns[fold] for fold in self.folds])
-        squares = np.array([np.vecdot(G[:, fold], G[:, fold]) for fold in self.folds])
+        # NumPy's @ and vecdot keep other threads waiting if their result is small. dot would copy a fold.
+        times = np.dot if len(self.folds) == 1 else np.matmul
+        products = np.array([times(G[:, fold], self.columns[fold]) for fold in self.folds])
+        squares = np.array([np.einsum("ij,ij->i", G[:, fold], G[:, fold]) for fold in self.folds])
         missing = missing or (np.zeros(len(G) + 1, np.intp), np.zeros(0, np.intp))
         by_person = np.ascontiguousarray(G.T) if len(self.patterns) > 2 else G.T
         on_basis = products[:, :, -self.basis.shape[1] :].sum(axis=0)

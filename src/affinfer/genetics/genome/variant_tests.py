@@ -139,17 +139,22 @@ class VariantTests:
         size = beta / error if self.null.trait.vcov == "classical" else self._saddlepoint(G, missing, z)
         return np.array([beta, error, _log_p(size)])
 
+    @cached_property
+    def _trials(self) -> tuple[Vector, Vector]:
+        """Each person's chance of being a case, and its variance."""
+        return self.null.trait.family.mean(self.null.eta), self.null.trait.family.information(self.null.eta)
+
     def _saddlepoint(self, G: Matrix, missing: Missing, z: Vector) -> Vector:
         """Return the normal scores of the score tests, as in SAIGE (Zhou and others, 2018)."""
         trait, size, far = self.null.trait, np.abs(z), np.flatnonzero(np.abs(z) > NEAREST)
-        chance, variance = trait.family.mean(self.null.eta), trait.family.information(self.null.eta)
+        chance, variance = self._trials
         called = 1 - missing_matrix(missing, len(chance))[far].toarray()
-        X = (G[far] - ((G[far] * variance) @ self._covariates.T) @ self._covariates) * called
+        X = (G[far] - np.dot(np.dot(G[far] * variance, self._covariates.T), self._covariates)) * called
         # Where it is the controls who lack calls, the others are that much likelier to be cases.
-        odds = (called @ trait.y) / nonzero(called @ (1 - trait.y)) * np.sum(1 - trait.y) / trait.y.sum()
+        odds = called.dot(trait.y) / nonzero(called.dot(1 - trait.y)) * np.sum(1 - trait.y) / trait.y.sum()
         squares = X * X
-        third, fourth = (squares * X) @ (variance * (1 - 2 * chance)), (squares * squares) @ variance
-        information = nonzero(squares @ variance)
+        third, fourth = (squares * X).dot(variance * (1 - 2 * chance)), (squares * squares).dot(variance)
+        information = nonzero(squares.dot(variance))
         skewed = np.flatnonzero(matters(third / information**1.5, fourth / information**2, z[far]))
         pearson = X[skewed] * np.sqrt(variance)
         for k, x, t in zip(skewed, pearson, self.null.covariance.solve(pearson.T).T, strict=True):
@@ -198,8 +203,8 @@ def _by_variant(hits: Hits, m: int, noise: Vector | float) -> Matrix:
 def _linear_fit(null: NullModel, residuals: Vector, G: Matrix) -> tuple[Vector, Vector]:
     """Return each variant's slope and its standard error, in the null model's linear regression."""
     X = null.whiten(G.T).T
-    information = np.maximum(row_norms(X) ** 2 - row_norms(X @ null.basis) ** 2, 1e-300)
-    return X @ residuals / information, np.linalg.norm(residuals) / np.sqrt(X.shape[1]) / np.sqrt(information)
+    information = np.maximum(row_norms(X) ** 2 - row_norms(np.dot(X, null.basis)) ** 2, 1e-300)
+    return np.dot(X, residuals) / information, np.linalg.norm(residuals) / np.sqrt(X.shape[1]) / np.sqrt(information)
 
 
 def _log_p(z: Vector) -> Vector:
