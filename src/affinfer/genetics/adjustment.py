@@ -13,7 +13,14 @@ from affinfer.genetics.genome.ancestry import ancestry_and_kinship
 from affinfer.genetics.genome.duplicates import repeated
 from affinfer.genetics.genome.families import families
 from affinfer.genetics.genome.implicit import ImplicitKinship
-from affinfer.genetics.genome.kinship import DENSE_LIMIT, DenseKinship, FamilyKinship, GenomicKinship, Kinship
+from affinfer.genetics.genome.kinship import (
+    DENSE_LIMIT,
+    DenseKinship,
+    FamilyKinship,
+    GenomicKinship,
+    Kinship,
+    require_dense,
+)
 from affinfer.genetics.genome.markers import Markers
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.genome.structure import Relatedness, assess_relatedness, influence_of
@@ -149,7 +156,7 @@ def _structure(cohort: Cohort, relatedness: str, scanning: bool) -> Structure:
     quick = relatedness == "kinship" and seen.verdict == "unrelated" and cohort.n <= DENSE_LIMIT
     markers = None if seen.verdict == "too few" or quick else Markers.of(cohort.genotypes)
     implicit = scanning and cohort.n > _EXACT_SCAN and relatedness != "families"
-    if markers and (found := _sparse(cohort, plain, markers, implicit)):
+    if markers and (found := _sparse(cohort, plain, markers, relatedness, implicit)):
         left = _left(cohort, found).inflation
         if left > 1 + _NEGLIGIBLE:
             found = replace(found, reason=f"{reason} Distant relatives could still inflate tests {left:.2f}-fold.")
@@ -163,13 +170,17 @@ def _structure(cohort: Cohort, relatedness: str, scanning: bool) -> Structure:
     return replace(plain, kinship=GenomicKinship.of(cohort.genotypes), relatives=_EVERY_PAIR)
 
 
-def _sparse(cohort: Cohort, plain: Structure, markers: Markers, implicit: bool) -> Structure | None:
+def _sparse(cohort: Cohort, plain: Structure, markers: Markers, relatedness: str, implicit: bool) -> Structure | None:
     """Return the model of families and components, or None if there are no separate families."""
     if (found := families(markers)) is None:
         return None
-    # One pedigree, cut in pieces, can call for hundreds of components. The implicit kinship is far quicker.
-    basis, only_few = covariate_basis(cohort.covariates), implicit and found.one_pedigree
-    if (ancestry := ancestry_and_kinship(markers, found.label, basis, only_few=only_few)) is None:
+    # One pedigree, cut in pieces, calls for hundreds of components, which take long and are seldom enough.
+    search = partial(ancestry_and_kinship, markers, found.label, covariate_basis(cohort.covariates))
+    ancestry = search(only_few=found.one_pedigree and relatedness != "families")
+    if ancestry is None and not implicit:
+        require_dense(cohort.n)
+        ancestry = search()
+    if ancestry is None:
         return None
     components, kinship = ancestry
     sizes = np.bincount(found.label)

@@ -113,9 +113,7 @@ class GenomicKinship(DenseKinship):
 
     @classmethod
     def of(cls, genotypes: Genotypes) -> "GenomicKinship":
-        job = f"The kinship of {genotypes.n:,} people who are all related"
-        way_out = "Use --keep; or --relatedness families, to leave distant kin out; or `scan`, which never forms it."
-        require_memory(32 * genotypes.n**2, job, way_out)
+        require_dense(genotypes.n)
         return cls(required(background(genotypes)))
 
     @cached_property
@@ -220,6 +218,11 @@ class FamilyKinship(Kinship):
             first, second = np.broadcast_arrays(people[:, :, None], people[:, None, :])
             found.append((people, self.matrix[first.ravel(), second.ravel()].reshape(first.shape)))
         return found
+
+
+def require_dense(n: int) -> None:
+    way_out = "Use --keep; or --relatedness families, to leave distant kin out; or `scan`, which never forms it."
+    require_memory(32 * n**2, f"The kinship of {n:,} people who are all related", way_out)
 
 
 def _likelihoods(diagonal: Vector, beside: Vector, columns: Matrix, c: int) -> list[Likelihood]:
