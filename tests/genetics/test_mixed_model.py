@@ -197,6 +197,18 @@ def test_a_scan_that_never_forms_the_kinship_agrees_with_one_that_does(inbred, c
         assert np.nanstd(((found.beta - exact.beta) / exact.std_error)[kind]) < 0.25
 
 
+def test_a_shared_home_does_not_inflate_the_scan_of_an_implicit_kinship(
+    as_genotypes, draw_counts, cohort_of, monkeypatch
+):
+    """The kinship of every pair, by itself, leaves these tests a mean z² of 1.3."""
+    monkeypatch.setattr(adjustment, "_EXACT_SCAN", 100)
+    monkeypatch.setattr(adjustment, "families", lambda _: None)
+    genotypes, rng = as_genotypes(draw_counts(1800, 3000, siblings=4), 10), np.random.default_rng(0)
+    cohort = cohort_of(genotypes, np.repeat(rng.normal(size=450), 4) + rng.normal(size=1800))
+    found = af.genetics.scan(cohort)
+    assert np.mean((found.beta / found.std_error) ** 2) == pytest.approx(1, abs=0.06)
+
+
 def test_a_scan_is_the_same_when_a_worker_dies_in_it(inbred, siblings, cohort_of, scheduler, tmp_path, monkeypatch):
     mark, healthy = tmp_path / "died", pickle.dumps(scanning._test_piece)
 

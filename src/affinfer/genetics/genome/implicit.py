@@ -26,8 +26,10 @@ from affinfer.progress import track
 
 _PROBES = 15
 """Their noise in h² is 1/√15 of its standard error."""
-_CALIBRATING = 10
-"""The variants on which the multiple is measured. In the mice that leaves it an error of 0.7%, and a test half that."""
+_CALIBRATING = 8
+"""The variants on which the multiple is measured. In the mice that leaves it an error of 0.8%, and a test half that."""
+_NULL_VARIANTS, _INHERITED = 2, 0.9
+"""Variants are drawn from Ṽ at this h², as K itself is singular."""
 _TOLERANCE = 0.01
 """The solutions' relative error, which is about what it adds to a z-score."""
 _SETTLED, _MOST_STEPS = 0.001, 300
@@ -108,15 +110,25 @@ class ImplicitKinship(Kinship):
                     known[key] = models[0][1].among_relatives(self.without(key), heritability)
                 variant = markers.values[self.kin.people, j, None].astype(float)
                 calibrating.append((key, known[key], known[key].columns(variant)[:, 0]))
-        systems = [*((key, null, null.residuals) for key, null in models), *calibrating]
+        whole, pedigree = models[0][1].among_relatives(self, heritability), self.covariance(_INHERITED)
+        probes = pedigree.colour(np.random.default_rng(0).choice([-1.0, 1.0], (len(whole.eta), _NULL_VARIANTS)))
+        drawn = [("", whole, column) for column in (whole.residuals, *whole.columns(probes).T)]
+        systems = [*((key, null, null.residuals) for key, null in models), *drawn, *calibrating]
+        ends = len(models), len(models) + len(drawn)
         # The error of a quadratic form is about the square of its solution's.
-        tolerance = np.repeat([_TOLERANCE, np.sqrt(_TOLERANCE / 10)], [len(models), len(calibrating)])
+        tolerance = np.where(np.arange(len(systems)) <= ends[0], _TOLERANCE, np.sqrt(_TOLERANCE / 10))
         solved, given = self._solved(systems, heritability, tolerance), np.array([column for *_, column in systems])
-        products, squares = np.vecdot(given, solved), np.vecdot(given, given)
-        multiple = float(products[len(models) :].sum() / squares[len(models) :].sum())
+        own, (trait, *of_probes), of_variants = np.split(np.vecdot(given, solved), ends)
+        multiple = float(of_variants.sum() / np.sum(given[ends[1] :] ** 2))
+        # Siblings who share a home are more alike than K allows. The scores of variants that only follow the pedigree
+        # then vary more than the model expects.
+        u = cast(NearCovariance, whole.covariance).whiten_transposed(solved[ends[0], :, None])
+        scores = np.sum(pedigree.colour_transposed(u if whole.root is None else u * whole.root[:, None]) ** 2)
+        expected = trait / (len(u) - whole.basis.shape[1]) * np.mean(of_probes)
+        inflation = 1 + max((scores / expected - 1) / _INHERITED, 0)
         return [
-            Correction(e / multiple, float(np.sqrt(multiple * product / (e @ e))))
-            for e, product in zip(solved[: len(models)], products, strict=False)
+            Correction(e / multiple, float(np.sqrt(inflation * multiple * product / (e @ e))))
+            for e, product in zip(solved, own, strict=False)
         ]
 
     def _solved(

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse
+from scipy.sparse.linalg import spsolve_triangular
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.genetics.genome.ancestry import leading_directions
@@ -31,18 +32,29 @@ class NearCovariance(RowCovariance):
     shrinkage: Vector
 
     def whiten(self, columns: Matrix) -> Matrix:
-        return self._shrunk(self.kin.whiten(columns))
+        return self._shrunk(self.kin.whiten(columns), self.shrinkage)
 
     def whiten_transposed(self, columns: Matrix) -> Matrix:
-        return np.asarray(self.kin.inverse_factor.T @ self._shrunk(columns))
+        return np.asarray(self.kin.inverse_factor.T @ self._shrunk(columns, self.shrinkage))
 
     def solve(self, columns: Matrix) -> Matrix:
         return self.whiten_transposed(self.whiten(columns))
 
-    def _shrunk(self, columns: Matrix) -> Matrix:
+    def colour(self, columns: Matrix) -> Matrix:
+        """Undo `whiten`. SciPy sorts a row's entries in place, and other factors share their order."""
+        return np.asarray(spsolve_triangular(self.kin.inverse_factor.copy(), self._shrunk(columns, self._growth)))
+
+    def colour_transposed(self, columns: Matrix) -> Matrix:
+        return self._shrunk(spsolve_triangular(self.kin.inverse_factor.T.tocsr(), columns, lower=False), self._growth)
+
+    @property
+    def _growth(self) -> Vector:
+        return 1 - 1 / (1 - self.shrinkage)
+
+    def _shrunk(self, columns: Matrix, shrinkage: Vector) -> Matrix:
         if not self.directions.size:
             return columns
-        return np.asarray(columns.T - np.dot(columns.T @ self.directions * self.shrinkage, self.directions.T)).T
+        return np.asarray(columns.T - np.dot(columns.T @ self.directions * shrinkage, self.directions.T)).T
 
 
 @dataclass(frozen=True, eq=False)
