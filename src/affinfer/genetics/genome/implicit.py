@@ -35,6 +35,9 @@ _TOLERANCE = 0.01
 _SETTLED, _MOST_STEPS = 0.001, 300
 _UNSOLVED = "The mixed model did not converge. Use --relatedness families, or --keep to scan 3,000 people or fewer."
 
+_System = tuple[str, NullModel, Vector]
+"""The chromosome that V lacks, the model that whitens it, and a whitened column to solve for."""
+
 
 @dataclass(frozen=True, eq=False)
 class ImplicitKinship(Kinship):
@@ -102,14 +105,7 @@ class ImplicitKinship(Kinship):
 
     def corrections(self, models: Sequence[tuple[str, NullModel]], heritability: float) -> list[Correction]:
         """Each model has the Ṽ without some chromosome. Return what turns its tests into those of that V."""
-        markers, known, calibrating = self.kin.markers, dict(models), []
-        chosen = (2 * np.arange(_CALIBRATING) + 1) * markers.m // (2 * _CALIBRATING)
-        for key, own in markers.chromosomes.items():
-            for j in chosen[(chosen >= own.start) & (chosen < own.stop)]:
-                if key not in known:
-                    known[key] = models[0][1].among_relatives(self.without(key), heritability)
-                variant = markers.values[self.kin.people, j, None].astype(float)
-                calibrating.append((key, known[key], known[key].columns(variant)[:, 0]))
+        calibrating = self._calibrating(models, heritability)
         whole, pedigree = models[0][1].among_relatives(self, heritability), self.covariance(_INHERITED)
         probes = pedigree.colour(np.random.default_rng(0).choice([-1.0, 1.0], (len(whole.eta), _NULL_VARIANTS)))
         drawn = [("", whole, column) for column in (whole.residuals, *whole.columns(probes).T)]
@@ -131,9 +127,16 @@ class ImplicitKinship(Kinship):
             for e, product in zip(solved, own, strict=False)
         ]
 
-    def _solved(
-        self, systems: Sequence[tuple[str, NullModel, Vector]], heritability: float, tolerance: Vector
-    ) -> Matrix:
+    def _calibrating(self, models: Sequence[tuple[str, NullModel]], heritability: float) -> list[_System]:
+        markers, known, systems = self.kin.markers, dict(models), []
+        chosen = (2 * np.arange(_CALIBRATING) + 1) * markers.m // (2 * _CALIBRATING)
+        for key, own in markers.chromosomes.items():
+            for j in chosen[(chosen >= own.start) & (chosen < own.stop)]:
+                null = known.get(key) or models[0][1].among_relatives(self.without(key), heritability)
+                systems.append((key, null, null.columns(markers.values[self.kin.people, j, None].astype(float))[:, 0]))
+        return systems
+
+    def _solved(self, systems: Sequence[_System], heritability: float, tolerance: Vector) -> Matrix:
         """Return a row for each solution, by conjugate gradients. Once Ṽ has whitened it, V is nearly the identity."""
         left = np.array([column for *_, column in systems])
         solved, direction, squares = np.zeros(left.shape), left.copy(), np.vecdot(left, left)
