@@ -57,6 +57,13 @@ def test_harder_designs(name):
     assert_all_cover(simulate(coverage_trial, DESIGNS[name], 120), 0.925)
 
 
+def test_thirty_rows_give_intervals_of_a_useful_length():
+    draws = simulate(coverage_trial, SparseDesign(effects([2, -1.5], 10), n=30), 100)
+    assert_all_cover(draws, 0.93, most=0.99)
+    # Least squares on the two true columns would give 0.8.
+    assert draws["signal length"].mean() < 2.2
+
+
 def test_single_coefficients_cover_without_sparsity():
     draws = simulate(coverage_trial, DESIGNS["not sparse"], 120)
     assert_all_cover({"coverage": draws["signal coverage"]}, 0.925)

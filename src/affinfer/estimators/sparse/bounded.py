@@ -53,7 +53,7 @@ def bounded(
 
     def forms(eta: Matrix) -> list[BoundedBias]:
         found = _widened(std_errors, base, given, eta, base.noise.scale * errors[sparsity])
-        return found if held_out is None else [*found, held_out.form(eta)]
+        return found if held_out is None else [*found, held_out.form(eta, t)]
 
     value, std_error, bias = np.empty((3, len(loadings)))
     used: set[int] = set()
@@ -169,13 +169,13 @@ class _HeldOut:
         later = X[np.concatenate(parts[_FOLDS:])]
         return cls(later, mean if centred else None, level, factor, fold, slopes, np.concatenate(residuals))
 
-    def form(self, eta: Matrix) -> BoundedBias:
+    def form(self, eta: Matrix, t: float) -> BoundedBias:
         level = np.zeros((len(eta), 1))
         if self.mean is not None:
             level, eta = eta[:, :1], eta[:, 1:] - eta[:, :1] * self.mean
         directions = cho_solve(self.factor, eta.T).T @ self.X.T
         terms = (eta @ self.slopes.T)[:, self.fold] + (directions + level) * self.residuals + level * self.level
         n, value, norm = terms.shape[1], terms.mean(axis=1), terms.std(axis=1, ddof=1)
-        # Along a dense β the terms are skewed like χ². Allow for the Edgeworth shift at 95%, (2z² + 1)/6 = 1.45.
+        # Along a dense β the terms are skewed like χ². Allow for the Edgeworth shift at the quantile t.
         skewness = np.mean(((terms - value[:, None]) / nonzero(norm)[:, None]) ** 3, axis=1)
-        return BoundedBias(value, norm / np.sqrt(n), 1.45 * np.abs(skewness) * norm / n)
+        return BoundedBias(value, norm / np.sqrt(n), (2 * t**2 + 1) / 6 * np.abs(skewness) * norm / n)

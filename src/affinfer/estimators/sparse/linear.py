@@ -66,11 +66,11 @@ def _cosine(n: int, p: int) -> float:
     """Return the correlation between w and a column above which the column is held too.
 
     With many rows it is just beyond the reach of chance. With few, that would miss real neighbours, so it comes
-    down to 0.27 if only two columns of noise then pass, and to 0.4 in any case.
+    down to 0.27 if only two columns of noise then pass.
     """
     beyond_chance = 1.05 * detection_threshold(p) / np.sqrt(n)
     two_by_chance = -ndtri(1 / max(p, 10)) / np.sqrt(n)
-    return float(min(beyond_chance, np.clip(two_by_chance, 0.27, 0.4)))
+    return float(min(beyond_chance, max(two_by_chance, 0.27)))
 
 
 @dataclass(eq=False, repr=False)
@@ -113,7 +113,7 @@ class Sparse(Debiased):
             # A constant column has no effect to bound, so only a small entry on it is trusted to sparsity.
             varies = self.columns.norm[self.columns.collinear] > 0
             bias_variance[lenient] += self._ambiguity(non_estimable[lenient] * varies)
-            trusted = varies | (np.abs(non_estimable) <= np.sqrt(2 / n) * row_norms(parts.slopes)[:, None])
+            trusted = varies | (np.abs(non_estimable) <= np.sqrt(_LARGE / n) * row_norms(parts.slopes)[:, None])
             non_estimable = np.where(lenient[:, None] & trusted, 0.0, non_estimable)
         # Among many loadings, a few are seen by chance.
         return Plan(programs, bias_variance, (_ALONG,) if seen.sum() > 0.05 * more.sum() else (), non_estimable)
