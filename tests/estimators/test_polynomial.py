@@ -5,7 +5,7 @@ import pytest
 from numpy.polynomial import Chebyshev, Polynomial
 
 import affinfer as af
-from affinfer.kernels.inverse import inverse_series, sweep
+from affinfer.kernels.inverse_series import inverse_series, sweep
 
 
 def powers_of_sigma(low, high, degree):

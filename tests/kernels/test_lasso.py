@@ -19,10 +19,10 @@ def primal(Z, b, slack):
     return w.value
 
 
-def programs(b, n, size, tight=None, **options):
-    tight = np.zeros(b.shape, dtype=bool) if tight is None else tight
+def programs(b, n, size, balanced=None, **options):
+    balanced = np.zeros(b.shape, dtype=bool) if balanced is None else balanced
     nothing = np.zeros(len(b))
-    return Programs(b, tight, np.zeros((len(b), n)), nothing, nothing + 1, nothing + size, **options)
+    return Programs(b, balanced, np.zeros((len(b), n)), nothing, nothing + 1, nothing + size, **options)
 
 
 @pytest.mark.parametrize("warm", [False, True])
@@ -51,13 +51,13 @@ def test_an_unbounded_problem_comes_with_its_proof():
 def test_working_sets_solve_the_whole_primal_program(with_gram):
     columns, Z = unit_columns(3, 60, 150, 0.5)
     b = np.vstack([np.eye(150)[[0, 70]], np.random.default_rng(0).standard_normal((2, 150)) / 8])
-    tight = np.abs(b) > 0.3
+    balanced = np.abs(b) > 0.3
     w, status, _ = shortest(
-        columns, programs(b, 60, 0.25, tight), None if with_gram is None else GatheredColumns(columns, with_gram)
+        columns, programs(b, 60, 0.25, balanced), None if with_gram is None else GatheredColumns(columns, with_gram)
     )
     assert np.all(status == SOLVED)
     for i in range(4):
-        np.testing.assert_allclose(w[i], primal(Z, b[i], 0.25 * ~tight[i]), atol=1e-4)
+        np.testing.assert_allclose(w[i], primal(Z, b[i], 0.25 * ~balanced[i]), atol=1e-4)
 
 
 def test_slack_that_follows_the_length_of_w_reaches_its_fixed_point():

@@ -17,19 +17,22 @@ from affinfer.kernels.linalg import exact_product
 
 @dataclass
 class DenseFit(Estimator):
-    """Like `Linear`, but ε is not the outcome's noise, and the fit for prediction may be a shrunken one."""
+    """Estimates of all the coefficients, of which any loading is a linear combination.
+
+    Their errors ε are those of the whitened coefficients, not the outcome's noise. `coef` may be shrunken.
+    """
 
     coefficients: Estimates
     coef: Vector
     noise: Noise
     noise_level: float
-    rows_left: float
+    residual_df: float
     notes: tuple[str, ...] = ()
     without_constraints: Callable[[], Estimator] | None = None
     shrinkage: Vector | float = 1.0
     """The share of each entry of ε that reaches `coef`."""
     bias_variance: Callable[[Loadings, Matrix], Vector] | None = None
-    """Gives a further variance for each loading, from it and its weights."""
+    """Gives each loading's bias variance, from the loadings and their weights on ε."""
 
     def estimate(self, loadings: Loadings) -> Estimates:
         estimates = self.coefficients.combine(loadings)
@@ -54,7 +57,7 @@ class DenseFit(Estimator):
 
     @property
     def df_resid(self) -> float:
-        return self.rows_left
+        return self.residual_df
 
     def projected(self, problem: Problem, centre: Vector | None) -> "DenseFit":
         """Return this fit, moved to the nearest point that satisfies the problem's exact constraints."""

@@ -14,8 +14,18 @@ from affinfer.estimators.problem import Problem
 from affinfer.estimators.whitened import Whitened, centred_terms, mean_terms, whiten
 from affinfer.kernels.linalg import row_norms
 
+_BELOW_LIMIT = 0.5
+"""U has an upper limit, at which β is infinite, and Û is kept this many standard errors below it.
+
+Without it, the mean error in a coefficient of 10 is 44 and not 3.6."""
+_BOUNDED_LEVEL = 0.95
+"""Intervals are infinite unless a one-sided bound at this level puts U below its limit.
+
+That coefficient then covers 0.90 at every level. With 0.5 it covers 0.72, 0.77 and 0.83 at 80%, 95% and 99%."""
 _GRID = np.linspace(-36, 36, 145)
+"""The nodes of the trapezoidal rule. Beyond ±36 the logistic density is below rounding error."""
 _LARGEST_DEVIATION = 100.0
+"""The end of the search for s, which stands for infinity."""
 _UNBOUNDED = (
     "The outcome may follow the predictors without noise, so these data put no upper bound on the size of the "
     "coefficients, and the intervals are infinite. Only the coefficients' ratios are estimated."
@@ -31,7 +41,7 @@ def fit(problem: Problem) -> DenseFit:
     U, U_terms = _signal(white, y, V)
     error = float(np.linalg.norm(U_terms))
     limit = _forward(*_log_odds(share, np.inf))[1]
-    a, s = _log_odds(share, min(U, limit - error / 2))
+    a, s = _log_odds(share, min(U, limit - error * _BELOW_LIMIT))
     slope = _forward(a, s)[2]
 
     a_rates, slope_rates = _rates(a, s)
@@ -44,7 +54,7 @@ def fit(problem: Problem) -> DenseFit:
 
     coefficients = white.estimates(V / slope, a)
     free = DenseFit(coefficients, coefficients.value, noise, 1.0, m, white.notes)
-    if U + ndtri(0.95) * error >= limit:
+    if U + ndtri(_BOUNDED_LEVEL) * error >= limit:
         free.bias_variance, free.notes = _infinite, (*free.notes, _UNBOUNDED)
     return free.projected(problem, white.centre)
 
@@ -59,7 +69,8 @@ def _signal(white: Whitened, y: Vector, V: Vector) -> tuple[float, Vector]:
     with_itself = (y * row_norms(white.Z)) ** 2 * (len(y) / m)
     with_others = (m * y * (white.Z @ V) - with_itself) / (m * (m - 1))
     terms = 2 * (with_others - with_others.mean())
-    # The terms' squares count twice the variance that comes from pairs of rows, which is most of it if p > n.
+    # A U-statistic's variance has a part from single rows and a part from pairs, which dominates if p > n. The sum of
+    # the squared terms counts the second twice, so it is subtracted once.
     of_pairs, counted = 2 * len(V) * float(y @ y / m) ** 2 / (m * (m - 1)), float(terms @ terms)
     return float(with_others.sum()), terms * np.sqrt(max(counted - of_pairs, of_pairs) / (counted or 1.0))
 

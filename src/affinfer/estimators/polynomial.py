@@ -14,15 +14,22 @@ from affinfer.estimators.dense import DenseFit, with_intercept
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.noise import Noise
 from affinfer.estimators.problem import Problem
-from affinfer.kernels.inverse import inverse_series, sweep
+from affinfer.kernels.inverse_series import inverse_series, sweep
 from affinfer.kernels.linalg import first_copies, row_norms, whitener
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
 from affinfer.rows import Block
 
 _BLOCKS = 20
+"""Fewer blocks leave the jackknife few degrees of freedom, and each further block loses a row to centring.
+
+With 100 rows of 60 columns, intervals are 10% longer with 8 blocks, and 48% longer with 50."""
 _ORDERS = 12
+"""The random orders of the blocks that are averaged. With 2, those intervals are 23% longer."""
 _HIGHEST_DEGREE = 12
+"""The highest degree that is offered."""
+_FAR_OUTSIDE = 8
+"""A spectrum is refused if the mean eigenvalue lies this many standard errors outside it."""
 
 _Blocks = list[tuple[Matrix, Vector]]
 
@@ -65,19 +72,19 @@ def fit(problem: Problem) -> DenseFit:
     found = sum(local_map(partial(sweep, blocks, series, (low + high) / 2), orders), np.zeros(1)) / len(orders)
     jackknife = (found[1:] - found[1:].mean(axis=0)).T * np.sqrt(1 - 1 / len(blocks))
 
-    spread = float(np.sqrt(np.mean([y @ y for _, y in blocks])))
+    outcome_sd = float(np.sqrt(np.mean([y @ y for _, y in blocks])))
     coefficients = Estimates(found[0], jackknife, non_estimable=_twins(data.X))
     centre = data.X.mean(axis=0) if problem.intercept else None
     if centre is not None:
-        coefficients = with_intercept(coefficients, centre, float(data.y.mean()), spread / np.sqrt(n))
+        coefficients = with_intercept(coefficients, centre, float(data.y.mean()), outcome_sd / np.sqrt(n))
     note = (
         f"The estimates are unbiased for a polynomial of degree {degree}, and this approximation is within the "
         f"bound {bound:.2g}·‖β‖ of β. The intervals allow for that, and are conservative. Sigma is an upper bound."
     )
     noise = Noise(1.0, len(blocks) - 1, 0, joint=False)
-    bias = _Bias(bound * spread / np.sqrt(low), centre, np.empty((0, p)))  # low·‖β‖² ≤ βᵀΣβ ≤ Var(y)
-    rows_left = n - problem.intercept
-    free = DenseFit(coefficients, coefficients.value, noise, spread, rows_left, (note,), bias_variance=bias.squared)
+    bias = _Bias(bound * outcome_sd / np.sqrt(low), centre, np.empty((0, p)))  # low·‖β‖² ≤ βᵀΣβ ≤ Var(y)
+    df_resid = n - problem.intercept
+    free = DenseFit(coefficients, coefficients.value, noise, outcome_sd, df_resid, (note,), bias_variance=bias.squared)
     if problem.exact is None:
         return free
     A = problem.exact.A[:, problem.intercept :]
@@ -123,7 +130,8 @@ def _degree(problem: Problem, low: float, high: float, n_blocks: int) -> int:
     def squared_length(degree: int) -> float:
         series, bound = inverse_series(low, high, degree)
         factors = np.arange(1, degree + 2)
-        # Each further factor adds noise as p/n, and is counted once more by the jackknife.
+        # A product of k factors has a variance of order (p/n)^(k − 1). The jackknife overstates that k-fold, and only
+        # some of its k! orders are averaged.
         growth = (p / n) ** (factors - 1) * factors * (1 + (factorial(factors) - 1) / _ORDERS)
         return bound**2 / low + float(series**2 @ growth) / (n * (low + high) / 2)
 
@@ -138,7 +146,7 @@ def _check_spectrum(blocks: _Blocks, low: float, high: float) -> None:
     variances = np.array([np.vdot(X, X) / p for X, _ in blocks])
     mean = variances.mean()
     error = max(variances.std(ddof=1), np.sqrt(2 / (p * rows)) * np.clip(mean, low, high)) / np.sqrt(len(blocks))
-    if not low - 8 * error <= mean <= high + 8 * error:
+    if not low - _FAR_OUTSIDE * error <= mean <= high + _FAR_OUTSIDE * error:
         raise InputError(
             f"The eigenvalues of these rows' covariance average {mean:.3g}, outside the spectrum ({low:g}, "
             f"{high:g}). Give bounds in the units of X squared; without an intercept, X must have mean zero."
@@ -146,7 +154,7 @@ def _check_spectrum(blocks: _Blocks, low: float, high: float) -> None:
 
 
 def _orders(n_blocks: int, rng: np.random.Generator) -> list[Indices]:
-    """Return every order if they are few. Otherwise each comes with its reverse, which completes the pairs."""
+    """Return every order if they are few. Otherwise each comes with its reverse, so every pair occurs both ways."""
     if n_blocks <= 6:
         return [np.array(order) for order in permutations(range(n_blocks))]
     forward = [rng.permutation(n_blocks) for _ in range(_ORDERS // 2)]

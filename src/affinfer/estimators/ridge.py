@@ -21,8 +21,16 @@ from affinfer.estimators.whitened import FEWEST_ROWS, Whitened, noise_level, whi
 from affinfer.kernels.linalg import first_copies, nonzero, row_norms
 from affinfer.rows import ArrayRows, Block
 
+_LEAST_DF = 20
+"""The penalty must leave the variance so many effective degrees of freedom, or n/4 if that is fewer.
+
+Without it, slopes with n = 100, p = 95 and little noise cover 0.93 and not 0.95, though at under half the length."""
+_MERGED_UP_TO = 2
+"""Rows with identical predictors are averaged if there are at most this many distinct ones for each column.
+
+Without it, two copies of 30 rows of 40 columns give intervals of length zero."""
 _PENALTIES = np.logspace(-12, 4, 161)
-"""As multiples of the largest eigenvalue of ZᵀZ."""
+"""The penalties that are tried, as multiples of the largest eigenvalue of ZᵀZ."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +38,9 @@ class _Ridge:
     penalty: float
     t: Vector
     residuals: Vector
-    left: float
+    df_resid: float
     """tr(I − H) = n − df"""
-    left_squared: float
+    trace_of_square: float
     """tr((I − H)²)"""
 
 
@@ -42,9 +50,9 @@ def fit(problem: Problem) -> DenseFit:
     distinct, merged = _distinct_rows(problem)
     white = whiten(distinct, on_slopes)
     ridge = _tuned_ridge(white)
-    residuals, left = ridge.residuals, ridge.left
-    correction = residuals @ white.Z / left
-    sigma, notes = noise_level(white, residuals, white.rows - left)
+    residuals, df_resid = ridge.residuals, ridge.df_resid
+    correction = residuals @ white.Z / df_resid
+    sigma, notes = noise_level(white, residuals, white.rows - df_resid)
 
     noise = _noise(white, ridge, correction, sigma)
 
@@ -53,17 +61,17 @@ def fit(problem: Problem) -> DenseFit:
     if on_intercept is not None:
         coef = _impose(replace(coefficients, value=coef), on_intercept).value
         coefficients = _impose(coefficients, on_intercept)
-    shrinkage = np.full(coefficients.weights.shape[1], left / (left + ridge.penalty))
+    shrinkage = np.full(coefficients.weights.shape[1], df_resid / (df_resid + ridge.penalty))
     shrinkage[: problem.intercept] = 1.0
     without = None if problem.exact is None else partial(fit, replace(problem, exact=None))
-    return DenseFit(coefficients, coef, noise, sigma, left, merged + white.notes + notes, without, shrinkage)
+    return DenseFit(coefficients, coef, noise, sigma, df_resid, merged + white.notes + notes, without, shrinkage)
 
 
 def _distinct_rows(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
-    """Where the rows can be interpolated, copies of them would pass for residuals of zero. Merge them."""
+    """Average rows with identical predictors. Where the fit can interpolate, copies would suggest there is no noise."""
     data = problem.rows.whole()
     kept, labels, copies = np.unique(first_copies(data.X), return_inverse=True, return_counts=True)
-    if len(kept) == problem.rows.n or not FEWEST_ROWS <= len(kept) <= 2 * problem.rows.p:
+    if len(kept) == problem.rows.n or not FEWEST_ROWS <= len(kept) <= _MERGED_UP_TO * problem.rows.p:
         return replace(problem, rows=ArrayRows(data)), ()
     rows = ArrayRows(Block(data.X[kept], np.bincount(labels, data.y) / copies))
     note = f"Rows with identical predictors were averaged, which leaves {counted(len(kept), 'row')}."
@@ -72,15 +80,15 @@ def _distinct_rows(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
 
 def _noise(white: Whitened, ridge: _Ridge, correction: Vector, sigma: float) -> Noise:
     """The error is a sum of independent parts: one in each direction, one along t̂ − t, and one in ȳ."""
-    df = ridge.left**2 / ridge.left_squared
-    scale = float(np.linalg.norm(ridge.residuals)) / ridge.left
+    df = ridge.df_resid**2 / ridge.trace_of_square
+    scale = float(np.linalg.norm(ridge.residuals)) / ridge.df_resid
     parts = np.vstack([scale * np.eye(len(correction)), correction / np.sqrt(df), np.zeros_like(correction)])
     in_level = np.append(np.zeros(len(parts) - 1), sigma / np.sqrt(len(white.y)))
     return white.noise(scale, df, parts, in_level)
 
 
 def _split(problem: Problem) -> tuple[Equations | None, Equations | None]:
-    """Rewrite the constraints so that at most one holds the intercept. Return those on β alone, and that one."""
+    """Rewrite the constraints so that at most one involves the intercept. Return those on β alone, and that one."""
     if problem.exact is None or not problem.intercept:
         return problem.exact, None
     A, c = problem.exact.A, problem.exact.c
@@ -101,19 +109,20 @@ def _tuned_ridge(white: Whitened) -> _Ridge:
     """Choose the penalty by marginal likelihood: it aims where cross-validation does, and varies less."""
     values, vectors = _spectrum(white.Z)
     effects = white.y @ vectors
-    spare = white.rows - len(values)
-    beyond = white.y - vectors @ effects if spare else np.zeros_like(white.y)
+    n_null = white.rows - len(values)
+    beyond = white.y - vectors @ effects if n_null else np.zeros_like(white.y)
     penalties = _PENALTIES * values.max(initial=1.0)
-    kept = penalties[:, None] / (values + penalties[:, None])
-    left, left_squared = kept.sum(axis=1) + spare, (kept**2).sum(axis=1) + spare
-    total = kept @ effects**2 + beyond @ beyond
-    badness = total * np.exp(-np.log(kept).sum(axis=1) / white.rows)
+    unfitted = penalties[:, None] / (values + penalties[:, None])  # The eigenvalues of I − H.
+    df_resid, trace_of_square = unfitted.sum(axis=1) + n_null, (unfitted**2).sum(axis=1) + n_null
+    total = unfitted @ effects**2 + beyond @ beyond
+    # With σ² profiled out, the marginal likelihood falls as yᵀ(I − H)y / det(I − H)^(1/n) rises.
+    criterion = total * np.exp(-np.log(unfitted).sum(axis=1) / white.rows)
     # Near interpolation, the variance would rest on a few residuals.
-    badness[left**2 / left_squared < min(white.rows / 4, 20)] = np.inf
-    best = int(np.argmin(badness))
+    criterion[df_resid**2 / trace_of_square < min(white.rows / 4, _LEAST_DF)] = np.inf
+    best = int(np.argmin(criterion))
     t = vectors @ (effects / (values + penalties[best])) @ white.Z
-    residuals = beyond + vectors @ (kept[best] * effects)
-    return _Ridge(penalties[best], t, residuals, left[best], left_squared[best])
+    residuals = beyond + vectors @ (unfitted[best] * effects)
+    return _Ridge(penalties[best], t, residuals, df_resid[best], trace_of_square[best])
 
 
 def _spectrum(Z: Matrix) -> tuple[Vector, Matrix]:

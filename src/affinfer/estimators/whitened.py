@@ -20,6 +20,7 @@ from affinfer.kernels.regression import Factor
 from affinfer.limits import require_memory
 
 FEWEST_ROWS = 5
+"""Fewer rows are refused, since the variances are estimated from the rows' own terms."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Whitened:
 
     @property
     def rows(self) -> int:
-        """The rows that centring leaves."""
+        """The number of rows, less one if they were centred."""
         return len(self.y) - (self.centre is not None)
 
     def estimates(self, t: Vector, level: float) -> Estimates:
@@ -66,10 +67,11 @@ def whiten(problem: Problem, within: Equations | None = None) -> Whitened:
     data = problem.rows.whole()
     centre, level = (data.X.mean(axis=0), float(data.y.mean())) if problem.intercept else (None, 0.0)
     X = data.X if centre is None else data.X - centre
-    spread = nonzero(np.sqrt(np.maximum(cov.diagonal(), 0)))
-    origin, basis, unseen = _coordinates(cov, spread, within or Equations(np.empty((0, p)), np.empty(0)))
+    column_sds = nonzero(np.sqrt(np.maximum(cov.diagonal(), 0)))
+    origin, basis, unseen = _coordinates(cov, column_sds, within or Equations(np.empty((0, p)), np.empty(0)))
     Z = X @ basis
-    if unseen is not None and np.any(row_norms((X @ unseen).T) > 0.02 * np.sqrt(n) * (spread @ np.abs(unseen))):
+    # Where Σ is singular, the rows may vary by 2% of their scale at most.
+    if unseen is not None and np.any(row_norms((X @ unseen).T) > 0.02 * np.sqrt(n) * (column_sds @ np.abs(unseen))):
         raise InputError(
             "design_cov is singular in directions in which these rows vary, so it is not their covariance. "
             "An estimate from fewer rows than columns will not do: use method='sparse'."
@@ -78,14 +80,14 @@ def whiten(problem: Problem, within: Equations | None = None) -> Whitened:
     return Whitened(Z, data.y - level - X @ origin, origin, basis, unseen, centre, level, notes)
 
 
-def _coordinates(cov: Matrix, spread: Vector, within: Equations) -> tuple[Vector, Matrix, Matrix | None]:
-    """Return the solution with the least βᵀΣβ, a whitening basis of the others, and what Σ cannot see."""
-    how = eliminate(within.A, within.c, spread)
+def _coordinates(cov: Matrix, column_sds: Vector, within: Equations) -> tuple[Vector, Matrix, Matrix | None]:
+    """Return the solution with the least βᵀΣβ, a whitening basis of the others, and the null space of Σ."""
+    how = eliminate(within.A, within.c, column_sds)
     reduced = cov
     if len(how.solved):
         half = cov[how.free] + how.slopes.T @ cov[how.solved]
         reduced = half[:, how.free] + half[:, how.solved] @ how.slopes
-    scale = np.sqrt(spread[how.free] ** 2 + spread[how.solved] ** 2 @ how.slopes**2)
+    scale = np.sqrt(column_sds[how.free] ** 2 + column_sds[how.solved] ** 2 @ how.slopes**2)
     R, order = pivoted_cholesky(reduced / scale / scale[:, None], 1e-10)
     factor = Factor(R, order, scale, np.zeros(len(R)), 0.0)
     basis = how.directions(factor.weights())
@@ -95,11 +97,15 @@ def _coordinates(cov: Matrix, spread: Vector, within: Equations) -> tuple[Vector
 
 
 def _check_rows(Z: Matrix, intercept: bool) -> tuple[str, ...]:
-    """Catch the usual mistakes, which would bias every estimate: other units, and means that are not zero."""
+    """Catch the usual mistakes, which would bias every estimate: other units, and means that are not zero.
+
+    The bounds lie far beyond chance, and change no estimate.
+    """
     n, d = Z.shape
     squares, mean = row_norms(Z) ** 2, Z.mean(axis=0)
     offset = float(mean @ mean)
     variance = (squares.mean() - offset) * n / ((n - 1) * d)
+    # With mean zero, n·offset is χ² on d degrees of freedom. The bound is over ten standard deviations above that.
     if not intercept and n * offset > max(variance, 1) * (d + 10 * np.sqrt(2 * d) + 40):
         raise InputError(
             "The columns of X do not have mean zero, which design_cov cannot describe without an intercept. "
@@ -120,14 +126,14 @@ def noise_level(white: Whitened, residuals: Vector, fitted: float) -> tuple[floa
     The moment estimate (Dicker's, and Bellec's after a fit) can be negative, so this is its mean given σ² ≥ 0.
     """
     m, d = white.rows, white.Z.shape[1]
-    score, rss, left = residuals @ white.Z, float(residuals @ residuals), m - fitted
-    estimate = (rss * (m + d - 2 * fitted) - score @ score) / left**2
+    score, rss, df_resid = residuals @ white.Z, float(residuals @ residuals), m - fitted
+    estimate = (rss * (m + d - 2 * fitted) - score @ score) / df_resid**2
     if rss == 0 or d == 0:
         return float(np.sqrt(rss / m)), ()
-    error = rss * m / left**2 * np.sqrt(2 * (m + d - 2 * fitted)) / m
+    error = rss * m / df_resid**2 * np.sqrt(2 * (m + d - 2 * fitted)) / m
     variance = estimate + error * np.sqrt(2 / np.pi) / erfcx(-estimate / error / np.sqrt(2))
     note = "These data say little about the noise level, sigma. The slopes' intervals do not depend on it."
-    return float(np.sqrt(min(variance, rss * m / left**2))), (note,) if estimate < 2 * error else ()
+    return float(np.sqrt(min(variance, rss * m / df_resid**2))), (note,) if estimate < 2 * error else ()
 
 
 def centred_terms(Z: Matrix, multipliers: Vector) -> Matrix:

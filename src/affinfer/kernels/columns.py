@@ -9,8 +9,8 @@ from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.kernels.jit import compiled
 from affinfer.kernels.linalg import row_norms, triangular_inverse
 
-# A column with less than this of its length left after projection is a combination of those projected out.
 _DEPENDENT = 1e-6
+"""A column with less than this share of its length left after projection is a combination of those projected out."""
 
 
 def batches(count: int, size: int) -> list[slice]:
@@ -23,9 +23,9 @@ def _sums(X: Matrix, weights: Vector, origin: Vector) -> tuple[Vector, Vector]:
     first, second = np.zeros(X.shape[1]), np.zeros(X.shape[1])
     for i in range(X.shape[0]):
         for j in range(X.shape[1]):
-            gap = X[i, j] - origin[j]
-            first[j] += weights[i] * gap
-            second[j] += weights[i] * gap * gap
+            deviation = X[i, j] - origin[j]
+            first[j] += weights[i] * deviation
+            second[j] += weights[i] * deviation * deviation
     return first, second
 
 
@@ -35,9 +35,9 @@ def _sums_of_transpose(Xt: Matrix, weights: Vector, origin: Vector) -> tuple[Vec
     for j in range(len(Xt)):
         total = squares = 0.0
         for i in range(Xt.shape[1]):
-            gap = Xt[j, i] - origin[j]
-            total += weights[i] * gap
-            squares += weights[i] * gap * gap
+            deviation = Xt[j, i] - origin[j]
+            total += weights[i] * deviation
+            squares += weights[i] * deviation * deviation
         first[j], second[j] = total, squares
     return first, second
 
@@ -46,7 +46,7 @@ def _sums_of_transpose(Xt: Matrix, weights: Vector, origin: Vector) -> tuple[Vec
 class Columns:
     """The columns zⱼ: √weights·(xⱼ − meanⱼ), less their projection on the `unpenalised` ones, scaled to length 1.
 
-    Held columns, and those that depend on them, are zero.
+    The unpenalised columns, and those that depend on them, are zero.
     """
 
     X: Matrix
@@ -55,7 +55,7 @@ class Columns:
     """(p,): what is still to be subtracted from X."""
     mean: Vector
     """(p,): zeros where there is no intercept."""
-    root: Vector
+    root_weights: Vector
     """(n,): the square roots of the weights."""
     centred: bool
     norm: Vector
@@ -65,9 +65,9 @@ class Columns:
     unpenalised: Indices
     """(s,), linearly independent."""
     basis: Matrix
-    """(s, n): orthonormal rows that span the held columns."""
+    """(s, n): orthonormal rows that span the unpenalised columns."""
     overlap: Matrix
-    """(s, p): the basis times the unscaled columns. Its held columns are an upper triangle."""
+    """(s, p): the basis times the unscaled columns. Its unpenalised columns are an upper triangle."""
     replicates: int = 0
     """The number of rows of X that repeat an earlier one."""
     absorbed: int = 0
@@ -94,11 +94,11 @@ class Columns:
     @property
     def df_resid(self) -> int:
         """The dimension of the space in which the residuals lie."""
-        return len(self.root) - self.centred - len(self.unpenalised) - self.absorbed
+        return len(self.root_weights) - self.centred - len(self.unpenalised) - self.absorbed
 
     @property
     def span(self) -> int:
-        """That of the space in which the columns lie, to which replicated rows add nothing."""
+        """The dimension of the space in which the columns lie, to which replicated rows add nothing."""
         return max(self.df_resid - self.replicates, 1)
 
     @cached_property
@@ -108,17 +108,17 @@ class Columns:
 
     @cached_property
     def collinear(self) -> Indices:
-        """The other columns that are combinations of the held ones."""
+        """The other columns that are combinations of the unpenalised ones."""
         return np.setdiff1d(np.flatnonzero(self.length == 0), self.unpenalised)
 
     @cached_property
     def inverse(self) -> Matrix:
-        """(s, s): turns coordinates in the basis into coefficients of the held columns."""
+        """(s, s): turns coordinates in the basis into coefficients of the unpenalised columns."""
         return triangular_inverse(np.triu(self.overlap[:, self.unpenalised]))
 
     def _unscaled(self, columns: Indices | slice) -> Matrix:
         rows: Matrix = np.subtract(self.X.T[columns], self.shift[columns, None], order="C")
-        rows *= self.root
+        rows *= self.root_weights
         if len(self.unpenalised):
             rows -= self.overlap[:, columns].T @ self.basis
         return rows
@@ -131,22 +131,24 @@ class Columns:
 
     def unscaled_products(self, vectors: Matrix) -> Matrix:
         """Return products with the weighted columns of X, for vectors that are orthogonal to the intercept."""
-        products: Matrix = (vectors * self.root) @ self.X
+        products: Matrix = (vectors * self.root_weights) @ self.X
         return products
 
     def products(self, vectors: Matrix) -> Matrix:
-        """Return vectors·Z, for vectors that are orthogonal to the held columns too."""
+        """Return vectors·Z, for vectors that are orthogonal to the unpenalised columns too."""
         return self.unscaled_products(vectors) * self.scaling
 
     def combine(self, coefficients: Matrix) -> Matrix:
         """Return (Z·coefficients) for each row of coefficients."""
-        return self.residual((coefficients * self.scaling) @ self.X.T * self.root)
+        return self.residual((coefficients * self.scaling) @ self.X.T * self.root_weights)
 
     def residual(self, vectors: Matrix) -> Matrix:
-        """Project the intercept and the held columns out of each row."""
+        """Project the intercept and the unpenalised columns out of each row."""
         vectors = vectors - (vectors @ self.basis.T) @ self.basis
         if self.centred:
-            vectors -= (vectors @ self.root)[..., None] * (self.root / (self.root @ self.root))
+            vectors -= (vectors @ self.root_weights)[..., None] * (
+                self.root_weights / (self.root_weights @ self.root_weights)
+            )
         return vectors
 
     def theta(self, slopes: Vector, level: float = 0.0) -> Vector:
@@ -154,21 +156,21 @@ class Columns:
         return np.append(level - self.mean @ slopes, slopes) if self.centred else slopes
 
     def regress(self, y: Vector) -> Vector:
-        """Return θ from the least-squares fit of a weighted outcome on the held columns."""
+        """Return θ from the least-squares fit of a weighted outcome on the unpenalised columns."""
         slopes = np.zeros(len(self.length))
         slopes[self.unpenalised] = self.inverse @ (self.basis @ y)
-        return self.theta(slopes, float(self.root @ y / (self.root @ self.root)))
+        return self.theta(slopes, float(self.root_weights @ y / (self.root_weights @ self.root_weights)))
 
     def all_penalised(self) -> "Columns":
-        """Return the columns with none held."""
+        """Return the columns with none unpenalised."""
         return replace(
             self, length=self.norm, unpenalised=self.unpenalised[:0], basis=self.basis[:0], overlap=self.overlap[:0]
         )
 
     def with_unpenalised(self, columns: Indices) -> "Columns":
-        """Project these columns out too. Of those that depend on one another, the earlier are held."""
+        """Project these columns out too. Of those that depend on one another, only the earlier are added."""
         added: list[int] = []
-        basis = np.empty((min(len(columns), self.df_resid), len(self.root)))
+        basis = np.empty((min(len(columns), self.df_resid), len(self.root_weights)))
         for j, vector in zip(columns, self.residual(self._unscaled(columns)), strict=True):
             earlier = basis[: len(added)]
             for _ in range(2):  # Gram-Schmidt needs a second pass to be orthogonal to rounding error.
@@ -189,6 +191,7 @@ class Columns:
             basis=np.vstack([self.basis, basis]),
             overlap=np.vstack([self.overlap, overlap]),
         )
+        # That subtraction loses digits where little is left, so those lengths are computed afresh.
         cancelled = np.flatnonzero((length < 1e-3 * self.norm) & (self.length > 0))
         exact = row_norms(wider._unscaled(cancelled))
         length[cancelled] = np.where(exact > _DEPENDENT * self.norm[cancelled], exact, 0.0)

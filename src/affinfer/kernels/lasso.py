@@ -1,10 +1,10 @@
 """The lasso on a Gram matrix, by an exact active-set method: minimise ½uᵀGu − bᵀu + Σ penaltyⱼ|uⱼ|.
 
 With b = Zᵀy this is the lasso regression. With b a loading it is the dual of the search for the shortest w with
-|zⱼᵀw − bⱼ| ≤ penaltyⱼ, and then w = Zu. Each step solves for the active coefficients with their signs held,
+|zⱼᵀw − bⱼ| ≤ penaltyⱼ, and then w = Zu. Each step solves for the active coefficients with their signs fixed,
 stops at the first that would change sign, and otherwise admits the column that most violates optimality.
-Unlike coordinate descent it ends after finitely many steps however
-correlated the columns are, and it meets an unbounded problem as a ray, which proves it so.
+Unlike coordinate descent it ends after finitely many steps however correlated the columns are. If the problem is
+unbounded, it returns a ray along which the objective falls for ever.
 """
 
 import numpy as np
@@ -18,6 +18,7 @@ SOLVED, UNBOUNDED, STALLED = range(3)
 _DEPENDENT = 1e-11
 # The optimality condition holds to this fraction of the largest |bⱼ|.
 _TOLERANCE = 1e-9
+# The relative rounding error that is allowed in a sum of products.
 _ROUNDING = 1e-13
 
 
@@ -48,19 +49,19 @@ def _admit(gram: Matrix, L: Matrix, active: Indices, size: int, j: int) -> bool:
     for i in range(size):
         row[i] = gram[j, active[i]]
     _forward(L, size, row)
-    left = gram[j, j]
+    unexplained = gram[j, j]
     for i in range(size):
-        left -= row[i] * row[i]
+        unexplained -= row[i] * row[i]
     active[size] = j
-    row[size] = np.sqrt(max(left, 0.0))
-    if left > 1e-5 or left <= _DEPENDENT:
-        return bool(left > _DEPENDENT)
+    row[size] = np.sqrt(max(unexplained, 0.0))
+    if unexplained > 1e-5 or unexplained <= _DEPENDENT:
+        return bool(unexplained > _DEPENDENT)
     # The rounding error in what is left grows with the coefficients that explain the rest.
     explaining = row[:size].copy()
     _backward(L, size, explaining)
     for i in range(size):
-        left -= _ROUNDING * explaining[i] * explaining[i]
-    return bool(left > _DEPENDENT)
+        unexplained -= _ROUNDING * explaining[i] * explaining[i]
+    return bool(unexplained > _DEPENDENT)
 
 
 @compiled
@@ -93,22 +94,22 @@ def _worst_violation(
     gram: Matrix, linear: Vector, penalty: Vector, coef: Vector, active: Indices, size: int
 ) -> tuple[int, float]:
     """Return the inactive column that most violates |b − Gu| ≤ penalty, or −1, and the sign of b − Gu."""
-    gap = linear.copy()
+    gradient = linear.copy()
     floor = 0.0
-    for j in range(len(gap)):
-        floor = max(floor, _TOLERANCE * abs(gap[j]))
+    for j in range(len(gradient)):
+        floor = max(floor, _TOLERANCE * abs(gradient[j]))
     for i in range(size):
         row, value = gram[active[i]], coef[active[i]]
         floor += _ROUNDING * abs(value)
-        for j in range(len(gap)):
-            gap[j] -= value * row[j]
+        for j in range(len(gradient)):
+            gradient[j] -= value * row[j]
     for i in range(size):
-        gap[active[i]] = 0.0
+        gradient[active[i]] = 0.0
     worst = -1
-    for j in range(len(gap)):
-        if abs(gap[j]) - penalty[j] > floor:
-            worst, floor = j, abs(gap[j]) - penalty[j]
-    return worst, 1.0 if gap[worst] > 0 else -1.0
+    for j in range(len(gradient)):
+        if abs(gradient[j]) - penalty[j] > floor:
+            worst, floor = j, abs(gradient[j]) - penalty[j]
+    return worst, 1.0 if gradient[worst] > 0 else -1.0
 
 
 @compiled

@@ -22,22 +22,26 @@ RAISED = 3
 """A further status: solved, but only with more slack than was asked for."""
 
 _GROWTH = 12
+"""In each round a working set may double, and gain so many columns more. This affects only the time."""
+_RAISE = 1.25
+"""The step by which a fixed slack is raised, until some w meets it."""
 _NO_GRAM = np.empty((0, 0))
 
 
 @dataclass(frozen=True)
 class Programs:
-    """k programs on the same columns. Each has one more column of its own, which comes first in its set."""
+    """k programs on the same columns. Each has one more column, its `direction`, which is first in its working set."""
 
     linear: Matrix
     """(k, p): b."""
-    tight: Mask
+    balanced: Mask
     """(k, p): the columns that are allowed no slack."""
-    own_column: Matrix
-    """(k, n), of length 1 or 0."""
-    own_linear: Vector
-    own_share: Vector
-    """(k,): that column's slack, as a multiple of the others'."""
+    direction: Matrix
+    """(k, n): those columns, of length 1 or 0."""
+    direction_linear: Vector
+    """(k,): their entries of b."""
+    direction_share: Vector
+    """(k,): their slack, as a multiple of the others'."""
     size: Vector
     """(k,): the slack is this, or with a `cosine` it is cosine·√(size² + ‖w‖²)."""
     cosine: float = 0.0
@@ -85,40 +89,41 @@ def _solve(
             penalty[j] = slack * share[j]
         status = minimise(gram, b, penalty, u, extra)
         if status == STALLED:
-            # Columns that are collinear to within rounding error make it circle, far out along their ray.
+            # The solver cycles on columns that are collinear to within rounding error. A huge u is then their ray.
             if np.abs(u).max() < 1e4 * np.abs(b).max():
                 break
             for j in range(m):
                 extra[j], u[j] = u[j], 0.0
         if status != SOLVED:
+            # The dual is unbounded along the ray `extra`, so no w meets the bounds unless slack ≥ gain / cost.
             gain, cost, square, support, last = 0.0, 0.0, 0.0, 0, 0
             for j in range(m):
                 if extra[j] != 0:
                     gain, cost = gain + b[j] * extra[j], cost + share[j] * abs(extra[j])
                     square, support, last = square + extra[j] ** 2, support + 1, j
-            natural = 2 * support <= span  # So few columns are collinear by nature, not for want of rows.
-            if cost == 0:  # Tight columns that are collinear cannot all be met: give the last the usual slack.
+            collinear = 2 * support <= span  # So few columns are truly collinear, and not just more than the rows.
+            if cost == 0:  # Balanced columns that are collinear cannot all be met: give the last the usual slack.
                 share[last] = 1.0
-            if natural and lenient:
+            if collinear and lenient:  # Project b onto what these columns can meet.
                 for j in range(m):
                     b[j] -= gain / square * extra[j]
                 low, high = least, np.inf
                 continue
             u[:] = 0.0
-            if cost > 0 and natural:
+            if cost > 0 and collinear:
                 return UNBOUNDED, slack
             if cost > 0:
-                low = least = slack = max(gain / cost, slack) * 1.000001 if cosine else slack * 1.25
+                low = least = slack = max(gain / cost, slack) * 1.000001 if cosine else slack * _RAISE
             continue
         if not cosine:
             return RAISED if least else SOLVED, slack
         # While the active set stays as it is, ‖w‖² is a quadratic in the slack: find where the two agree.
         squared, linear, quadratic = size * size, 0.0, 0.0
         for j in range(m):
-            pull = penalty[j] * np.sign(u[j])
-            squared += u[j] * (b[j] - pull)
-            linear += pull * u[j]
-            quadratic += pull * extra[j]
+            subgradient = penalty[j] * np.sign(u[j])
+            squared += u[j] * (b[j] - subgradient)
+            linear += subgradient * u[j]
+            quadratic += subgradient * extra[j]
         wanted = cosine * np.sqrt(max(squared, 0.0))
         if abs(wanted - slack) <= 1e-9 * slack or high - low <= 1e-12 * slack:
             return SOLVED, slack
@@ -134,13 +139,13 @@ def _solve(
 
 
 @compiled
-def _gram(table: Matrix, known: Matrix, rows: Indices, own: Vector) -> Matrix:
-    """Return the Gram matrix of `own` and rows[1:] of `table`, reading it from `known` unless that is empty."""
-    m, n = len(rows), len(own)
+def _gram(table: Matrix, known: Matrix, rows: Indices, direction: Vector) -> Matrix:
+    """Return the Gram matrix of `direction` and rows[1:] of `table`, reading it from `known` unless that is empty."""
+    m, n = len(rows), len(direction)
     if not len(known):
         Z = np.empty((m, n))
         for j in range(m):
-            column = table[rows[j]] if j else own
+            column = table[rows[j]] if j else direction
             for t in range(n):
                 Z[j, t] = column[t]
         return Z @ Z.T
@@ -149,15 +154,15 @@ def _gram(table: Matrix, known: Matrix, rows: Indices, own: Vector) -> Matrix:
         for k in range(m):
             gram[j, k] = known[rows[j], rows[k]]
     for j in range(m):
-        gram[j, 0] = gram[0, j] = np.dot(table[rows[j]] if j else own, own)
+        gram[j, 0] = gram[0, j] = np.dot(table[rows[j]] if j else direction, direction)
     return gram
 
 
 @compiled
-def _combine(table: Matrix, rows: Indices, own: Vector, u: Vector, w: Vector) -> None:
+def _combine(table: Matrix, rows: Indices, direction: Vector, u: Vector, w: Vector) -> None:
     """w ← Zu."""
     for t in range(len(w)):
-        w[t] = u[0] * own[t]
+        w[t] = u[0] * direction[t]
     for j in range(1, len(u)):
         if u[j] != 0:
             column, weight = table[rows[j]], u[j]
@@ -177,23 +182,23 @@ def _solve_each(
     span: int,
 ) -> None:
     """Solve the pending programs on their working sets, whose columns are these `rows` of `table`."""
-    linear, own_column, own_linear, size, lenient, cosine, refit = programs
+    linear, direction, direction_linear, size, lenient, cosine, refit = programs
     members, counts, shares, coef = sets
     fitted, refitted, slack, status = results
     for i in pending:
         m = counts[i]
         b, u, share = np.empty(m), coef[i, :m], shares[i, :m]
         for j in range(m):
-            b[j] = linear[i, members[i, j]] if j else own_linear[i]
-        gram = _gram(table, known, rows[i, :m], own_column[i])
+            b[j] = linear[i, members[i, j]] if j else direction_linear[i]
+        gram = _gram(table, known, rows[i, :m], direction[i])
         outcome, slack[i] = _solve(gram, b, share, u, slack[i], size[i], cosine, span, lenient[i])
         if lenient[i]:
-            own_linear[i] = b[0]
+            direction_linear[i] = b[0]
             for j in range(1, m):
                 linear[i, members[i, j]] = b[j]
         if outcome != SOLVED or cosine:
             status[i] = outcome
-        _combine(table, rows[i], own_column[i], u, fitted[i])
+        _combine(table, rows[i], direction[i], u, fitted[i])
         relaxed, penalty = u.copy(), np.empty(m)
         if refit and status[i] == SOLVED:
             for j in range(m):
@@ -201,7 +206,7 @@ def _solve_each(
             if u[0] != 0:
                 penalty[0] = slack[i] * share[0]
             minimise(gram, b, penalty, relaxed, np.empty(m))
-        _combine(table, rows[i], own_column[i], relaxed, refitted[i])
+        _combine(table, rows[i], direction[i], relaxed, refitted[i])
 
 
 @compiled
@@ -218,28 +223,28 @@ def _grow(
     `products` holds Zᵀw in units of each program's slack.
     """
     violated = np.zeros(len(pending), np.bool_)
-    gap, found = np.empty(linear.shape[1]), np.empty(linear.shape[1], np.intp)
+    imbalance, found = np.empty(linear.shape[1]), np.empty(linear.shape[1], np.intp)
     for position, i in enumerate(pending):
-        for j in range(len(gap)):
-            gap[j] = abs(linear[i, j] - products[position, j] * slack[i])
+        for j in range(len(imbalance)):
+            imbalance[j] = abs(linear[i, j] - products[position, j] * slack[i])
         for j in range(1, counts[i]):
-            gap[members[i, j]] = 0.0
+            imbalance[members[i, j]] = 0.0
         n_found = 0
-        for j in range(len(gap)):
-            if gap[j] > 0.8 * slack[i]:  # A column near its bound would often cost another round.
+        for j in range(len(imbalance)):
+            if imbalance[j] > 0.8 * slack[i]:  # A column near its bound would often cost another round.
                 found[n_found] = j
                 n_found += 1
         for _ in range(min(n_found, _GROWTH + counts[i])):
             worst = 0
             for j in range(n_found):
-                if gap[found[j]] > gap[found[worst]]:
+                if imbalance[found[j]] > imbalance[found[worst]]:
                     worst = j
-            if not violated[position] and gap[found[worst]] <= 0.999 * slack[i]:
+            if not violated[position] and imbalance[found[worst]] <= 0.999 * slack[i]:
                 break
             violated[position] = True
             members[i, counts[i]] = found[worst]
             counts[i] += 1
-            gap[found[worst]] = 0.0
+            imbalance[found[worst]] = 0.0
     return violated
 
 
@@ -250,22 +255,22 @@ def shortest(
 
     `UNBOUNDED` means that collinear columns defeat a program.
     """
-    k, n = programs.own_column.shape
-    owner, tight = np.divmod(np.flatnonzero(programs.tight), programs.tight.shape[1])
+    k, n = programs.direction.shape
+    owner, balanced = np.divmod(np.flatnonzero(programs.balanced), programs.balanced.shape[1])
     counts = 1 + np.bincount(owner, minlength=k)
     members = np.zeros((k, counts.max()), dtype=np.intp)
-    members[owner, 1 + np.arange(len(owner)) - np.searchsorted(owner, owner)] = tight
+    members[owner, 1 + np.arange(len(owner)) - np.searchsorted(owner, owner)] = balanced
     shares = (np.arange(counts.max()) >= counts[:, None]).astype(float)
-    shares[:, 0] = programs.own_share
+    shares[:, 0] = programs.direction_share
     coef = np.zeros(members.shape)
     fitted, refitted, status = np.empty((k, n)), np.empty((k, n)), np.full(k, SOLVED, dtype=np.intp)
     slack = programs.size.copy()
     if programs.cosine:
-        squares = programs.own_linear**2 + np.bincount(owner, programs.linear[owner, tight] ** 2, k)
+        squares = programs.direction_linear**2 + np.bincount(owner, programs.linear[owner, balanced] ** 2, k)
         slack = programs.cosine * np.sqrt(programs.size**2 + squares)
     lenient = np.zeros(k, dtype=bool) if programs.lenient is None else programs.lenient
     linear = programs.linear.copy() if lenient.any() else programs.linear
-    given = (linear, programs.own_column, programs.own_linear.copy(), programs.size, lenient)
+    given = (linear, programs.direction, programs.direction_linear.copy(), programs.size, lenient)
     pending = np.arange(k)
     while len(pending):
         if table is None:

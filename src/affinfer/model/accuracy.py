@@ -103,5 +103,6 @@ def _norm_ratios(
     spectrum = np.linalg.eigvalsh(as_covariance(design_cov, "design_cov", len(coef), names))
     if spectrum[0] <= 1e-14 * spectrum[-1]:
         raise InputError("design_cov is singular, so some errors can never be seen. Leave it out for the Σ-norm.")
-    spread = max(1, min(len(coef), (sparsity or 0) + np.count_nonzero(coef))) ** (2 / norm - 1)
-    return 1 / spectrum[-1], np.sqrt(spread) / spectrum.mean(), spread / spectrum[0]
+    # For an error with s non-zero entries, ‖·‖₂² ≤ ‖·‖ᵣ² ≤ s^(2/r − 1)·‖·‖₂², by Hölder's inequality.
+    holder = max(1, min(len(coef), (sparsity or 0) + np.count_nonzero(coef))) ** (2 / norm - 1)
+    return 1 / spectrum[-1], np.sqrt(holder) / spectrum.mean(), holder / spectrum[0]

@@ -24,6 +24,20 @@ from affinfer.model.companions import with_companions
 from affinfer.model.fitted import Fitted
 from affinfer.model.shared_studies import shared_covariance
 
+_STUDENT_WIDENING = 1.2
+"""A variance on ν degrees of freedom is multiplied by 1 + 2·this/ν, which is t²/z² to first order if this is
+(z² + 1)/4. That is set for 95%, and is safe at other levels: with 30 rows, βᵀΣβ covers 0.78, 0.92 and 0.98 at 80%, 95%
+and 99%, against 0.76, 0.90 and 0.96 without it."""
+_LEADING_TERMS = 8
+"""A term λχ²₁ of the remainder has variance 2λ², but is so skewed that a normal interval needs more.
+
+A squared coefficient of two standard errors covers 0.88, 0.995 and 1.00 at 80%, 95% and 99%. With 2 in place of
+this, it covers 0.79, 0.90 and 0.95."""
+_SMALL_GROUP = 0.25
+"""A sparse fit leaves a group unpenalised if it has no more terms than this share of the degrees of freedom.
+
+Otherwise a group of five among twenty effects near the threshold covers 0.90 and not 1.00, and is 33% longer."""
+
 
 @dataclass(frozen=True)
 class _Metric:
@@ -55,8 +69,8 @@ class _Metric:
         squares = (scores if self.clusters is None else np.bincount(self.clusters, scores)) ** 2
         if not squares.any():
             return 0.0
-        # A few rows dominate this sum. Widen it as Student's t would at 95%, for Satterthwaite's degrees of freedom.
-        return float(squares.sum() * (1 + 1.2 * len(squares) * np.var(squares / squares.sum())))
+        # A few rows dominate this sum. The last factor is 2/ν, for Satterthwaite's degrees of freedom ν.
+        return float(squares.sum() * (1 + _STUDENT_WIDENING * len(squares) * np.var(squares / squares.sum())))
 
 
 def quadratic_form(
@@ -105,21 +119,21 @@ def _form(
 
 @dataclass(frozen=True)
 class _Side:
-    """One fit's part in a form."""
+    """One fit's part in a form: its terms at the positions `at`."""
 
     fit: Fitted
     at: Indices
     point: Vector
-    """b. `_remainder` needs it sparse or else unbiased, which ridge's shrunken `coef` is not."""
+    """The point b of the expansion. It must be sparse or unbiased, so it is not ridge's shrunken `coef`."""
     sparse: bool
 
     @classmethod
     def of(cls, fit: Fitted, at: Indices) -> "_Side":
-        """A sparse fit holds a small group whole, and then needs no sparsity within it."""
+        """A sparse fit is refitted with a small group unpenalised, and then needs no sparsity within it."""
         sparse = fit.assumes_sparsity
-        if sparse and len(at) <= (fit.unconstrained or fit).df_resid // 4:
-            unpenalised = fit.focused(fit.layout.restrict(at[~fit.layout.aside[at]])[0])
-            fit, sparse = unpenalised, unpenalised is fit
+        if sparse and len(at) <= (fit.unconstrained or fit).df_resid * _SMALL_GROUP:
+            refit = fit.focused(fit.layout.restrict(at[~fit.layout.aside[at]])[0])
+            fit, sparse = refit, refit is fit
         coef = fit.layout.expand(fit.estimator.coef)[at]
         unbiased = coef if sparse else fit.marginals(at).value
         return cls(fit, at, np.where(np.isnan(unbiased), coef, unbiased), sparse)
@@ -141,17 +155,18 @@ def _remainder(sides: Sequence[_Side], K: Matrix, M: _Metric, df: float) -> _Rem
         fit, at = side.fit, side.at
         estimated = np.flatnonzero(_selected(fit)[at] if side.sparse else ~fit.layout.aside[at])
         estimates = fit.estimator.estimate(fit.layout.restrict(at[estimated])[0])
-        own = compress(fit.variance.reported_root(estimates).T).T
-        roots.append(np.zeros((len(at), own.shape[1])))
-        roots[-1][estimated] = own
-    missed, doubt = np.array([_undetected(side, M) for side in sides]).T
-    floor = float(doubt @ np.abs(K) @ doubt)
+        root = compress(fit.variance.reported_root(estimates).T).T
+        roots.append(np.zeros((len(at), root.shape[1])))
+        roots[-1][estimated] = root
+    missed, missed_sd = np.array([_undetected(side, M) for side in sides]).T
+    undetected = float(missed_sd @ np.abs(K) @ missed_sd)
     products = [M @ root for root in roots]
     form = np.block([[K[a, b] * (roots[a].T @ products[b]) for b in range(len(K))] for a in range(len(K))])
     mean, squares = float(np.trace(form)), float(np.sum(form**2))
-    # The gradient's own noise already supplies the variance of many small terms. A few large ones are skewed,
-    # and need four times theirs; the fourth powers pick those out.
-    variance = 8 * float(np.sqrt(np.sum((form @ form) ** 2))) + 2 * mean**2 / df + floor
+    # The remainder is Σ λᵢχ²₁, for the eigenvalues λ of `form`. The noise in the estimated gradient already adds
+    # the variance of many small terms, so only the largest λ² is wanted, for which √Σλ⁴ stands. The next term is the
+    # variance of the subtracted mean, which rests on σ̂².
+    variance = _LEADING_TERMS * float(np.sqrt(np.sum((form @ form) ** 2))) + 2 * mean**2 / df + undetected
     classical = squares and not any(side.sparse for side in sides)
     return _Remainder(mean - float(K.diagonal() @ missed), variance, mean**2 / squares if classical else None)
 

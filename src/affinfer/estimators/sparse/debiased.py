@@ -12,9 +12,9 @@ from affinfer.errors import InputError, counted
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.noise import Influence, Noise
 from affinfer.estimators.problem import Problem
+from affinfer.estimators.sparse.exact_constraints import Restriction
 from affinfer.estimators.sparse.loadings import Parts, dense, split, widespread
-from affinfer.estimators.sparse.repeats import Distinct
-from affinfer.estimators.sparse.restriction import Restriction
+from affinfer.estimators.sparse.repeated_rows import Distinct
 from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.lasso import UNBOUNDED
 from affinfer.kernels.lasso_duals import RAISED, GatheredColumns, Programs, shortest
@@ -23,12 +23,13 @@ from affinfer.limits import require_memory
 from affinfer.parallel import local_map
 from affinfer.progress import track
 
-# The effect, in standard errors, that is allowed for on the unselected collinear column where w misses most.
 _HIDDEN = 1.0
+"""Where w cannot balance collinear columns, none of them selected, an effect of this many standard errors is
+allowed for on the one that it misses most. Without it, a loading that separates two copies covers 0.86 and not 0.91."""
 
 
 def prepare(rows: Distinct, problem: Problem) -> tuple[Columns, Vector, float]:
-    """Return the columns with the unpenalised ones held, the weighted and centred outcome, and its mean."""
+    """Return the columns with the user's unpenalised ones projected out, the weighted and centred y, and its mean."""
     data = rows.data
     columns = Columns.of(data.X, data.weights, problem.intercept, rows.replicates, problem.n_absorbed)
     columns = columns.with_unpenalised(problem.unpenalised)
@@ -38,7 +39,7 @@ def prepare(rows: Distinct, problem: Problem) -> tuple[Columns, Vector, float]:
             f"{counted(len(problem.unpenalised), 'unpenalised term')}. Use more rows or fewer such terms."
         )
     mean = data.y[0] + np.average(data.y - data.y[0], weights=data.weights) if problem.intercept else 0.0
-    return columns, columns.root * (data.y - mean), float(mean)
+    return columns, columns.root_weights * (data.y - mean), float(mean)
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,14 @@ class Plan:
     """A variance for the bias that will remain."""
     notes: tuple[str, ...] = ()
     non_estimable: Matrix | None = None
-    """What is left of the loadings' drift, if the allowance covers some."""
+    """Replaces the loadings' non-estimable part, if `bias_variance` accounts for some of it."""
 
 
 @dataclass(eq=False, repr=False)
 class Debiased(ABC):
-    """Estimates ηᵀθ by ηᵀθ̂ + wᵀ(y − Xθ̂), where w makes Xᵀw equal to η on the held columns and close elsewhere.
+    """Estimates ηᵀθ by ηᵀθ̂ + wᵀ(y − Xθ̂), for weights w that make Xᵀw close to η.
 
-    Each method says how close through `plan`.
+    They balance the unpenalised columns exactly. Each method sets the slack on the others through `plan`.
     """
 
     columns: Columns
@@ -71,11 +72,14 @@ class Debiased(ABC):
     @staticmethod
     @abstractmethod
     def pilot(given: Columns, y: Vector, clusters: Indices | None = None) -> tuple[Columns, Vector, Vector]:
-        """Fit a weighted outcome. Return the columns with any more held, θ̂ and the residuals."""
+        """Fit a weighted outcome. Return the columns with any selected ones unpenalised, θ̂ and the residuals."""
 
     @abstractmethod
     def plan(self, parts: Parts, lenient: Mask, table: GatheredColumns | None = None) -> Plan:
-        """Pose the search for the part of w that is orthogonal to the held columns. See `own_columns` for `table`."""
+        """Pose the programs for the part of w that is orthogonal to the unpenalised columns.
+
+        `lenient` is as in `debias`, and `table` as in `direction_columns`.
+        """
 
     def unknown(self, eta: Matrix) -> Matrix:
         """Return the part of each loading that the built-in constraints leave for the rows to estimate."""
@@ -94,7 +98,7 @@ class Debiased(ABC):
         require_memory(8 * k * n, f"Debiasing {counted(k, 'term')} on {n:,} rows", "Ask for fewer at a time.")
         value, bias_variance = np.empty((2, k))
         weights, non_estimable = np.empty((k, n)), np.empty((k, len(self.columns.collinear) + 1))
-        many = 50 * k > p and n * p <= 2**24
+        many = 50 * k > p and n * p <= 2**24  # Then a copy of X saves time, and takes 200 MB at most.
         table = GatheredColumns(self.columns, with_gram=loadings.ndim == 2 and p <= 2 * n) if many else None
 
         def solve(batch: slice) -> tuple[str, ...]:
@@ -105,7 +109,7 @@ class Debiased(ABC):
             weights[batch] = parts.weights + rest
             bias_variance[batch] = plan.bias_variance + (_HIDDEN * self.noise.scale * conceded) ** 2
             value[batch] = eta @ self.coef + weights[batch] @ self.residuals
-            # Collinearity that only the solver met has no coordinates of its own, so it shares a last one.
+            # The last coordinate stands for any collinearity among penalised columns, which only the solver finds.
             non_estimable[batch, :-1] = parts.non_estimable if plan.non_estimable is None else plan.non_estimable
             non_estimable[batch, -1] = status == UNBOUNDED
             return (*plan.notes, _RAISED) if np.any(status == RAISED) else plan.notes
@@ -137,12 +141,13 @@ class Debiased(ABC):
         """Weigh each column by how narrowly it was selected, from 0 to 1."""
 
 
-def own_columns(
+def direction_columns(
     columns: Columns, directions: Matrix, linear: Matrix, table: GatheredColumns | None = None
 ) -> tuple[Matrix, Vector, Vector]:
     """Return the column Z·d of each direction d scaled to length 1, its target dᵀb, and the length it had.
 
-    A constraint gives each coefficient a faint dense part, for which a `table`'s single precision is ample.
+    Under a built-in constraint, every coefficient's loading has a small dense part. A `table` multiplies those out
+    in single precision, which is enough for them.
     """
     if table is None:
         combined = columns.combine(directions)
@@ -156,11 +161,11 @@ def own_columns(
 
 
 def refitted_noise(columns: Columns, residuals: Vector, clusters: Indices | None, search_df: float = 0.0) -> Noise:
-    """Describe the noise behind residuals from the held columns, which it took `search_df` more to find."""
-    weights, df_resid = columns.root**2, columns.df_resid
+    """Describe the noise from the residuals of least squares, where selection cost `search_df` degrees of freedom."""
+    weights, df_resid = columns.root_weights**2, columns.df_resid
     leverage = row_norms(columns.basis.T) ** 2 + columns.centred * weights / weights.sum()
     leverage += (1 - leverage) * search_df / df_resid
-    constant = [columns.root / np.linalg.norm(columns.root)] * columns.centred
+    constant = [columns.root_weights / np.linalg.norm(columns.root_weights)] * columns.centred
     unpenalised = None if clusters is None else np.vstack([*constant, columns.basis]).T
     scale = float(np.linalg.norm(residuals) / np.sqrt(df_resid - search_df))
     return Noise(

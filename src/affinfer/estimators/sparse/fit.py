@@ -11,20 +11,30 @@ from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.estimators.base import BoundedBias, Estimator, OutsideRows, SparseEstimator
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.problem import Equations, Problem
-from affinfer.estimators.sparse.bounded import bounded
 from affinfer.estimators.sparse.debiased import Debiased
-from affinfer.estimators.sparse.informed import Informed, Subtracted, bias_variances
-from affinfer.estimators.sparse.repeats import Distinct, distinct
-from affinfer.estimators.sparse.restriction import Restriction, divided
+from affinfer.estimators.sparse.estimated_constraints import Informed, Subtracted, bias_variances
+from affinfer.estimators.sparse.exact_constraints import Restriction, divided
+from affinfer.estimators.sparse.repeated_rows import Distinct, distinct
 from affinfer.estimators.sparse.selection import detection_threshold
+from affinfer.estimators.sparse.stated_sparsity import bounded
 from affinfer.estimators.update import classical_root
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
 from affinfer.parallel import threads_for
 
-_ROWS_FOR_EACH_GAP = 10
-"""Subtracting q gaps shrinks an undetected coefficient by about q/n, which this keeps under a tenth."""
-_OUTSIDE_GROUP, _MOST_MISSED = 1.5, 3
-"""The undetected effects, each at the threshold, that a quadratic form allows for: outside a held group, and in all."""
+_ROWS_PER_EQUATION = 10
+"""`Subtracted` shrinks an undetected coefficient by about q/n for q equations, which this keeps under a tenth."""
+_OUTSIDE_GROUP = 1.5
+"""A quadratic form in an unpenalised group allows for this many effects at the threshold outside the group.
+
+Without it, a group of five in "20 over the threshold" covers 0.88 and not 1.00."""
+_MOST_MISSED = 3
+"""Any other quadratic form allows for up to this many undetected effects at the threshold.
+
+In "edge of detection", ‖β‖² covers 0.95. With 1 it covers 0.81, and with no limit it is 38% longer for no gain."""
+_MIRRORED = 0.5
+"""The share of the narrowly selected effects' squares that is taken to lie, unseen, just under the threshold.
+
+Without it, ‖β‖² in "20 over the threshold" covers 0.69 and not 0.92."""
 
 
 def fit_with(method: Callable[[Distinct, Problem], Debiased], problem: Problem) -> Estimator:
@@ -46,9 +56,9 @@ def fit_with(method: Callable[[Distinct, Problem], Debiased], problem: Problem) 
 class SparseFit(SparseEstimator):
     """`inner`, with its estimates of single coefficients moved to the nearest that satisfy the exact constraints.
 
-    Each is debiased for itself, so together they miss by a little. The gap is shared in proportion to
-    variance / (1 + t²), so that it falls on the many terms near zero and hardly on a finding. Each one's move is
-    allowed for, like a bias.
+    Each coefficient is debiased separately, so together they miss Aθ = c by a little. That discrepancy is shared in
+    proportion to variance / (1 + t²), so that it falls on the many terms near zero and hardly on a significant one.
+    The square of each estimate's move is added to its bias variance.
     """
 
     def __init__(self, inner: Debiased | Informed, free: Debiased, problem: Problem) -> None:
@@ -61,10 +71,10 @@ class SparseFit(SparseEstimator):
 
     @cached_property
     def _table(self) -> Estimates:
-        """The involved coefficients."""
+        """The estimates of the coefficients that appear in the exact constraints, after their move."""
         table, A, c = self.inner.estimate(self.involved), self.exact.A[:, self.involved], self.exact.c
         known = table.identified
-        if not known.all():  # A coefficient without an estimate can take up any gap.
+        if not known.all():  # A coefficient without an estimate can absorb any discrepancy.
             combinations = null_space((A[:, ~known] / row_norms(A[:, ~known].T)).T, rcond=1e-9).T
             A, c = combinations @ A * known, combinations @ c
         error = row_norms(classical_root(table, self.noise.scale or 1.0)) * known
@@ -98,7 +108,7 @@ class SparseFit(SparseEstimator):
         rows = outside.A, outside.c, outside.error_root
         if isinstance(self.inner, Informed):
             return SparseFit(self.inner.informed(*rows), self.free, self.problem)
-        few = _ROWS_FOR_EACH_GAP * len(outside.c) <= self.inner.columns.span
+        few = _ROWS_PER_EQUATION * len(outside.c) <= self.inner.columns.span
         kind = Subtracted if outside.projected and few and self.problem.exact is None else Informed
         return SparseFit(kind(self.inner, *rows), self.free, self.problem)
 
@@ -126,12 +136,12 @@ class SparseFit(SparseEstimator):
         at_threshold = noise * detection_threshold(p, self.df_resid) ** 2 / self.df_resid
         if unpenalised:  # None is missed within the group, but those outside it still leave some bias.
             return 0.0, _OUTSIDE_GROUP * at_threshold
-        # Effects that were barely selected suggest others that were barely missed.
+        # The density of the effects is continuous at the threshold, so those just over it imply others just under it.
         borderline = self.debiased.borderline()[group - self.problem.intercept]
-        barely = float(borderline @ (diagonal * self.coef[group] ** 2))
-        # Even without that sign, allow for one effect at the threshold, and for more in a large or active group.
+        mirrored = _MIRRORED * float(borderline @ (diagonal * self.coef[group] ** 2))
+        # Allow for one effect at the threshold, up to one more for the size of the group, and one for each selected.
         count = min(1 + len(group) / p + int(self.support[group].sum()), _MOST_MISSED)
-        return barely / 2, float(np.hypot(count * at_threshold, barely / 2))
+        return mirrored, float(np.hypot(count * at_threshold, mirrored))
 
     def bounded(
         self, loadings: Matrix, sparsity: int, std_errors: Callable[[Estimates], Vector], t: float

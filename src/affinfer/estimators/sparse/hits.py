@@ -10,14 +10,19 @@ import numpy as np
 from affinfer.arrays import Indices, Loadings, Mask, Vector
 from affinfer.estimators.base import Estimator
 from affinfer.estimators.problem import Problem
-from affinfer.estimators.sparse.debiased import Debiased, Plan, own_columns, prepare, refitted_noise
+from affinfer.estimators.sparse.debiased import Debiased, Plan, direction_columns, prepare, refitted_noise
 from affinfer.estimators.sparse.fit import fit_with
 from affinfer.estimators.sparse.loadings import Parts
-from affinfer.estimators.sparse.repeats import Distinct
+from affinfer.estimators.sparse.repeated_rows import Distinct
 from affinfer.estimators.sparse.selection import Lasso, quantile_level
 from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso_duals import GatheredColumns, Programs
 from affinfer.kernels.linalg import nonzero, row_norms
+
+_MOST_SLACK = 0.5
+"""λ = √(log p / n) is kept under this, since w vanishes as λ nears 1. It binds only where n < 4 log p.
+
+Without it, the non-zero coefficient in "12 rows" covers 0.08 and not 0.57."""
 
 
 class Hits(Debiased):
@@ -43,11 +48,11 @@ class Hits(Debiased):
 
     def plan(self, parts: Parts, lenient: Mask, table: GatheredColumns | None = None) -> Plan:
         p, norms = parts.linear.shape[1], row_norms(parts.linear)
-        own, own_linear, length = own_columns(self.columns, parts.linear, parts.linear, table)
+        direction, direction_linear, length = direction_columns(self.columns, parts.linear, parts.linear, table)
         n = len(self.residuals) - self.columns.replicates
-        slack = min(np.sqrt(np.log(max(p, 2)) / n), 0.5) * norms
-        tight = np.zeros(parts.linear.shape, dtype=bool)
-        return Plan(Programs(parts.linear, tight, own, own_linear, nonzero(norms) / length, slack))
+        slack = min(np.sqrt(np.log(max(p, 2)) / n), _MOST_SLACK) * norms
+        balanced = np.zeros(parts.linear.shape, dtype=bool)
+        return Plan(Programs(parts.linear, balanced, direction, direction_linear, nonzero(norms) / length, slack))
 
 
 def _unconstrained(rows: Distinct, problem: Problem) -> Hits:

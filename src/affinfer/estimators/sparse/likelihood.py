@@ -17,10 +17,10 @@ from affinfer.estimators.newton import trials
 from affinfer.estimators.noise import Influence, Noise
 from affinfer.estimators.problem import Problem
 from affinfer.estimators.sparse.debiased import prepare, refitted_noise
+from affinfer.estimators.sparse.estimated_constraints import bias_variances
 from affinfer.estimators.sparse.fit import fit_with
-from affinfer.estimators.sparse.informed import bias_variances
 from affinfer.estimators.sparse.linear import Sparse
-from affinfer.estimators.sparse.repeats import Distinct
+from affinfer.estimators.sparse.repeated_rows import Distinct
 from affinfer.estimators.sparse.selection import (
     borderline,
     design_effect,
@@ -35,8 +35,20 @@ from affinfer.kernels.fixed_effects import FixedEffects
 from affinfer.kernels.linalg import pivoted_cholesky, row_norms, triangular_inverse
 from affinfer.rows import Block
 
-# An omitted effect shrinks all the others, unlike in linear regression, so selection is a little more lenient.
 _LENIENCY = 0.9
+"""A factor on τ where an omitted effect shrinks all the others, as it does log odds.
+
+With 1, the non-zero coefficients in "binary, 60 rows" cover 0.90 and not 0.97."""
+_OMITTED = 2
+"""The bias variance allows for the shrinkage that so many omitted effects at the threshold would cause.
+
+Without it, the non-zero coefficients in "binary, mixed" cover 0.92 and not 0.95."""
+_MOST_SHRINKAGE = 0.12
+"""The largest such shrinkage. Without this limit, intervals in "binary, 60 rows" are 31% longer and cover 0.97 too."""
+_EVENTS_PER_TERM = 3
+"""The search stops at one column for so many of the rarer outcome.
+
+With 1, intervals in "binary, rare" are twice as long, though they cover 0.94 and not 0.91."""
 _UNSETTLED = "The likelihood of the selected terms did not converge. Use fewer unpenalised terms."
 
 
@@ -46,7 +58,7 @@ class _Pilot:
 
     chosen: Indices
     eta: Vector
-    """With the offset."""
+    """The linear predictor, with the offset."""
     deviance: float
     wald: Vector
     """The |z| of each chosen column."""
@@ -61,26 +73,28 @@ def _firth(family: Family, given: Columns, chosen: Indices, data: Block, start: 
 
     `prior` is the weight of that prior: one event, in the outcome's units.
     """
-    root, extra, y, offset = given.root, given.take(chosen), data.y, _offset(data)
+    root_weights, extra, y, offset = given.root_weights, given.take(chosen), data.y, _offset(data)
     factor, order = pivoted_cholesky(extra @ extra.T, 1e-9)
     independent = np.sort(order[: len(factor)])
-    intercept = np.tile(root / np.linalg.norm(root), (given.centred, 1))
-    design: Matrix = np.vstack([intercept, given.basis, extra[independent]]) / root
+    intercept = np.tile(root_weights / np.linalg.norm(root_weights), (given.centred, 1))
+    design: Matrix = np.vstack([intercept, given.basis, extra[independent]]) / root_weights
     if not len(design):
-        return _Pilot(chosen[:0], offset, float(root**2 @ family.deviance(offset, y)), np.empty(0))
+        return _Pilot(chosen[:0], offset, float(root_weights**2 @ family.deviance(offset, y)), np.empty(0))
 
     def examine(coef: Vector) -> tuple[float, float, Vector, Matrix]:
         """Return the penalised and the plain deviance, the scoring step and a root of the covariance."""
         eta = coef @ design + offset
-        deviance, variance = float(root**2 @ family.deviance(eta, y)), family.information(eta)
-        weighted = design * (root * np.sqrt(np.maximum(variance, 1e-10 * variance.max())))
+        deviance, variance = float(root_weights**2 @ family.deviance(eta, y)), family.information(eta)
+        weighted = design * (root_weights * np.sqrt(np.maximum(variance, 1e-10 * variance.max())))
         inverse = triangular_inverse(np.asarray(np.linalg.qr(weighted.T, mode="r")))
         leverage = row_norms(weighted.T @ inverse) ** 2
-        score = design @ (root**2 * family.residual(eta, y) + prior * leverage * family.skew(eta) / 2)
+        score = design @ (root_weights**2 * family.residual(eta, y) + prior * leverage * family.skew(eta) / 2)
         loss = deviance + 2 * prior * float(np.log(np.abs(inverse.diagonal())).sum())
         return loss, deviance, inverse @ (score @ inverse), inverse
 
-    coef: Vector = np.asarray(np.linalg.lstsq((design * root).T, (start - offset) * root)[0], dtype=float)
+    coef: Vector = np.asarray(
+        np.linalg.lstsq((design * root_weights).T, (start - offset) * root_weights)[0], dtype=float
+    )
     loss, deviance, step, inverse = examine(coef)
     for _ in range(5000):
         if np.abs(step @ design).max() < 1e-6:
@@ -98,7 +112,7 @@ def _firth_within(
     effects: FixedEffects, family: Family, given: Columns, chosen: Indices, data: Block, start: Vector, prior: float
 ) -> _Pilot:
     """Do the same beside fixed effects, by weighted regressions within them. The prior is on the slopes alone."""
-    wanted, weights, offset, eta = np.append(given.unpenalised, chosen), given.root**2, _offset(data), start
+    wanted, weights, offset, eta = np.append(given.unpenalised, chosen), given.root_weights**2, _offset(data), start
     for _ in range(1000):
         step, variance = family.working(eta, data.y)
         weighted = effects.weighted(weights * variance)
@@ -106,10 +120,10 @@ def _firth_within(
         columns = Columns.of(X, weighted.weights, False, absorbed=effects.n_parameters).with_unpenalised(
             np.arange(len(wanted))
         )
-        pull = prior * row_norms(columns.basis.T) ** 2 * family.skew(eta) / 2 / (weights * variance)
-        outcome = columns.root * (outcome + weighted.within(X[:, :0], pull)[1])
-        change = step + pull - columns.residual(outcome) / columns.root
-        # The effects may take a mean to zero for ever, so a row's change counts by its information.
+        prior_step = prior * row_norms(columns.basis.T) ** 2 * family.skew(eta) / 2 / (weights * variance)
+        outcome = columns.root_weights * (outcome + weighted.within(X[:, :0], prior_step)[1])
+        change = step + prior_step - columns.residual(outcome) / columns.root_weights
+        # A group with no events has an effect that falls without limit, so a row's change counts by its information.
         if np.abs(change * np.sqrt(np.minimum(variance / variance.mean(), 1))).max() < 1e-5:
             wald, new = (
                 np.abs(columns.regress(outcome)[columns.unpenalised]) / row_norms(columns.inverse),
@@ -117,8 +131,9 @@ def _firth_within(
             )
             at = new >= len(given.unpenalised)
             return _Pilot(wanted[new[at]], eta, float(weights @ family.deviance(eta, data.y)), wald[at])
-        # A mean is overshot only from below. And the prior's own curvature is at most that of the rows that it pulls.
-        eta = eta + change / max(change.max(), 1) / (1 + np.max(pull * row_norms(columns.basis.T) ** 2) / 2)
+        # Under the log link only upward steps overshoot, so they are capped at 1. The last factor damps the step for
+        # the curvature of the prior, which the working regression leaves out.
+        eta = eta + change / max(change.max(), 1) / (1 + np.max(prior_step * row_norms(columns.basis.T) ** 2) / 2)
     raise SolverError(_UNSETTLED)
 
 
@@ -134,33 +149,45 @@ class _Linearised:
     @classmethod
     def of(cls, problem: Problem, given: Columns, pilot: _Pilot, data: Block) -> "_Linearised":
         working, variance = FAMILIES[problem.family].working(pilot.eta, data.y)
-        X, fitted, weights, effects = data.X, pilot.eta - _offset(data), given.root**2 * variance, problem.effects
+        X, fitted, weights, effects = (
+            data.X,
+            pilot.eta - _offset(data),
+            given.root_weights**2 * variance,
+            problem.effects,
+        )
         if effects is not None:
             X, fitted, effects = effects.weighted(weights).within(X, fitted)
             working = effects.within(X[:, :0], working)[1]
         columns = Columns.of(X, weights, given.centred, given.replicates, problem.n_absorbed)
         columns = columns.with_unpenalised(np.append(given.unpenalised, pilot.chosen))
-        # What the held columns could still explain is the bias that Firth's prior has removed.
-        return cls(columns, columns.residual(columns.root * working), columns.regress(columns.root * fitted), effects)
+        # What the unpenalised columns could still explain is the bias that Firth's prior has removed.
+        return cls(
+            columns,
+            columns.residual(columns.root_weights * working),
+            columns.regress(columns.root_weights * fitted),
+            effects,
+        )
 
 
 def _pearson_for_scores(columns: Columns, residuals: Vector) -> float:
-    """A column's score rests on the rows of most information, so where those vary most, their dispersion counts."""
+    """Return Pearson's χ², or its mean weighted by information if larger, since those rows dominate a score."""
     squares = residuals**2
-    return float(len(squares) * max(squares.mean(), np.average(squares, weights=columns.root**2)))
+    return float(len(squares) * max(squares.mean(), np.average(squares, weights=columns.root_weights**2)))
 
 
 def _search(problem: Problem, given: Columns, data: Block) -> _Pilot:
     """Let the linear method propose columns at the pilot's weights, and the likelihood ratio judge them."""
     family, edge = FAMILIES[problem.family], FAMILIES[problem.family].edge(data.y)
     threshold = detection_threshold(data.X.shape[1]) * (_LENIENCY if family.attenuation else 1)
-    most = (int(min(np.sum(edge > -1), np.sum(edge < 1))) - problem.n_absorbed) // 3
+    most = (int(min(np.sum(edge > -1), np.sum(edge < 1))) - problem.n_absorbed) // _EVENTS_PER_TERM
     # An amount that is not a count has no events, so the smallest one stands in for an event.
     prior = min(float(data.y[data.y > 0].min()), 1.0) if problem.least_dispersion == 0 else 1.0
     firth = _firth if problem.effects is None else partial(_firth_within, problem.effects)
     refit = partial(firth, family, given, data=data, prior=prior)
     best = refit(given.unpenalised[:0], start=family.start(data.y))
-    tried: set[frozenset[int]] = set()  # The price follows the dispersion, so two sets can each prefer the other.
+    tried: set[frozenset[int]] = (
+        set()
+    )  # The price of a column follows the dispersion, so two sets can each prefer the other.
     while len(best.chosen) < most and frozenset(best.chosen.tolist()) not in tried:
         linear = _Linearised.of(problem, given, best, data)
         columns, residuals = linear.columns, linear.residuals
@@ -168,7 +195,7 @@ def _search(problem: Problem, given: Columns, data: Block) -> _Pilot:
         tried.add(frozenset(best.chosen.tolist()))
         if columns.df_resid < 3 or not columns.scaling.any():
             break
-        unit = float(np.mean(given.root**2))  # So that the choice does not depend on the units of the weights.
+        unit = float(np.mean(given.root_weights**2))  # So that the choice does not depend on the units of the weights.
         if problem.least_dispersion is not None:
             unit = problem.noise_scale(columns.df_resid, partial(_pearson_for_scores, columns, residuals)) ** 2
         price, scores = unit * threshold**2, np.abs(columns.products(residuals))
@@ -188,29 +215,31 @@ def _search(problem: Problem, given: Columns, data: Block) -> _Pilot:
 
 @dataclass(eq=False, repr=False)
 class SparseLikelihood(Sparse):
-    """The linear method, with an allowance for the shrinkage that undetected effects cause."""
+    """The linear method, with a bias variance for the shrinkage that undetected effects cause."""
 
     attenuation: float = field(kw_only=True)
     least_dispersion: float | None = field(kw_only=True)
 
     def debias(self, loadings: Loadings, lenient: Mask) -> Estimates:
-        # Allow for two omitted effects at the threshold.
-        variance = 2 * detection_threshold(len(self.columns.length)) ** 2 / np.sum(self.columns.root**2)
+        # An effect at the threshold gives the linear predictor a variance of τ² over the total information.
+        variance = _OMITTED * detection_threshold(len(self.columns.length)) ** 2 / np.sum(self.columns.root_weights**2)
         estimates = super().debias(loadings, lenient)
-        shrinkage = (min(self.attenuation * variance, 0.12) * estimates.value) ** 2
+        shrinkage = (min(self.attenuation * variance, _MOST_SHRINKAGE) * estimates.value) ** 2
         return replace(estimates, bias_variance=shrinkage + bias_variances(estimates))
 
-    def renewed_noise(self, columns: Columns, residuals: Vector, near: Vector) -> Noise:
-        noise = _noise(columns, residuals, self.clusters, near, self.least_dispersion)
+    def renewed_noise(self, columns: Columns, residuals: Vector, near_threshold: Vector) -> Noise:
+        noise = _noise(columns, residuals, self.clusters, near_threshold, self.least_dispersion)
         return replace(noise, effects=self.noise.effects)
 
 
-def _noise(columns: Columns, residuals: Vector, clusters: Indices | None, near: Vector, least: float | None) -> Noise:
+def _noise(
+    columns: Columns, residuals: Vector, clusters: Indices | None, near_threshold: Vector, least: float | None
+) -> Noise:
     if least is None:
         return replace(refitted_noise(columns, residuals, clusters), scale=1.0, df=np.inf)
-    noise = refitted_noise(columns, residuals, clusters, search_df(columns, near))
+    noise = refitted_noise(columns, residuals, clusters, search_df(columns, near_threshold))
     assert isinstance(noise.influence, Influence)
-    scale, influence = max(noise.scale, float(np.sqrt(least))), replace(noise.influence, sizes=columns.root**2)
+    scale, influence = max(noise.scale, float(np.sqrt(least))), replace(noise.influence, sizes=columns.root_weights**2)
     return replace(noise, scale=scale, df=np.inf, influence=influence, dispersed=True)
 
 
@@ -224,8 +253,8 @@ def _unconstrained(rows: Distinct, problem: Problem) -> SparseLikelihood:
     linear = _Linearised.of(problem, given, pilot, data)
     columns, residuals, coef = linear.columns, linear.residuals, linear.coef
     scale = problem.noise_scale(columns.df_resid, partial(np.dot, residuals, residuals))
-    near = borderline(columns, coef[problem.intercept :], scale, len(given.unpenalised))
-    noise = _noise(columns, residuals, data.clusters, near, least)
+    near_threshold = borderline(columns, coef[problem.intercept :], scale, len(given.unpenalised))
+    noise = _noise(columns, residuals, data.clusters, near_threshold, least)
     assert isinstance(noise.influence, Influence)
     influence = replace(noise.influence, trials=trials(family, pilot.eta, data))
     noise = replace(noise, influence=influence, effects=linear.effects)
@@ -235,7 +264,7 @@ def _unconstrained(rows: Distinct, problem: Problem) -> SparseLikelihood:
         residuals,
         noise,
         rows.notes + sparsity_warnings(columns, residuals, len(given.unpenalised), problem.rows.clustered),
-        near=near,
+        near_threshold=near_threshold,
         clusters=data.clusters,
         attenuation=family.attenuation,
         least_dispersion=least,

@@ -9,11 +9,38 @@ from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.lasso import SOLVED, minimise
 from affinfer.kernels.linalg import row_norms, triangular_inverse
 
-# Residuals below this fraction of the outcome's length are a perfect fit.
 _PERFECT = 1e-7
+"""Residuals below this fraction of the outcome's length are a perfect fit."""
 _CONCAVITY = 3.0
-_PROBES = 7
+"""The γ of Zhang's minimax concave penalty, at the default of the R package ncvreg.
+
+With the plain lasso, intervals in "crowded" are 21% longer."""
+_PENALTIES = ((1.0, 1.0), (0.8, 0.8), (0.6, 0.8))
+"""The lasso's and the concave penalty in each attempt, as multiples of `quantile_level`.
+
+Many effects inflate the first estimate of σ and so hide one another, and smaller penalties uncover them. With the
+first attempt alone, intervals in "crowded" are 74% longer."""
+_CROWDING = 0.5
+"""To save time, a further attempt is made only if the support's size times τ² is over this share of n."""
+_DF_PER_COLUMN = 0.5
+"""Attempts are compared by (n − this·k)·log RSS + τ²k, for k columns, which is stricter where k nears n.
+
+With 0, the non-zero coefficients in "40 rows" cover 0.909 and not 0.923."""
+_DESIGN_EFFECT_QUANTILE = 0.75
+"""Of the columns' design effects. With the median, where a third of the columns vary mostly between clusters, their
+coefficients cover 0.91 and not 0.94."""
+_CLUSTERED_PASSES = 2
+"""The first design effect comes from residuals that still hold the signal. With one pass, intervals are 8% longer."""
 _BANDWIDTH = 0.8
+"""Of the Gaussian kernel for the density of |t| at τ. Half or twice this changes little in "40 rows"."""
+_MOST_SEARCH_DF = 0.25
+"""The largest share of the residual degrees of freedom that `search_df` may take, so that some always remain.
+
+With 0, which is no correction, the non-zero coefficients in "40 rows" cover 0.907 and not 0.923."""
+_PROBES = 7
+"""The number of columns from which `sparsity_warnings` estimates a trace."""
+_WARNING_LEVEL = 0.005
+"""The chance of a false warning that the coefficients are not sparse."""
 
 
 def quantile_level(p: int) -> float:
@@ -52,14 +79,14 @@ class Lasso:
 
     def grow(self, penalty: float) -> bool:
         """Check the optimality condition on all other columns; admit the worst, and say if there were any."""
-        gap = np.abs(self.columns.products(self.residual))
-        gap[self.members] = 0.0
-        if gap.max(initial=0.0) <= penalty:
+        scores = np.abs(self.columns.products(self.residual))
+        scores[self.members] = 0.0
+        if scores.max(initial=0.0) <= penalty:
             return False
         # A pass over X costs far more than a larger working set, so admit near misses too.
-        near = np.flatnonzero(gap > 0.7 * penalty)
+        candidates = np.flatnonzero(scores > 0.7 * penalty)
         most = max(100, 2 * self.size)
-        new = near[np.argsort(-gap[near].astype(np.float32), kind="stable")[:most]]
+        new = candidates[np.argsort(-scores[candidates].astype(np.float32), kind="stable")[:most]]
         self.members, self.Z = np.append(self.members, new), np.vstack([self.Z, self.columns.take(new)])
         self.gram, self.coef = self.Z @ self.Z.T, np.append(self.coef, np.zeros(len(new)))
         return True
@@ -74,7 +101,7 @@ class Lasso:
                 if abs(self.noise(n) - sigma) <= tolerance * sigma:
                     break
                 if 2 * self.size > n and self.noise(n) < sigma:
-                    break  # It is on its way to fitting the noise exactly.
+                    break  # With half as many columns as rows and σ still falling, it would interpolate.
                 sigma = self.noise(n)
         return sigma
 
@@ -100,22 +127,22 @@ class Lasso:
 
     def pruned(self, threshold: float) -> tuple[Indices, float]:
         """Refit, and drop one by one the columns with |t| under `threshold`. Return the rest and their RSS."""
-        kept = np.flatnonzero(self.coef)
-        Q, R = np.linalg.qr(self.Z[kept].T)
+        selected = np.flatnonzero(self.coef)
+        Q, R = np.linalg.qr(self.Z[selected].T)
         root, explained = triangular_inverse(R), self.y @ Q
         inverse, coef = root @ root.T, root @ explained
         squares = max(float(np.linalg.norm(self.y - Q @ explained)), self.floor) ** 2
-        while len(kept):
+        while len(selected):
             loss = coef**2 / inverse.diagonal()
             j = int(loss.argmin())
-            df = self.columns.df_resid - len(kept)
-            if df >= len(kept) and loss[j] * df > threshold**2 * squares:
+            df = self.columns.df_resid - len(selected)
+            if df >= len(selected) and loss[j] * df > threshold**2 * squares:
                 break
             squares += loss[j]
-            pull, rest = inverse[j] / inverse[j, j], np.arange(len(kept)) != j
-            coef, inverse = ((coef - pull * coef[j])[rest], (inverse - np.outer(pull, inverse[j]))[rest][:, rest])
-            kept = kept[rest]
-        return np.sort(self.members[kept]), squares
+            slopes, rest = inverse[j] / inverse[j, j], np.arange(len(selected)) != j
+            coef, inverse = ((coef - slopes * coef[j])[rest], (inverse - np.outer(slopes, inverse[j]))[rest][:, rest])
+            selected = selected[rest]
+        return np.sort(self.members[selected]), squares
 
 
 def detection_threshold(p: int, df: float = np.inf) -> float:
@@ -130,45 +157,51 @@ def support(columns: Columns, y: Vector, threshold: float, least_noise: float = 
     level = quantile_level(p)
     lasso = Lasso(columns, columns.residual(y), least_noise)
     best, least = np.empty(0, dtype=np.intp), np.inf
-    # Many signals inflate the first noise level and so hide one another. Smaller penalties then uncover them.
-    for convex, concave in ((1.0, 1.0), (0.8, 0.8), (0.6, 0.8)):
+    for convex, concave in _PENALTIES:
         lasso.scaled(convex * level, tolerance=1e-2)
         lasso.concave(concave * level)
-        kept, squares = lasso.pruned(threshold)
+        selected, squares = lasso.pruned(threshold)
         if not squares:
-            return kept
-        criterion = (df_resid - len(kept) / 2) * float(np.log(squares / (lasso.y @ lasso.y))) + threshold**2 * len(kept)
+            return selected
+        criterion = (df_resid - len(selected) * _DF_PER_COLUMN) * float(
+            np.log(squares / (lasso.y @ lasso.y))
+        ) + threshold**2 * len(selected)
         if criterion < least - 1e-6:
-            best, least = kept, criterion
-        if lasso.size * threshold**2 < df_resid / 2:
+            best, least = selected, criterion
+        if lasso.size * threshold**2 < df_resid * _CROWDING:
             break
     return best
 
 
 def design_effect(columns: Columns, residuals: Vector, clusters: Indices | None) -> float:
-    """Return the factor by which clustering widens the noise in a t statistic: its upper quartile over columns."""
+    """Return the factor by which clustering inflates the standard deviation of a null column's t statistic."""
     live = np.flatnonzero(columns.scaling)
     if clusters is None or not len(live) or not residuals.any():
         return 1.0
     order = np.argsort(clusters, kind="stable")
     starts = np.unique(clusters[order], return_index=True)[1]
-    spreads = [
+    score_sds = [
         row_norms(np.add.reduceat((columns.take(live[part]) * residuals)[:, order], starts, axis=1))
         for part in batches(len(live), 256)
     ]
-    return max(float(np.quantile(np.concatenate(spreads), 0.75) / np.sqrt(np.mean(residuals**2))), 1.0)
+    return max(
+        float(np.quantile(np.concatenate(score_sds), _DESIGN_EFFECT_QUANTILE) / np.sqrt(np.mean(residuals**2))), 1.0
+    )
 
 
 def select(given: Columns, y: Vector, clusters: Indices | None = None) -> Columns:
-    """Return the columns with the support held. Chance does more in clustered rows, so they face a higher bar."""
+    """Return the columns with the support unpenalised. With clusters, τ is multiplied by the design effect."""
     columns, threshold = given, detection_threshold(len(given.length), given.df_resid)
-    for _ in range(1 if clusters is None else 2):
+    for _ in range(1 if clusters is None else _CLUSTERED_PASSES):
         columns = _select(given, y, threshold * design_effect(columns, columns.residual(y), clusters))
     return columns
 
 
 def _select(columns: Columns, y: Vector, threshold: float) -> Columns:
-    """Hold the support, and then any column that stands out only once the support is held."""
+    """Fit the lasso's support by least squares, and go on by forward selection at the same threshold.
+
+    The forward steps find effects that cancel on correlated columns, which the lasso sees only one at a time.
+    """
     df_resid = columns.df_resid
     floor = _PERFECT * np.linalg.norm(columns.residual(y))
     columns = columns.with_unpenalised(support(columns, y, threshold))
@@ -191,21 +224,24 @@ def borderline(columns: Columns, slopes: Vector, sigma: float, n_given: int) -> 
     return weights
 
 
-def search_df(columns: Columns, near: Vector) -> float:
+def search_df(columns: Columns, near_threshold: Vector) -> float:
     """Estimate the degrees of freedom spent on choosing the support, from its `borderline` weights.
 
-    A hard threshold τ costs τ times the density of the |t| statistics at τ. The density comes from the chosen
-    side alone, where no signal is counted once for each of its proxies.
+    By Stein's formula, hard thresholding at τ costs τ times the density of the |t| statistics at τ (Tibshirani, 2015,
+    "Degrees of freedom and model search"). The density is estimated from the selected side alone, and doubled: on
+    the other side, one effect would be counted once for each column that is correlated with it.
     """
-    density = 2 * near.sum() / (_BANDWIDTH * np.sqrt(2 * np.pi))
-    return float(min(detection_threshold(len(near), columns.df_resid) * density, columns.df_resid / 4))
+    density = 2 * near_threshold.sum() / (_BANDWIDTH * np.sqrt(2 * np.pi))
+    return float(
+        min(detection_threshold(len(near_threshold), columns.df_resid) * density, columns.df_resid * _MOST_SEARCH_DF)
+    )
 
 
 def sparsity_warnings(columns: Columns, residuals: Vector, n_given: int, clustered: bool) -> tuple[str, ...]:
     """Warn if the support is large, or if the residuals r are closer to the other columns than noise would be.
 
     For unit noise ‖Zᵀr‖² has mean p/n, and a variance set by tr((ZZᵀ)²), which a few columns' ‖Zᵀzⱼ‖² estimate.
-    It is referred to the χ² with those two moments. Clustered noise would pass for signal, and so goes untested.
+    It is referred to the χ² with those two moments. Clustered noise would pass for signal, and so is not tested.
     """
     n, n_chosen, live = columns.df_resid, len(columns.unpenalised) - n_given, np.flatnonzero(columns.scaling)
     if not len(live) or not residuals.any():
@@ -219,7 +255,7 @@ def sparsity_warnings(columns: Columns, residuals: Vector, n_given: int, cluster
     mean = len(live) / n
     variance = 2 * mean * (totals[1:].mean() - mean) / (n + 2)
     df = min(2 * mean**2 / variance, 1e8) if variance > 0 else 0.0
-    return (_DIFFUSE,) if df and chdtrc(df, df * totals[0] / mean) < 0.005 else ()
+    return (_DIFFUSE,) if df and chdtrc(df, df * totals[0] / mean) < _WARNING_LEVEL else ()
 
 
 _CONSEQUENCE = "Single coefficients are little affected, but intervals for sums and predictions may be too short."

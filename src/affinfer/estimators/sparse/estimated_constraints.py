@@ -15,8 +15,8 @@ from scipy.linalg import block_diag
 from affinfer.arrays import Indices, Loadings, Matrix, Vector
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.sparse.debiased import Debiased
-from affinfer.estimators.sparse.loadings import ApproximateErrors, dense, involved, split, widespread
-from affinfer.estimators.sparse.point import correction
+from affinfer.estimators.sparse.loadings import ApproximateErrors, dense, involved, most_balanced, split, widespread
+from affinfer.estimators.sparse.point_estimate import correction
 from affinfer.estimators.update import Gaps, compare
 from affinfer.kernels.columns import batches
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
@@ -27,7 +27,7 @@ def bias_variances(estimates: Estimates) -> Vector:
 
 
 class _Gain:
-    """The γ for each loading that removes its drift, and then the most of its stand-in variance."""
+    """The γ that removes a loading's non-estimable part, and then minimises its variance under `ApproximateErrors`."""
 
     def __init__(self, errors: ApproximateErrors, A: Matrix, relative_error: Matrix) -> None:
         self.errors = errors
@@ -52,14 +52,17 @@ class _Gain:
 
 
 class Informed:
-    """`base`, told that Aθ = c + error_root·ζ for a standard normal ζ. Exact rows of the root are zero."""
+    """`base`, combined with the statement that Aθ = c + error_root·ζ for a standard normal ζ.
+
+    An exact equation has a row of zeros in `error_root`.
+    """
 
     def __init__(self, base: Debiased, A: Matrix, c: Vector, error_root: Matrix) -> None:
         columns, unknown = base.columns, base.unknown(A)
         A, c = unknown, c - (A - unknown) @ base.coef
         self.base, self.columns, self.A, self.c, self.error_root = base, columns, A, c, error_root
         self.noise, self.notes = base.noise, base.notes
-        # After a perfect fit, constraints with any error are worthless, but must not be infinitely so.
+        # After a perfect fit σ is zero. A floor keeps the constraints' error, in units of σ, finite.
         tiny = 1e-8 * np.max(row_norms(error_root) / nonzero(row_norms(ApproximateErrors(columns, 1.0).of(A)[0])))
         relative_error = error_root / (max(base.noise.scale, tiny) or 1.0)
         self.gain = _Gain(ApproximateErrors(columns.with_unpenalised(self._involved()), 1.0), A, relative_error)
@@ -67,8 +70,8 @@ class Informed:
         self.coef = base.imposed(base.coef + self.change)
 
     def _involved(self) -> Indices:
-        """Return the columns on which the constraints bear most, then those that debiasing them would hold."""
-        columns, most = self.columns, self.columns.span // 4
+        """Return the columns that the constraints involve most, then those that debiasing these would balance."""
+        columns, most = self.columns, most_balanced(self.columns.span)
         heavy = involved(columns, self.A, most)
         if not len(heavy):
             return heavy
@@ -122,7 +125,7 @@ class Informed:
     def reduce(self, eta: Matrix) -> tuple[Matrix, Matrix]:
         """Return γ and η − Aᵀγ, with exact zeros where they are only rounding error."""
         columns = self.columns
-        units = 1 / nonzero(np.append([np.linalg.norm(columns.root)] * columns.centred, columns.norm))
+        units = 1 / nonzero(np.append([np.linalg.norm(columns.root_weights)] * columns.centred, columns.norm))
         size = row_norms(eta * units)[:, None]
         gain = self.gain(self.base.unknown(eta))
         gain[np.abs(gain) * row_norms(self.A * units) <= 1e-13 * size] = 0.0

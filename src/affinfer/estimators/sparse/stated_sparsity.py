@@ -18,18 +18,24 @@ from affinfer.estimators.base import BoundedBias
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.problem import Problem
 from affinfer.estimators.sparse.debiased import Debiased
-from affinfer.estimators.sparse.informed import Informed
+from affinfer.estimators.sparse.estimated_constraints import Informed
 from affinfer.estimators.sparse.loadings import split
-from affinfer.estimators.sparse.repeats import distinct
+from affinfer.estimators.sparse.repeated_rows import distinct
 from affinfer.estimators.sparse.selection import detection_threshold
 from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.progress import track
 
-# Effects near the detection threshold are the hardest, but correlation and crowding hide larger ones too.
 _SIZES = (0.7, 1.0, 1.5, 2.5, 4.0)
+"""The simulated effects, as multiples of τ. Correlation hides effects well over the threshold.
+
+With 1 alone, a loading along effects that cancel in pairs covers 0.89 and not 1.00."""
 _DRAWS = 8
+"""The refits for each size and placement, from which the mean and standard deviation of the error are taken."""
 _FOLDS = 3
+"""Later folds of the held-out half get a better pilot. With one fold, intervals for eight effects are 20% longer."""
+_FEWEST_TO_SPLIT = 30
+"""The held-out form is offered only with this many rows, since it fits a pilot to half of them."""
 _FORMS = ("debiased and widened", "centred at the plug-in estimate", "debiased by design_cov on held-out rows")
 
 _calibrated: "WeakKeyDictionary[Debiased, dict[int, Matrix]]" = WeakKeyDictionary()
@@ -96,7 +102,7 @@ def _widened(
 def _l1_errors(base: Debiased, given: Columns, sparsity: int, seed: int) -> Matrix:
     """Return the mean and the standard deviation of ‖β̂ − β‖₁/σ̂ in the hardest of the simulated cases.
 
-    The first row leaves out the held columns, on which debiasing allows no slack. The second counts all.
+    The first row leaves out the selected columns, on which debiasing allows no slack. The second counts all.
     """
     rng, live = np.random.default_rng(seed), np.flatnonzero(given.length)
     threshold, k = detection_threshold(len(given.length)), min(sparsity, len(live))
@@ -105,7 +111,7 @@ def _l1_errors(base: Debiased, given: Columns, sparsity: int, seed: int) -> Matr
     for case, (size, paired) in enumerate(track(cases, "Calibrating", len(cases))):
         for draw in range(_DRAWS):
             beta = size * threshold * _signs(given, rng.choice(live, k, replace=False), paired, rng)
-            y = given.combine(beta[None])[0] + rng.standard_normal(len(given.root))
+            y = given.combine(beta[None])[0] + rng.standard_normal(len(given.root_weights))
             columns, coef, residuals = base.pilot(given, y)
             error = np.abs(coef[given.centred :] * given.length - beta) / np.sqrt(
                 residuals @ residuals / columns.df_resid
@@ -147,7 +153,7 @@ class _HeldOut:
     @classmethod
     def of(cls, problem: Problem, base: Debiased) -> "_HeldOut | None":
         """Return `None` unless the rows are independent draws of a linear model with a known, regular covariance."""
-        enough = len(base.residuals) >= 30 + 2 * len(problem.unpenalised)
+        enough = len(base.residuals) >= _FEWEST_TO_SPLIT + 2 * len(problem.unpenalised)
         if problem.design_cov is None or problem.family != "gaussian" or problem.rows.clustered or not enough:
             return None
         try:
@@ -163,7 +169,7 @@ class _HeldOut:
             earlier = np.concatenate(parts[: _FOLDS + k])
             weights = None if data.weights is None else data.weights[earlier]
             given = Columns.of(X[earlier], weights, centred).with_unpenalised(problem.unpenalised)
-            slopes[k] = base.pilot(given, given.root * y[earlier])[1][centred:]
+            slopes[k] = base.pilot(given, given.root_weights * y[earlier])[1][centred:]
             residuals.append(y[rows] - X[rows] @ slopes[k])
         fold = np.repeat(np.arange(_FOLDS), [len(part) for part in residuals])
         later = X[np.concatenate(parts[_FOLDS:])]
@@ -175,7 +181,8 @@ class _HeldOut:
             level, eta = eta[:, :1], eta[:, 1:] - eta[:, :1] * self.mean
         directions = cho_solve(self.factor, eta.T).T @ self.X.T
         terms = (eta @ self.slopes.T)[:, self.fold] + (directions + level) * self.residuals + level * self.level
-        n, value, norm = terms.shape[1], terms.mean(axis=1), terms.std(axis=1, ddof=1)
-        # Along a dense β the terms are skewed like χ². Allow for the Edgeworth shift at the quantile t.
-        skewness = np.mean(((terms - value[:, None]) / nonzero(norm)[:, None]) ** 3, axis=1)
-        return BoundedBias(value, norm / np.sqrt(n), (2 * t**2 + 1) / 6 * np.abs(skewness) * norm / n)
+        n, value, sd = terms.shape[1], terms.mean(axis=1), terms.std(axis=1, ddof=1)
+        # Along a dense β the terms are skewed like χ². By Edgeworth's expansion, skewness γ shifts the quantile t of
+        # a studentised mean by γ(2t² + 1)/(6√n).
+        skewness = np.mean(((terms - value[:, None]) / nonzero(sd)[:, None]) ** 3, axis=1)
+        return BoundedBias(value, sd / np.sqrt(n), (2 * t**2 + 1) / 6 * np.abs(skewness) * sd / n)

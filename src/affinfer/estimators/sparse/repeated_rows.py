@@ -10,8 +10,9 @@ from affinfer.kernels.linalg import first_copies
 from affinfer.rows import Block
 
 _PROBED_COLUMNS = 16
-# Rows of fewer kinds than this are the cells of a small table, not copies.
+"""To save time, rows that differ on so many columns are known to be distinct without a look at the rest."""
 _FEWEST = 10
+"""Rows of fewer kinds than this are taken for the cells of a small table, and are not merged."""
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,13 @@ def distinct(problem: Problem) -> Distinct:
         return Distinct(data)
     patterns = np.array(first_copies(data.X))
     n_patterns = len(np.unique(patterns))
-    kept, copy_of = np.unique(np.column_stack([patterns, data.y]), axis=0, return_index=True, return_inverse=True)[1:]
-    by_chance = len(kept) > n_patterns and len(np.unique(data.y)) < len(kept)
+    firsts, copy_of = np.unique(np.column_stack([patterns, data.y]), axis=0, return_index=True, return_inverse=True)[1:]
+    by_chance = len(firsts) > n_patterns and len(np.unique(data.y)) < len(firsts)
     tied = problem.effects is not None or data.offset is not None  # Rows that look alike may differ in these.
-    if by_chance or tied or not _FEWEST + len(problem.unpenalised) <= len(kept) < n:
+    if by_chance or tied or not _FEWEST + len(problem.unpenalised) <= len(firsts) < n:
         return Distinct(data, 0 if problem.effects else n - n_patterns)
     weights = np.bincount(copy_of.ravel(), data.weights).astype(float)
     if problem.family == "gaussian":  # Keep σ that of one row.
-        weights *= len(kept) / n
-    note = f"Exact copies of other rows bring no new evidence, and count as weights: {counted(n - len(kept), 'row')}."
-    return Distinct(replace(data.take(kept), weights=weights), len(kept) - n_patterns, (note,))
+        weights *= len(firsts) / n
+    note = f"Exact copies of other rows bring no new evidence, and count as weights: {counted(n - len(firsts), 'row')}."
+    return Distinct(replace(data.take(firsts), weights=weights), len(firsts) - n_patterns, (note,))

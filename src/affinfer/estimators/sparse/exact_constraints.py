@@ -17,8 +17,10 @@ from affinfer.limits import require_memory
 from affinfer.rows import Block
 
 _ROUNDING = 1e-11
-# Any D gives a valid fit, and the same one for every U. Further steps only free it from how A is written.
+"""The relative size below which a projected entry is rounding error."""
 _MOST_STEPS, _SETTLED = 100, 1e-7
+"""When the iteration for D stops. Any D gives a valid fit, and the same one for every U. Further steps only free it
+from how A is written."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,12 @@ class Restriction:
             columns *= np.sqrt(data.weights)[:, None]
         scale, whole = row_norms(A.T), row_norms(columns.T)
         errors = _prediction_errors(columns, whole, A, scale)
-        kept = errors <= 1e-9 * whole
-        first = np.where(kept, np.where(whole > 0, whole, scale), errors)
+        frozen = errors <= 1e-9 * whole
+        first = np.where(frozen, np.where(whole > 0, whole, scale), errors)
         for _ in range(_MOST_STEPS):
             # Copies, such as taxa that are never seen, predict one another ever better and would take all the weight.
-            kept |= errors < 1e-4 * first
-            scale, before = np.where(kept, first, errors), scale
+            frozen |= errors < 1e-4 * first
+            scale, before = np.where(frozen, first, errors), scale
             if np.abs(scale / before - 1).max() < _SETTLED:
                 break
             errors = _prediction_errors(columns, whole, A, scale)
@@ -63,12 +65,12 @@ class Restriction:
         """Return X̃, and the outcome less what the removed part is known to add to it."""
         at = self.at - intercept
         centred, mean = _centred(data, at, intercept)
-        kept, kept_mean = self._projected(centred), self._projected(mean[None])[0]
+        projected, projected_mean = self._projected(centred), self._projected(mean[None])[0]
         X = np.array(data.X, dtype=float)
-        centred -= kept
-        kept += kept_mean
-        X[:, _as_run(at)] = kept
-        return replace(data, X=X, y=data.y - centred @ self.feasible - (mean - kept_mean) @ self.feasible)
+        centred -= projected
+        projected += projected_mean
+        X[:, _as_run(at)] = projected
+        return replace(data, X=X, y=data.y - centred @ self.feasible - (mean - projected_mean) @ self.feasible)
 
     def loadings(self, eta: Matrix) -> Matrix:
         """Return the part of each loading that the constraints leave unknown."""
@@ -124,7 +126,7 @@ def _fixed(basis: Matrix) -> Mask:
 
 
 def divided(exact: Equations, intercept: bool, shifts: bool) -> tuple[Equations, Equations]:
-    """Return the constraints that can be built into the rows, and the one or two others.
+    """Return the constraints that can be built into the rows, and the one or two that cannot.
 
     The intercept's column must stay as it is, and so must an outcome that allows no `shifts`, such as a binary one.
     """
@@ -136,5 +138,5 @@ def divided(exact: Equations, intercept: bool, shifts: bool) -> tuple[Equations,
             rows = np.delete(rows, pivot, axis=0)
             rest = rows - np.outer(rows[:, column] / others[-1][column], others[-1])
             rows = np.where(np.abs(rest) <= _ROUNDING * np.abs(rows), 0.0, rest)
-    left = np.reshape(others, (-1, rows.shape[1]))
-    return Equations(rows[:, :-1], rows[:, -1]), Equations(left[:, :-1], left[:, -1])
+    remaining = np.reshape(others, (-1, rows.shape[1]))
+    return Equations(rows[:, :-1], rows[:, -1]), Equations(remaining[:, :-1], remaining[:, -1])
