@@ -42,7 +42,7 @@ def test_intervals_cover(method, kind, assert_covers):
     n, p = (250, 40) if method == "moments" else (50, 60)
     beta = np.append(1.2, rng.normal(size=p - 1) * 0.7 / np.sqrt(p))  # One coefficient has most of the signal.
     A = rng.normal(size=(p // 2, p))
-    covered, lengths = [], []
+    covered, lengths, errors, stated = [], [], [], []
     for _ in range(250):
         X, y, cov, truth = draw(method, rng, n, p, beta)
         constraints = {
@@ -52,6 +52,8 @@ def test_intervals_cover(method, kind, assert_covers):
         }[kind]
         inference = fit(method, X, y, cov, constraints).coefficients()
         covered.append((inference.conf_low <= truth) & (truth <= inference.conf_high))
+        errors.append(inference.estimate - truth)
+        stated.append(inference.std_error)
         lengths.append(inference.std_error / inference.alone.std_error if kind == "estimated" else 0)
     covered = np.array(covered)
     for column in covered.T[:2]:
@@ -59,6 +61,8 @@ def test_intervals_cover(method, kind, assert_covers):
     assert covered.mean() > 0.935
     assert method == "polynomial" or covered.mean() < 0.975
     assert np.median(lengths) < 0.95
+    # The polynomial's intervals add a worst case to a jackknife, and so are cautious.
+    assert np.median(np.median(stated, axis=0) / np.std(errors, axis=0)) < (3 if method == "polynomial" else 1.15)
 
 
 @pytest.mark.parametrize("method", ["oracle", "ridge", "polynomial"])

@@ -49,6 +49,13 @@ def test_coverage_of_every_functional(assert_covers):
         assert_covers(column, most=1 if place in (6, 9, 10) else 0.995)  # These forms are at or near zero.
 
 
+def test_intervals_for_a_form_of_zero_are_short():
+    """They always cover, so their length is compared with the 95% quantile of the plug-in estimate."""
+    fits = [arm(BETA, seed) for seed in range(100)]
+    highs = [fit.quadratic(range(5, 20), "identity").conf_high[0] for fit in fits]
+    assert 0.5 < np.mean(highs) / np.quantile([np.sum(fit.coef[5:] ** 2) for fit in fits], 0.95) < 1.5
+
+
 def test_one_squared_coefficient_has_the_t_test():
     fit = arm(BETA, 0)
     assert fit.quadratic([1], "identity").p_value == pytest.approx(fit.coefficients([1]).p_value)

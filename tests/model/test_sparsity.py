@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 import affinfer as af
 from affinfer.studies.sparse_designs import SparseDesign, autoregressive_covariance, effects
@@ -12,12 +13,16 @@ def covers(result, truth):
     return (result.conf_low <= truth) & (truth <= result.conf_high)
 
 
-def test_a_bound_rescues_a_loading_along_undetectable_effects(assert_covers):
+@pytest.mark.parametrize(("method", "runs"), [("sparse", 40), ("hits", 20)])
+def test_a_bound_rescues_a_loading_along_undetectable_effects(method, runs):
     design = SparseDesign(effects([0.2] * 6, 10, P), n=N)
     loadings = np.vstack([np.ones(P), np.eye(P)[10]])
-    for method in ("sparse", "hits"):
-        fits = (af.fit(*design.draw(np.random.default_rng(seed)), method=method) for seed in range(15))
-        assert_covers([covers(fit.linear(loadings, sparsity=6), loadings @ design.beta) for fit in fits], most=1)
+    fits = [af.fit(*design.draw(np.random.default_rng(seed)), method=method) for seed in range(runs)]
+    bounded, plain = ([fit.linear(loadings, sparsity=k) for fit in fits] for k in (6, None))
+    # This is a bound for the hardest case, so it should cover more often than its level.
+    assert np.mean([covers(result, loadings @ design.beta) for result in bounded]) >= 0.97
+    lengths = [np.mean([result.conf_high - result.conf_low for result in each], axis=0) for each in (bounded, plain)]
+    assert np.all(lengths[0] < 7 * lengths[1])
 
 
 @pytest.mark.parametrize("method", ["sparse", "hits"])
@@ -47,7 +52,7 @@ def test_the_test_agrees_with_the_interval(alternative):
 
 def test_a_known_covariance_covers_whatever_the_sparsity(assert_covers):
     design = SparseDesign(np.full(P, 0.15), n=N)
-    loadings, found = np.vstack([np.ones(P), np.eye(P)[[3, 50, 99]]]), []
+    loadings, found = np.vstack([np.ones(P), np.eye(P)[3::5]]), []
     for seed in range(15):
         fit = af.fit(
             *design.draw(np.random.default_rng(seed)), method="sparse", design_cov=autoregressive_covariance(P)
@@ -56,6 +61,15 @@ def test_a_known_covariance_covers_whatever_the_sparsity(assert_covers):
         assert "design_cov" in result.notes[0]
         found.append(covers(result, loadings @ design.beta))
     assert_covers(np.ravel(found))
+
+
+def test_a_held_out_interval_allows_for_skewness_by_its_level():
+    X, y = SparseDesign(np.full(P, 0.15), n=N).draw(np.random.default_rng(0))
+    fit, shifts = af.fit(X, y, method="sparse", design_cov=autoregressive_covariance(P)), []
+    for level in (0.8, 0.99):
+        result, t = fit.linear(np.ones(P), sparsity=30, level=level), stats.t.isf((1 - level) / 2, fit.variance.df)
+        shifts.append((result.conf_high - result.estimate - t * result.std_error)[0] / (2 * t**2 + 1))
+    assert shifts[0] > 0 and shifts[0] == pytest.approx(shifts[1])
 
 
 def test_constraints_units_and_a_contradicted_bound():

@@ -7,7 +7,7 @@ import pytest
 from bed_reader import open_bed
 
 import affinfer as af
-from affinfer.studies import run_study, sparse_trial
+from affinfer.studies import run_study, sparse_coverage, sparse_trial
 from affinfer.studies.sparse_coverage import (
     constraint_trial,
     coverage_trial,
@@ -33,53 +33,63 @@ def simulate(trial, setting, replications):
     return {name: np.array([measures[name] for measures in found], dtype=float) for name in found[0]}
 
 
-def assert_all_cover(draws, level, most=0.97):
+def assert_all_cover(draws, level=0.945, most=0.97):
     """Allow three Monte Carlo standard errors, taking only the replications as independent.
 
-    `most` is 1 for quadratic forms and bounds, which allow for effects that may not be there.
+    The errors are never taken as larger than they are at the nominal level. `most` is 1 for quadratic forms, which
+    allow for effects that may not be there. `assert_not_too_long` then bounds them from the other side.
     """
     for name in (name for name in draws if name.endswith("coverage")):
         means = np.nanmean(draws[name].reshape(len(draws[name]), -1), axis=1)
-        margin = 3 * means.std() / np.sqrt(len(means))
+        margin = 3 * min(means.std(), np.sqrt(0.95 * 0.05)) / np.sqrt(len(means))
         assert level - margin <= means.mean() <= most + margin, name
+
+
+def score_with_error(name, result, truth):
+    return score(name, result, truth) | {f"{name} error": result.estimate - truth}
+
+
+def assert_not_too_long(draws, name, most):
+    """Compare with the normal interval of someone who knows the estimate's mean squared error."""
+    assert draws[f"{name} length"].mean() < most * 2 * 1.96 * np.sqrt(np.mean(draws[f"{name} error"] ** 2)), name
 
 
 @pytest.mark.parametrize("name", LENGTHS)
 def test_intervals_cover_and_are_short(name):
     draws = simulate(coverage_trial, replace(DESIGNS[name], vcov="classical"), 120)
-    assert_all_cover(draws, 0.93)
+    assert_all_cover(draws)
     assert draws["signal length"].mean() <= 1.02 * LENGTHS[name][0]
     assert draws["dense length"].mean() <= 1.02 * LENGTHS[name][1]
 
 
 @pytest.mark.parametrize("name", ["five factors", "heavy tails", "uneven noise", "100 rows", "binary"])
 def test_harder_designs(name):
-    assert_all_cover(simulate(coverage_trial, DESIGNS[name], 120), 0.925)
+    assert_all_cover(simulate(coverage_trial, DESIGNS[name], 120))
 
 
 def test_thirty_rows_give_intervals_of_a_useful_length():
     draws = simulate(coverage_trial, SparseDesign(effects([2, -1.5], 10), n=30), 100)
-    assert_all_cover(draws, 0.93, most=0.99)
+    assert_all_cover(draws, most=0.99)
     # Least squares on the two true columns would give 0.8.
     assert draws["signal length"].mean() < 2.2
 
 
 def test_single_coefficients_cover_without_sparsity():
     draws = simulate(coverage_trial, DESIGNS["not sparse"], 120)
-    assert_all_cover({"coverage": draws["signal coverage"]}, 0.925)
+    assert_all_cover({"coverage": draws["signal coverage"]})
 
 
 def test_real_gene_expression(shared):
     X = pd.read_csv(shared / "riboflavin" / "riboflavin.csv").select_dtypes("number").drop(columns="y").to_numpy()
     design = SparseDesign.on(X, effects([1, -1, 1, -1], 1000, X.shape[1]), len(X))
-    assert_all_cover(simulate(coverage_trial, design, 100), 0.925)
+    assert_all_cover(simulate(coverage_trial, design, 100))
 
 
 def test_real_genotypes(shared):
     X = open_bed(shared / "mice" / "mice.bed").read(index=np.s_[:, :9000:18], dtype="float64")
     X = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
     draws = simulate(coverage_trial, SparseDesign.on(X, effects([0.4, -0.4] * 4, 60), 300), 100)
-    assert_all_cover(draws, 0.925)
+    assert_all_cover(draws)
 
 
 def test_dense_loadings_on_neighbouring_genotypes(shared):
@@ -87,7 +97,7 @@ def test_dense_loadings_on_neighbouring_genotypes(shared):
     X = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
     draws = simulate(coverage_trial, SparseDesign.on(X, effects([0.6, -0.6, 0.3, -0.3, 0.5], 100), 200), 100)
     assert np.isnan(draws["dense length"]).mean() < 0.1
-    assert_all_cover({"coverage": np.nan_to_num(draws["dense coverage"])}, 0.925, most=0.99)
+    assert_all_cover({"coverage": np.nan_to_num(draws["dense coverage"])}, most=0.99)
 
 
 def test_clusters_and_weights():
@@ -100,13 +110,13 @@ def test_clusters_and_weights():
         result = af.fit(X, y, clusters=clusters, weights=weights).coefficients(range(8))
         return {"coverage": (result.conf_low <= design.beta[:8]) & (design.beta[:8] <= result.conf_high)}
 
-    assert_all_cover(simulate(trial, None, 120), 0.925)
+    assert_all_cover(simulate(trial, None, 120))
 
 
 @pytest.mark.parametrize("kind", ["10 on the first 20 terms", "50 dense", "50 dense, estimated"])
 def test_constraints_shorten_intervals_that_still_cover(kind):
     draws = simulate(constraint_trial, ("weak", kind), 100)
-    assert_all_cover(draws, 0.92)
+    assert_all_cover(draws)
     assert draws["length / unconstrained"].mean() < (0.95 if "dense" in kind else 0.85)
 
 
@@ -122,10 +132,16 @@ def test_real_taxa_under_a_zero_sum(shared):
     assert 0.925 < simulate(trial, None, 150)["signal coverage"].mean() < 0.975
 
 
-def test_quadratic_functionals():
+def test_quadratic_functionals(monkeypatch):
+    monkeypatch.setattr(sparse_coverage, "score", score_with_error)
     design = DESIGNS["slides"]
     setting = design, explained_variances(design, np.random.default_rng(0))
-    assert_all_cover(simulate(quadratic_trial, setting, 100), 0.92, most=1)
+    draws = simulate(quadratic_trial, setting, 150)
+    assert_all_cover(draws, most=1)
+    for name in ("βᵀΣβ", "group", "‖β‖²", "inner product", "distance"):
+        assert_not_too_long(draws, name, 1.5)
+    # The square of one effect at the threshold is 0.14, and the interval for a null group allows for two or three.
+    assert draws["null group length"].mean() < 0.5
 
 
 BORDERLINE = {
@@ -141,16 +157,18 @@ def test_joint_questions_about_effects_near_the_threshold(name):
         first, second = af.fit(*design.draw(rng)), af.fit(*replace(design, beta=other).draw(rng))
         true = [af.Constraints(np.eye(500)[:q], beta[:q]) for q in (10, 50)]
         return {
-            **score("whole", first.quadratic(matrix="identity"), beta @ beta),
-            **score("group", first.quadratic(range(5), "identity"), beta[:5] @ beta[:5]),
-            **score("inner", af.inner_product(first, second), beta @ other),
+            **score_with_error("whole", first.quadratic(matrix="identity"), beta @ beta),
+            **score_with_error("group", first.quadratic(range(5), "identity"), beta[:5] @ beta[:5]),
+            **score_with_error("inner", af.inner_product(first, second), beta @ other),
             "10 coverage": first.test(true[0]).p_value > 0.05,
             "50 coverage": first.test(true[1]).p_value > 0.05,
             "compatibility coverage": af.fit(*design.draw(rng), true[0]).compatibility.p_value > 0.05,
         }
 
     draws = simulate(trial, BORDERLINE[name], 150)
-    assert_all_cover(draws, 0.93, most=1)
+    assert_all_cover(draws, most=1)
+    for form in ("whole", "group", "inner"):
+        assert_not_too_long(draws, form, 2)
     assert draws["whole length"].mean() < 1.6 * BORDERLINE[name].beta @ BORDERLINE[name].beta
 
 
@@ -163,7 +181,7 @@ def test_more_true_dense_constraints_than_rows_are_kept():
         fit = af.fit(*design.draw(rng), known)
         return {"coverage": fit.constraints_used and fit.compatibility.p_value > 0.05}
 
-    assert_all_cover(simulate(trial, None, 40), 0.95, most=1)
+    assert_all_cover(simulate(trial, None, 70), most=1)
 
 
 def test_a_quadratic_under_dense_constraints():
@@ -172,9 +190,11 @@ def test_a_quadratic_under_dense_constraints():
     def trial(_, rng):
         A = rng.standard_normal((10, 500))
         result = af.fit(*design.draw(rng), af.Constraints(A, A @ design.beta)).quadratic(matrix="identity")
-        return {"coverage": result.conf_low <= design.beta @ design.beta <= result.conf_high}
+        return score_with_error("‖β‖²", result, design.beta @ design.beta)
 
-    assert_all_cover(simulate(trial, None, 60), 0.92)
+    draws = simulate(trial, None, 120)
+    assert_all_cover(draws, most=1)
+    assert_not_too_long(draws, "‖β‖²", 1.5)
 
 
 def test_treatment_effects():
@@ -186,7 +206,7 @@ def test_treatment_effects():
         truth = treated.intercept - control.intercept + people @ (treated.beta - control.beta)
         return {"coverage": (effect.conf_low <= truth) & (truth <= effect.conf_high)}
 
-    assert_all_cover(simulate(trial, None, 100), 0.92)
+    assert_all_cover(simulate(trial, None, 100))
 
 
 def test_the_interval_score_is_below_every_peers(shared):
