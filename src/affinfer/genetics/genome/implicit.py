@@ -163,7 +163,7 @@ def _settled(before: Likelihood, now: Likelihood) -> bool:
 
     A coarse quadrature can keep h² at either bound, so the variance is judged some way inside them.
     """
-    grid = np.linspace(0, HIGHEST, 500)
+    grid = np.linspace(0, HIGHEST, 250)
     first, second = (int(np.argmax([each(h2)[0] for h2 in grid])) for each in (before, now))
     h2 = float(np.clip(grid[second], 0.3, 0.9))
     return abs(first - second) <= 1 and abs(before(h2)[1] / now(h2)[1] - 1) < _SETTLED
