@@ -106,7 +106,7 @@ def _explained(path: PathLike) -> Iterator[None]:
 
 @contextmanager
 def _standing_in(scratch: Path, target: Path) -> Iterator[Path]:
-    """Have `scratch` written, then give it the target's owner, mode and access lists. Until then it is private."""
+    """Yield `scratch` to be written, private until it takes the owner, mode and access lists of any old `target`."""
     old = target.stat() if target.exists() else None
     if old and not target.is_file():
         raise InputError(f"Cannot write {target}: it is not an ordinary file. Choose another name.")
@@ -137,7 +137,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _prepare_links(stage: Path, names: Sequence[str]) -> bool:
-    """Make the switch and a link through it for each name, all out of sight. Say whether the file system allows it."""
+    """Make the switch and a link through it for each name, in the stage. Return whether the file system allows it."""
     if sys.platform == "win32":  # It cannot rename over a link to a folder.
         return False
     try:

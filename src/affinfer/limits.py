@@ -7,7 +7,7 @@ from pathlib import Path
 
 from affinfer.errors import InputError
 
-_ALWAYS_FITS = 2**26
+_ALWAYS_FITS = 2**26  # Bytes. A smaller job is not checked, since looking up the limits takes time.
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # For versions 2 and 1 of Linux's control groups: the folder, the limit, the use, and the prefix of its statistics.
 _GROUP_FILES = {
@@ -52,7 +52,7 @@ def _number(variable: str) -> int:
 
 
 def _group_limits() -> Iterator[tuple[float, str]]:
-    """Yield the same for this process's control group and each one above it, as containers and schedulers set."""
+    """Yield the bytes left in this process's control group and in each one above it, as containers and Slurm set."""
     try:
         memberships = [line.split(":", 2) for line in _OWN_GROUPS.read_text().splitlines()]
     except OSError:

@@ -44,9 +44,9 @@ def thread_count() -> int:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS off the other cores: they are busy with our tasks, or the matrices are too small to share.
+    """Limit BLAS to one thread, where our own tasks use the other cores or the matrices are small.
 
-    Its count belongs to the whole process. So one caller at a time lowers it, or another would "restore" it to 1.
+    The limit is global to the process. Only one caller at a time sets it, or a second would later "restore" it to 1.
     """
     with ExitStack() as stack:
         if _limiting.acquire(blocking=False):
@@ -153,7 +153,7 @@ def _awaited(client: Any, future: Any) -> Any:
 def _worker_threads(client: Any) -> int:
     try:  # A large graph keeps a scheduler busy for a while, so it is given longer than the workers.
         return int(sum(client.nthreads(callback_timeout=4 * _PATIENCE).values()))
-    except (OSError, RuntimeError, AttributeError) as error:  # The last, once the client has let go of it.
+    except (OSError, RuntimeError, AttributeError) as error:  # The last, if the client has disconnected.
         raise SolverError(_LOST) from error
 
 

@@ -75,7 +75,7 @@ class ConstrainedRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         `weights` are precision weights. They are not called `sample_weight`, by which scikit-learn means
         repeated rows: repeats would shorten the intervals and change the choice of method.
         """
-        # Validation takes X's index off, so the others are held to it first, and then lose theirs too.
+        # Validation drops X's index, so the other indexes are checked against it first, and then dropped too.
         require_all_aligned({"X": X, "weights": weights, "clusters": clusters})
         weights, clusters = (v.reset_index(drop=True) if hasattr(v, "iloc") else v for v in (weights, clusters))
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float, y_numeric=True, ensure_min_samples=2)

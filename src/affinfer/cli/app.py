@@ -60,9 +60,9 @@ def _stop(message: str, status: int) -> NoReturn:
 
 
 def _set_up_process() -> None:
-    # A polite kill unwinds as Ctrl-C does, so that scratch files are removed.
+    # SIGTERM unwinds the stack as Ctrl-C does, so that scratch files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # Looking for garbage among the libraries' objects, as they load and at exit, is a quarter of a small run.
+    # Garbage collection while the libraries load, and at exit, would take a quarter of a small run.
     gc.set_threshold(2000, 20)
     atexit.register(gc.freeze)
     # Dask logs tracebacks on losing its scheduler, which is reported in one line.

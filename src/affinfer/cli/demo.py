@@ -14,7 +14,7 @@ from affinfer.cli.console import tell
 if TYPE_CHECKING:
     from affinfer.display.summary import Summary
 
-_SHOWN = 6
+_SHOWN = 6  # The GWAS's strongest variants that are listed.
 
 
 def demo(

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class GwasFlags:
-    """Each of the others is given once for all the GWAS files, or once for each."""
+    """Each flag after `--gwas` is given once for all the GWAS files, or once for each."""
 
     gwas: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Another study's summary statistics. Repeatable.")

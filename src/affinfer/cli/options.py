@@ -41,9 +41,7 @@ def split_names(text: str | None) -> list[str]:
     return [name for name in map(str.strip, (text or "").split(",")) if name]
 
 
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Spread the work over the Dask cluster at this address.")
-]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the work on the Dask cluster at this address.")]
 
 
 Published = Annotated[
@@ -129,7 +127,7 @@ class ModelFlags:
 
 @dataclass(frozen=True)
 class RegressionFlags(ModelFlags):
-    """With those that mean something for a table's rows, though not for a cohort's."""
+    """Adds the flags that apply to a table, but not to a genetic cohort."""
 
     offset: Annotated[
         str | None, Option(metavar="COLUMN", help="A known part of the linear predictor, such as a log exposure.")
@@ -141,7 +139,7 @@ class RegressionFlags(ModelFlags):
 
 @dataclass(frozen=True)
 class PanelFlags(RegressionFlags):
-    """With those for rows in time, or in two sets of clusters."""
+    """Adds the flags for rows in time, or in two sets of clusters."""
 
     vcov: Annotated[str, choice("--vcov", VARIANCES, "The variance")] = "auto"
     clusters: Annotated[

@@ -18,12 +18,12 @@ from affinfer.display.text import printable
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#8a939c"
 
 _PALE = "#d3d8dd"
-_WIDTH, _HEIGHT = 8.0, 4.2
+_WIDTH, _HEIGHT = 8.0, 4.2  # Inches.
 _MOST_NAMED = 40
 """Up to this many terms each get a row and a name."""
 _MOST_DRAWN = 1500
-"""More intervals than there are pixels across are merged."""
-_MOST_LABELS = 7
+"""About the pixels across a plot. Any more intervals than this are merged with their neighbours."""
+_MOST_LABELS = 7  # The terms that are named at each end of a long plot.
 _ADJUSTMENTS = {"holm": "Holm", "bonferroni": "Bonferroni", "bh": "Benjamini-Hochberg"}
 
 

@@ -4,7 +4,7 @@ import math
 import unicodedata
 from collections.abc import Sequence
 
-WIDTH = 80
+WIDTH = 80  # The columns of a terminal.
 
 
 def printable(text: str) -> str:
@@ -37,9 +37,9 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], width: int 
     """
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     first, *others = (max(map(_width, column)) for column in zip(*cells, strict=True))
-    room = max(width - sum(others) - 2 * len(others), len(header[0]))
-    if first > room:
-        first = max(_width(row[0]) for row in cells if _width(row[0]) <= room)
+    available = max(width - sum(others) - 2 * len(others), len(header[0]))
+    if first > available:
+        first = max(_width(row[0]) for row in cells if _width(row[0]) <= available)
     lines = []
     for name, *values in cells:
         if _width(name) > first:

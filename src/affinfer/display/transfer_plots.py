@@ -10,7 +10,7 @@ from affinfer.arrays import Indices, Mask, Vector
 from affinfer.display.plots import BLUE, GREEN, GREY, ORANGE, add_legend, set_height, short
 from affinfer.display.plotted import Intervals
 
-_MOST_WITH_BARS, _MOST_LABELS = 60, 8
+_MOST_WITH_BARS, _MOST_LABELS = 60, 8  # The most points that get error bars, and names, without crowding.
 
 
 def scatter_plot(

@@ -17,11 +17,11 @@ from affinfer.limits import require_memory
 from affinfer.rows import TALL, ArrayRows, Block
 
 _COPIED = 2**23
-"""Some answers read the rows after the fit. Up to this many bytes are copied; a larger X is watched for changes."""
+"""An X of up to this many bytes is copied, as some answers reread it later. A larger one is watched for changes."""
 
 
 def joint_labels(codes: Sequence[Indices], n: int, request: Request) -> Indices | None:
-    """Return the rows' one label, which may stand for two clusters or for a time."""
+    """Return one label for each row: its cluster, its pair of clusters, or its place in time."""
     if not codes:
         return np.arange(n) if request.timed else None
     return codes[0] if len(codes) == 1 else paired(*codes)
@@ -86,7 +86,7 @@ def checked_weights(weights: Vector, places: Sequence[object] | None = None, uni
 
 
 def cluster_labels(clusters: Any) -> np.ndarray:
-    """NumPy turns whole numbers with gaps into floats, in which long IDs would merge."""
+    """Return the labels as an array. NumPy would turn integers with missing values into floats, and merge long IDs."""
     labels = np.asarray(clusters)
     if labels.dtype.kind == "f" and np.any(np.abs(labels) >= 2**53):
         labels = np.array(clusters.to_list() if hasattr(clusters, "to_list") else clusters, dtype=object)
@@ -120,6 +120,7 @@ def with_weight(block: Block) -> Block:
 def finish(
     block: Block, n_weightless: int, request: Request, notes: tuple[str, ...] = (), **description: Any
 ) -> Design:
+    """Return the design of checked rows, copied so that the caller's later changes cannot reach the fit."""
     if not len(block.y):
         raise InputError("There are no rows to fit" + (": every weight is zero." if n_weightless else "."))
     notes += weightless_note(n_weightless)

@@ -34,7 +34,7 @@ class Design:
     encode: "Encoder | None" = None
     """Turns new rows of a frame into columns of X. Without it, they are matched by name."""
     covariance: RowCovariance | None = None
-    """Of the rows' noise, each times the root of its weight or information. By default they are independent."""
+    """Of the rows' noise, after scaling by the square roots of their weights. By default they are independent."""
     frame: Any = None
     """The used rows of the frame's own columns, where it is in memory."""
     entangled: frozenset[str] = frozenset()
@@ -56,7 +56,7 @@ class Design:
 
     @property
     def extent(self) -> str:
-        """The rows in words, for a refusal that their number may explain."""
+        """The number of rows and of those dropped, in words, for an error that too few rows may explain."""
         dropped = (
             f" left after dropping {len(self.dropped):,} with missing values ({self.dropped})" if self.dropped else ""
         )

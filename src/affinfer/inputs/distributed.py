@@ -27,7 +27,7 @@ from affinfer.rows import ArrayRows, Block, Rows, constant_values, extremes, mer
 T = TypeVar("T")
 
 _Piece = tuple[Block, Dropped, int]
-"""A chunk's usable rows, its incomplete ones, and how many were weightless."""
+"""A chunk's usable rows, the count of its incomplete ones, and the count of those with a weight of zero."""
 
 _WIDEST_FIRST_PASS = 4096
 """With more columns than this, cross-products wait until a method asks for them."""
@@ -38,7 +38,7 @@ class _Survey:
     """What every fit needs to know, gathered in one reading of the data."""
 
     counts: Indices
-    """Rows that are used, and weightless."""
+    """The number of rows that are used, and the number with a weight of zero."""
     dropped: Dropped
     extremes: tuple[Vector, Vector]
     moments: Moments | None

@@ -39,19 +39,18 @@ class Encoder:
         self._spec: Any = None
         self._intercept = intercept
         built = self._learn([t for t in terms if t.parsed is not None or t.name not in plain], frame)
-        self.columns: tuple[str, ...] = ()
         order: list[int] = []
         names = [*self.plain, *self._built_names()]
         for term in terms:
-            own = built[term.name] if term.name in built else [plain[term.name]]
-            order += own
-            if not own:
+            indices = built[term.name] if term.name in built else [plain[term.name]]
+            order += indices
+            if not indices:
                 self.set_aside.append(term.name)
         self._order = np.array(order, dtype=np.intp)
         self.columns = tuple(names[position] for position in order)
 
     def _learn(self, terms: Sequence[Term], frame: Any) -> dict[str, list[int]]:
-        """Return where each term's columns stand, counting on from the plain ones."""
+        """Return the positions of each term's columns, which come after those of the plain numeric terms."""
         self._built_variables = list(dict.fromkeys(name for term in terms for name in term.variables))
         self._first: Matrix | None = None
         if not terms:

@@ -16,25 +16,28 @@ from affinfer.inputs.formula_size import basis_size, constant, require_few_produ
 
 STATEFUL = frozenset({"bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize"})
 """Transforms that learn from the whole column."""
-_CONTRASTS = frozenset({"Treatment", "Sum", "Helmert", "Diff", "Poly"})
+_CONTRASTS = frozenset({"Treatment", "Sum", "Helmert", "Diff", "Poly"})  # Codings for `C()`.
 _FUNCTIONS = STATEFUL | _CONTRASTS | {"C", "I", "log", "log2", "log10", "exp", "exp2", "exp10", "sqrt", "abs"}
+"""What a term may call."""
 _MEMBERS = {
     "np": {"where", "clip", "round", "isin", "nan_to_num", "pi", "e"}
     | {k for k, v in vars(np).items() if type(v) is np.ufunc},
     "contr": {"treatment", "sum", "helmert", "diff", "poly", "SAS"},
 }
+"""The attributes that a term may use, as in `np.where` and `contr.sum`."""
 _OFFSET = "offset("
-_NAN_AWARE = frozenset({"isnan", "isfinite", "nan_to_num", "fmax", "fmin"})
+_NAN_AWARE = frozenset({"isnan", "isfinite", "nan_to_num", "fmax", "fmin"})  # They expect missing values.
 _SYNTAX = (
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.List, ast.Tuple, ast.keyword),
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.BitAnd, ast.BitOr),
     *(ast.unaryop, ast.cmpop, ast.Load),
 )
+"""The Python syntax that a term may hold besides calls, names and attributes."""
 
 ONE = "1\N{ZERO WIDTH SPACE}"
 """Stands in for a column named `1`, which formulaic would take for the intercept."""
 _BOTH_SIDES = ", levels=(False,True))"
-"""Closes the `C(` that is put around a condition. A user's own would be respaced, so it can be told apart."""
+"""Ends the `C(` that is put around a condition. formulaic respaces a user's own text, so only ours looks so."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,9 @@ class Term:
     checked: frozenset[str] = frozenset()
     """The columns whose missing values it looks for, as `np.isnan` does."""
     bare: frozenset[str] = frozenset()
-    """The columns that are factors of it as they stand."""
+    """The columns that enter it untransformed."""
     computed: frozenset[str] = frozenset()
-    """The columns that it computes with."""
+    """The columns that it uses in arithmetic or passes to a function."""
     width: int = 1
     """About how many columns its splines and polynomials give."""
 
@@ -78,7 +81,7 @@ class Formula:
 
 
 def filled_columns(terms: Sequence[Term]) -> set[str]:
-    """Return the columns whose missing values the formula deals with itself."""
+    """Return the columns whose missing values the formula handles itself, so that their rows are not dropped."""
     return {name for term in terms for name in term.checked} - {name for term in terms for name in term.bare}
 
 

@@ -1,4 +1,4 @@
-"""Refuse a formula whose expansion or arithmetic would not end, before any of it is done."""
+"""Refuse a formula that would take too long to expand or to evaluate, before that work starts."""
 
 import ast
 import math
@@ -10,9 +10,9 @@ from affinfer.errors import InputError
 from affinfer.inputs.numbers import LARGEST
 
 MOST_PRODUCTS = 100_000
-"""formulaic takes several seconds to multiply out this many."""
+"""The most products that interactions may expand to. formulaic takes several seconds for this many."""
 MOST_BASIS = {"df": 1000, "degree": 100}
-"""For a spline or a polynomial."""
+"""The largest `df` and `degree` of a spline or a polynomial."""
 
 _SIZE_ARGUMENT = {"bs": "df", "cc": "df", "cr": "df", "cs": "df", "poly": "degree"}
 _ARITHMETIC: dict[type, Callable[[float, float], float]] = {

@@ -13,10 +13,10 @@ from affinfer.inputs.labels import EXACT, split_level
 from affinfer.inputs.names import distinct_names
 from affinfer.inputs.numbers import LARGEST
 
-_FEW_LEVELS = 20
+_FEW_LEVELS = 20  # Text that looks like amounts is taken for categories only up to this many distinct values.
 _AMOUNT = r"[-+($€£\s]*\d[\d\s.,'’/:-]*(\D{1,3}\.?)?"
-"""Such as $1,200, (0.25), 3 kg or 1/2/2020."""
-_PRICE = r"[-+(\s]*([$€£][-\s]*[\d.,]+|[\d.,]+\s*[$€£%])\)?"
+"""Text that looks like a quantity or a date, such as $1,200, (0.25), 3 kg or 1/2/2020."""
+_PRICE = r"[-+(\s]*([$€£][-\s]*[\d.,]+|[\d.,]+\s*[$€£%])\)?"  # Such as $12 or 5%: never a category.
 
 
 def as_pandas(data: Any, what: str = "data") -> Any:
@@ -45,15 +45,15 @@ def _converted(data: Any) -> Any:
 
 
 def from_arrow(table: Any) -> Any:
-    """Return a pandas frame in which whole numbers with gaps stay whole: as floats, long IDs would merge."""
+    """Return a pandas frame in which integers with missing values stay integers: as floats, long IDs would merge."""
     frame = table.to_pandas()
-    gappy = [name for name, column in zip(table.column_names, table.columns, strict=True) if column.null_count]
-    whole = [name for name in gappy if name in frame and str(table[name].type) in ("int64", "uint64")]
+    incomplete = [name for name, column in zip(table.column_names, table.columns, strict=True) if column.null_count]
+    whole = [name for name in incomplete if name in frame and str(table[name].type) in ("int64", "uint64")]
     return with_columns(frame, {name: pd.array(table[name].to_pandas(integer_object_nulls=True)) for name in whole})
 
 
 def place(frame: Any, row: int) -> str:
-    """Name a row as its owner knows it. A table read from a file has its line numbers as its index."""
+    """Name a row for an error, by the frame's index. A table read from a file has its line numbers as its index."""
     return f"{frame.index.name or 'row'} {frame.index[row]}"
 
 
@@ -120,7 +120,7 @@ def _spelled_alike(column: Any, *, declared: bool) -> Any:
 
 
 def _not_categories(frame: Any, text: Any, n_rows: int) -> str | None:
-    """Say what shows that this text is numbers, names or dates, each of which would take its own coefficient."""
+    """Return the reason to think that this text is numbers, names or dates and not categories, or `None`."""
     levels, codes = text.cat.categories, text.cat.codes.to_numpy()
     shares = np.bincount(codes[codes >= 0], minlength=len(levels)) / np.sum(codes >= 0)
     numbers = np.asarray(pd.to_numeric(levels, errors="coerce").notna())
@@ -146,7 +146,7 @@ def complete_rows(frame: Any, optional: Collection[str] = ()) -> tuple[Mask, Dro
 
 
 def cause(frame: Any, name: str) -> str:
-    """Word a column's missing values for `Dropped`. Among words, NA may have been meant as one of them."""
+    """Describe a column's missing values for `Dropped`, and say so if NA may have been meant as a category."""
     return f"in {name}" + " (written NA)" * (name in frame.attrs.get("written_na", ()))
 
 

@@ -67,7 +67,7 @@ def _as_text(column: Any) -> Any:
 def informative(groupings: Sequence[Grouping], interior: Mask | None = None) -> Mask:
     """Mark the rows that their own effects do not fit exactly.
 
-    Those of a level with one row are so fitted, and those of a level where no outcome is `interior` to its range.
+    A level fits its rows exactly if it has only one, or if none of its outcomes is `interior` to the family's range.
     Leaving them out can make more such levels, so it is repeated.
     """
     kept, before = np.ones(len(groupings[0].codes), dtype=bool), -1

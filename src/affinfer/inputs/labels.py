@@ -11,13 +11,14 @@ import pandas as pd
 from affinfer.inputs.names import spelled
 
 EXACT = 2**53
-"""From here on, neighbouring whole numbers share a float."""
+"""From this size on, a float cannot tell neighbouring integers apart."""
 
 _TRUTH = {"true": 1, "false": 0}
 _CONTROL_AND_CASE = (
     "0 1", "1 2", "false true", "f t", "no yes", "n y", "control case", "controls cases", "ctrl case",
     "unaffected affected", "negative positive", "absent present", "failure success", "healthy diseased",
 )  # fmt: skip
+"""The usual codings of a binary outcome, each with the control first."""
 
 
 def case_codes(levels: Iterable[Any]) -> dict[Any, float] | None:

@@ -30,7 +30,7 @@ def series_names(value: Any) -> tuple[str, ...] | None:
 
 
 def spelled(label: object) -> str:
-    """One missing value turns a column of whole numbers into floats, which are still the same labels."""
+    """Return a label as text, with 1.0 as 1: one missing value turns a column of integers into floats."""
     return str(label).removesuffix(".0") if isinstance(label, float | np.floating) else str(label)
 
 
@@ -41,7 +41,7 @@ def row_names(index: Any) -> list[str]:
 
 
 def require_aligned(rows: Any, values: Any, what: str) -> None:
-    """Refuse pandas objects whose indexes say that they are different rows. A default index says nothing."""
+    """Refuse pandas objects whose indexes show other rows, or another order. A default index may stand for any rows."""
     if not (hasattr(rows, "iloc") and hasattr(values, "iloc")) or len(rows) != len(values):
         return
     one, other = rows.index, values.index
@@ -53,7 +53,7 @@ def require_aligned(rows: Any, values: Any, what: str) -> None:
 
 
 def require_all_aligned(given: Mapping[str, Any]) -> None:
-    """The same, for arguments of which any may be the first to have an index."""
+    """Hold each argument that has a pandas index to the first that has one."""
     indexed = {what: values for what, values in given.items() if hasattr(values, "iloc")}
     for what, values in list(indexed.items())[1:]:
         require_aligned(next(iter(indexed.values())), values, what)

@@ -14,7 +14,7 @@ from affinfer.kernels.linalg import factoring
 from affinfer.parallel import local_map
 
 LARGEST = 1e140
-"""Beyond this, sums of squares overflow."""
+"""Larger numbers are refused. This one's square, 1e280, leaves room to sum many before a float overflows."""
 
 
 def is_sparse(value: Any) -> bool:
@@ -128,7 +128,7 @@ def as_covariance(value: Any, what: str, size: int, names: Sequence[str] | None 
 
 
 def is_semidefinite(matrix: Matrix) -> bool:
-    """Allow for entries rounded to six digits, whatever the units of each column."""
+    """Test by a Cholesky factorisation, which allows for entries rounded to six digits in any units."""
     unit = _correlations(matrix, matrix)
     unit[np.diag_indices(len(unit))] += 1e-6 * np.sqrt(len(unit))
     with factoring(len(unit)):

@@ -19,7 +19,7 @@ _SUFFIXES = (".parquet", ".parq", ".pq")
 _BOOKKEEPING = re.compile(r"\.|_[^=]*$")
 """How other programs' own files and folders start, such as Spark's _temporary."""
 _PART_BYTES = 2**28
-"""A larger file is read a few of its row groups at a time."""
+"""A file whose contents exceed this many bytes is read a few of its row groups at a time."""
 
 
 def read_parquet_folder(path: PathLike, labels: Labels = lambda _: ()) -> Any:

@@ -22,7 +22,7 @@ class Request:
     trials: Any = None
     time: Any = None
     timed: bool = False
-    """Whether the rows are in time: at `time`, or else in their own order."""
+    """Whether the rows form a time series, ordered by `time` or else as they are given."""
 
     @property
     def ways(self) -> list[Any]:

@@ -24,7 +24,7 @@ from affinfer.limits import require_memory
 from affinfer.parallel import local_map
 from affinfer.progress import track
 
-_WORKBOOKS = (ZIP, b"\xd0\xcf\x11\xe0")
+_WORKBOOKS = (ZIP, b"\xd0\xcf\x11\xe0")  # How .xlsx or .ods files start, and how .xls files do.
 _PROGRAMS = {
     rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01": "read_dta",
     rb"\$FL[23]": "read_sav",
@@ -34,9 +34,9 @@ _PROGRAMS = {
 """How each statistical program's files start, and pyreadstat's function for them."""
 _WAY_OUT = "Save it as a folder of Parquet files, which is read in parts."
 _COPIES = 5
-"""The bytes of memory that one byte of text takes on its way to numbers."""
+"""Reading is taken to need this many bytes of memory for each byte of text."""
 _LONG = 2**21
-"""A file of fewer bytes takes no time to read in full."""
+"""Only the needed columns of a file with more bytes than this are converted. A smaller one is quick to read whole."""
 
 Labels = Callable[[Sequence[str]], Collection[str]]
 """Picks some of a table's columns, such as those that hold labels."""

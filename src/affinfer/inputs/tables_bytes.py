@@ -20,9 +20,9 @@ from affinfer.errors import InputError, listing
 from affinfer.files import PathLike, refuse_pipe
 
 ZIP = b"PK\x03\x04"
-_BLOCK, _LONGEST_LINE = 2**22, 2**27
+_BLOCK, _LONGEST_LINE = 2**22, 2**27  # Bytes: in one read, and in a line before the file is taken for binary.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-"""Those that spreadsheets and shells write. A table has too few words to tell other code pages by its language."""
+"""The encodings that spreadsheets and shells write. A table has too few words to detect any others reliably."""
 
 
 @contextmanager
@@ -91,7 +91,7 @@ class Source:
 
 
 def _as_utf8(stream: IO[bytes]) -> Iterator[bytes]:
-    """ASCII is passed on as it is. The first block that holds anything else decides the encoding."""
+    """Yield the stream's blocks as UTF-8. The first block that is not plain ASCII decides the encoding."""
     decoder = None
     while block := stream.read(_BLOCK):
         if decoder is None and (not block.isascii() or b"\0" in block):
@@ -119,7 +119,7 @@ def numbered_lines(blocks: Iterable[bytes]) -> Iterator[tuple[int, str]]:
 
 
 def lines(path: PathLike) -> Iterator[tuple[int, str]]:
-    """The same, for a list or a log, which may be read more than once."""
+    """Yield the numbered lines of a list or a log. It may be read more than once, so it cannot be a pipe."""
     refuse_pipe(path)
     return numbered_lines(Source(path).blocks())
 
@@ -133,5 +133,5 @@ def _copied(stream: IO[bytes]) -> Any:
 
 @cache
 def _standard_input(stdin: Any) -> Any:
-    """It can be read only once, but may serve several flags."""
+    """Copy standard input once, since several flags may name it."""
     return _copied(stdin.buffer)

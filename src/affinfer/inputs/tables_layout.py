@@ -24,9 +24,9 @@ Sieve = Callable[[bytes, Indices], tuple[bytes, Indices]]
 """Takes lines and their numbers, and returns those that are worth cutting: at least one."""
 
 _HEAD = 50
-"""The rows among which the header is sought."""
+"""The header is sought among this many first rows."""
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
-_COMMENT = re.compile(r'"?#([#\s]|\w+=|$)|"?sep=|```')
+_COMMENT = re.compile(r'"?#([#\s]|\w+=|$)|"?sep=|```')  # How a comment above the header starts.
 
 
 def read_head(lines: Iterable[tuple[int, str]], separator: str | None) -> tuple[list[str], list[Record], str]:
@@ -73,7 +73,7 @@ def find_header(head: Sequence[Record], separator: str) -> Record | None:
     def words(row: list[str]) -> int:
         return sum(cell not in MISSING and not _NUMBER.fullmatch(cell) for cell in row)
 
-    # The header has the most words of the rows down to the first of data. The column of row labels has no name.
+    # Of the rows down to the first of data, the header has the most words. An unnamed first column counts as one.
     scores = []
     for position, (_, row) in enumerate(head):
         named = words(row) + (words(row) > 0 and (not row[0] or len(row) == width - 1))

@@ -19,13 +19,14 @@ from affinfer.parallel import local_map
 MISSING = (
     "", ".", "NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null",
 )  # fmt: skip
-_GAPS = " \u00a0\u202f\u2009'’"
+"""The cells that stand for a missing value."""
+_DIGIT_SPACERS = " \u00a0\u202f\u2009'’"  # Spaces and apostrophes that may separate thousands.
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _INFINITE = r"^[-+]?(?i:inf|infinity)$"
 _SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average|summe|gesamt):?", re.IGNORECASE)
 _LAST = 3
-"""The rows at the end among which such a summary is sought."""
-_CODE = "[A-Z]{2,5}"
+"""A row of totals or means is sought among this many last rows."""
+_CODE = "[A-Z]{2,5}"  # A short code such as EU or APAC, among which NA may be a value and not a missing one.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Grid:
     cells: Any
     """An Arrow table with a column of text for each name."""
     places: Indices
-    """Each row's number in the file."""
+    """Each row's number in the file, for errors."""
     file: str
     unit: str
     """What those numbers count: "line" or "row"."""
@@ -119,7 +120,7 @@ class Grid:
 
 
 def stand_alone(columns: Sequence[int], rows: Sequence[Sequence[str]], separator: str) -> bool:
-    """Whether a table's first rows show that no other column must be heard on a decimal comma, or on what NA means."""
+    """Whether the first rows show that these columns can be read alone: no others decide a decimal comma or an NA."""
     codes = {row[j] for row in rows for j in columns if j < len(row) and re.fullmatch(_CODE, row[j])} - {*MISSING}
     commas = separator == ";" or any(re.search(r",\d", cell) for row in rows for cell in row)
     return not commas and all(len(code) > 2 for code in codes)
@@ -178,7 +179,7 @@ def _values(grid: Grid, labels: Mask) -> tuple[Matrix, dict[int, Any]]:
 
     guessed, step = np.flatnonzero(plain), 2**20 // max(n, 1) + 1
     list(local_map(convert, [guessed[start : start + step] for start in range(0, len(guessed), step)]))
-    # Where 1.234 may mean 1234, the columns that look plain must be heard too.
+    # Where 1.234 may mean 1234, the columns that look like plain numbers must be checked too.
     rest = np.flatnonzero(~plain & ~labels)
     if grid.separator == ";" or _has_comma_numbers(_joined([columns[j] for j in rest])):
         rest = np.flatnonzero(~labels)
@@ -213,11 +214,11 @@ def _matches(cells: Any, pattern: str, n: int) -> Mask:
 
 
 def _has_comma_numbers(cells: Any) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, rf"^\s*[-+−]?[\d.{_GAPS}]*,\d")).as_py())
+    return bool(pc.any(pc.match_substring_regex(cells, rf"^\s*[-+−]?[\d.{_DIGIT_SPACERS}]*,\d")).as_py())
 
 
 def _spelling(decimal: str, thousands: str) -> str:
-    whole = rf"\d+|[1-9]\d?\d?([{thousands}{_GAPS}]\d\d\d)+"
+    whole = rf"\d+|[1-9]\d?\d?([{thousands}{_DIGIT_SPACERS}]\d\d\d)+"
     return rf"^[-+−]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"
 
 
@@ -249,7 +250,7 @@ def _with_points(cells: Any, grid: Grid, names: list[str]) -> Any:
     as_point &= (numeric & ~uses_comma)[:, None]
     for chosen, thousands in ((as_comma, "."), (as_point, ",")):
         if chosen.any():
-            respelt = pc.replace_substring_regex(cells, f"[{thousands}{_GAPS}]", "")
+            respelt = pc.replace_substring_regex(cells, f"[{thousands}{_DIGIT_SPACERS}]", "")
             respelt = pc.replace_substring(pc.replace_substring(respelt, ",", "."), "−", "-")
             cells = pc.if_else(chosen.ravel(), respelt, cells)
     return cells

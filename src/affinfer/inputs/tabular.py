@@ -70,7 +70,7 @@ class Roles:
 
     @cached_property
     def filled(self) -> Collection[str]:
-        """The columns whose missing values do not cost a row."""
+        """The columns in which a missing value does not cause its row to be dropped."""
         return filled_columns([self.formula.outcome, *self.formula.terms]) - {*self.amounts, *self.labels}
 
     @property
@@ -80,7 +80,7 @@ class Roles:
 
 
 class Recipe:
-    """Turns complete, typed rows into a block without its clusters."""
+    """Turns complete rows of a frame into X, y, weights and offset, as the formula and the other roles say."""
 
     def __init__(self, roles: Roles, frame: Any) -> None:
         self.roles, formula = roles, roles.formula
@@ -155,7 +155,7 @@ def design_from_frame(first: Any, second: Any, request: Request) -> Design:
     description: dict[str, Any] = recipe.description()
     description |= {"row_labels": frame.index, "dropped": dropped, "frame": frame}
     if not (request.offset is None or isinstance(request.offset, str)):
-        description["encode_offset"] = None  # New rows cannot hold values that were given apart.
+        description["encode_offset"] = None  # The offset was an array, so new rows have no column for it.
     groupings = tuple(Grouping.of(names, frame) for names in roles.formula.effects)
     return finish(block, n_weightless, request, groupings=groupings, **description)
 

@@ -13,7 +13,7 @@ from affinfer.kernels.jit import compiled
 Bytes = NDArray[np.uint8]
 Bits = NDArray[np.uint64]
 
-LOW_BITS = np.uint64(0x5555_5555_5555_5555)
+LOW_BITS = np.uint64(0x5555_5555_5555_5555)  # The low bit of each of a word's 32 calls.
 ONE = np.uint64(1)
 
 

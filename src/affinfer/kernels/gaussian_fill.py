@@ -14,7 +14,7 @@ def fill_conditional_means(values: Matrix, missing: Mask, precision: Matrix) -> 
     covariance P_mm⁻¹ and the mean −P_mm⁻¹·P_mo·x_o.
     """
     k = len(precision)
-    total, inverse, pull, lost = np.zeros((k, k)), np.empty((k, k)), np.empty(k), np.empty(k, np.intp)
+    total, inverse, right_side, lost = np.zeros((k, k)), np.empty((k, k)), np.empty(k), np.empty(k, np.intp)
     for i in range(len(values)):
         count = 0
         for j in range(k):
@@ -22,15 +22,15 @@ def fill_conditional_means(values: Matrix, missing: Mask, precision: Matrix) -> 
                 values[i, j], lost[count] = 0.0, j
                 count += 1
         for a in range(count):
-            pull[a] = 0.0
+            right_side[a] = 0.0
             for j in range(k):
-                pull[a] -= precision[lost[a], j] * values[i, j]
+                right_side[a] -= precision[lost[a], j] * values[i, j]
             for b in range(count):
                 inverse[a, b] = precision[lost[a], lost[b]]
         _invert(inverse, count)
         for a in range(count):
             for b in range(count):
-                values[i, lost[a]] += inverse[a, b] * pull[b]
+                values[i, lost[a]] += inverse[a, b] * right_side[b]
                 total[lost[a], lost[b]] += inverse[a, b]
     return total
 

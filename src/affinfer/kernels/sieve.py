@@ -1,11 +1,11 @@
-"""Pass the lines of text that may hold one of some wanted words, at a cost that does not grow with their number."""
+"""Filter lines of text by a Bloom filter of wanted IDs or positions. No wanted line is lost, but others may pass."""
 
 import numpy as np
 
 from affinfer.arrays import Indices, Mask
 from affinfer.kernels.jit import compiled
 
-_MIXER, _ONE = np.uint64(0x2545F4914F6CDD1D), np.uint64(1)
+_MIXER, _ONE = np.uint64(0x2545F4914F6CDD1D), np.uint64(1)  # The hash's odd multiplier.
 _QUOTE, _PLUS, _COMMA, _POINT, _COLON, _UNDERSCORE, _LINE_END = b'"+,.:_\n'
 _IS_PLAIN = np.array([bytes([code]).isalnum() for code in range(256)])
 
@@ -18,9 +18,10 @@ def _slot(digest: np.uint64, n_words: int) -> tuple[np.uint64, np.uint64]:
 
 
 def sieve(text: bytes, mark: str, width: int, keys: Indices, bloom: np.ndarray, passes: Mask, marking: bool) -> bytes:
-    """Mark the fields at `keys`; or add to `passes` the lines in which one is marked, and return their text.
+    """Set `passes` for each line with a field at `keys` that is in `bloom`, and return the text of all that pass.
 
-    `mark` divides the fields. A line without `width` fields passes, and all do if a quote is left open.
+    With `marking`, those fields are added to `bloom` first. `mark` is the separator. A line without `width` fields
+    passes, and all do if a quoted value spans lines, so that the parser can deal with them.
     """
     codes = np.frombuffer(text, np.uint8)
     is_end = (codes == ord(mark)) | (line_ends := codes == _LINE_END)
@@ -36,7 +37,7 @@ def sieve(text: bytes, mark: str, width: int, keys: Indices, bloom: np.ndarray, 
 def _sieve(
     text: np.ndarray, ends: Indices, width: int, keys: Indices, bloom: np.ndarray, passes: Mask, marking: bool
 ) -> np.ndarray:
-    """Punctuation is passed over, and parts are tried too: 1:1200:A:G, 1,200, 1200.0 and 1.2e+3 all pass for 1200."""
+    """Hashes skip punctuation, and parts of fields are tried: 1:1200:A:G, 1,200, 1200.0 and 1.2e+3 pass for 1200."""
     starts, digests, last = np.zeros(len(passes) + 1, np.intp), np.zeros((len(passes), len(keys)), np.uint64), -1
     for line in range(len(passes)):
         first, last = last, last + 1

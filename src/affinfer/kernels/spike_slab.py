@@ -1,7 +1,7 @@
 """Gibbs sampling for z ~ N(Rb, R), where each b is zero or else drawn from one of several normal distributions.
 
 A sweep draws each effect given the others. That alone would leave a strong effect on whichever of its proxies it
-first met, so each one is then also lifted and put back on any free variant, in proportion to its Bayes factor there.
+first met. So each is then also removed and redrawn on any variant without one, in proportion to its Bayes factor there.
 """
 
 from typing import NamedTuple
@@ -12,11 +12,11 @@ from affinfer.arrays import Indices, Matrix, Singles, Vector
 from affinfer.kernels.jit import compiled
 
 _STEP, _STEPS = 0.02, 500
-"""The table of |z| runs to 10, beyond which an effect is certain."""
+"""The posterior is tabulated at this many steps of |z|, up to 10. Beyond that an effect is taken as certain."""
 
 
 class Slabs(NamedTuple):
-    """A prior, worked out for each of some scales of its variances (the rows), so that a sweep need only look it up."""
+    """The prior's terms, tabulated for each multiple of its variances (a row), so that a sweep only looks them up."""
 
     shrinkage: Matrix
     """Scales × classes: V/(1 + V)."""
@@ -25,7 +25,7 @@ class Slabs(NamedTuple):
     inclusion: Matrix
     """Scales × |z|: the chance of an effect."""
     mean_factor: Matrix
-    """Scales × |z|: the posterior mean over z."""
+    """Scales × |z|: the posterior mean divided by z."""
 
     @classmethod
     def of(cls, variances: Matrix, rates: Vector) -> "Slabs":
@@ -40,7 +40,7 @@ class Slabs(NamedTuple):
 
 @compiled
 def _uniform(sweep: int, variant: int, purpose: int) -> float:
-    """Hash the arguments (SplitMix64). Inputs that differ by rounding then meet the same draws, and stay together."""
+    """Return a uniform draw by hashing (SplitMix64), so that chains on nearly equal inputs share their draws."""
     x = np.uint64((sweep << 32) + (variant << 3) + purpose + 1) * np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -56,7 +56,7 @@ def _effect(z: float, shrinkage: float, sweep: int, variant: int, purpose: int) 
 
 @compiled
 def _choose(log_weights: Vector, uniform: float) -> int:
-    """Draw a position. The weights are spent."""
+    """Draw an index with probability in proportion to exp(log_weights), which are overwritten."""
     top, total = -np.inf, 0.0
     for k in range(len(log_weights)):
         top = log_weights[k] if log_weights[k] > top else top
@@ -96,17 +96,17 @@ def sample_effects(
         for j in range(m):
             uniforms[j], kind[j] = _uniform(sweep, j, 0), -1
         for j in range(m):
-            own, row, new = residual[j] + b[j], rows[j], 0.0
-            step = np.uintp(np.intp(abs(own) * (1 / _STEP)))
+            z_given_others, row, new = residual[j] + b[j], rows[j], 0.0
+            step = np.uintp(np.intp(abs(z_given_others) * (1 / _STEP)))
             certain = step >= np.uintp(_STEPS)
             if certain or uniforms[j] < inclusion[row, step]:
                 for k in range(classes):
-                    by_class[k] = log_odds[row, k] + shrinkage[row, k] * own * own / 2
+                    by_class[k] = log_odds[row, k] + shrinkage[row, k] * z_given_others * z_given_others / 2
                 c = kind[j] = _choose(by_class, _uniform(sweep, j, 1))
-                new = _effect(own, shrinkage[row, c], sweep, j, 2)
+                new = _effect(z_given_others, shrinkage[row, c], sweep, j, 2)
                 counts[c] += counted
                 to_lift[n_lifted], n_lifted = j, n_lifted + (c > 0)  # The smallest class moves freely by itself.
-            mean[j] += counted * own * (shrinkage[row, kind[j]] if certain else mean_factor[row, step])
+            mean[j] += counted * z_given_others * (shrinkage[row, kind[j]] if certain else mean_factor[row, step])
             if new != b[j]:
                 _subtract(residual, R, j, new - b[j])
                 b[j] = new

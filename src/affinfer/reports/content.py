@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from affinfer.inference.joint import Test
     from affinfer.model.result import Fit
 
-Columns = Mapping[str, Any]
+TableColumns = Mapping[str, Any]
 """A table: a list or an array for each heading."""
 Drawing = Callable[["Axes"], object]
 
@@ -29,7 +29,7 @@ class ReportTable:
     name: str
     """The file's stem and the key in fit.json, such as "coefficients"."""
     inference: "Inference"
-    extra: Columns = field(default_factory=dict)
+    extra: TableColumns = field(default_factory=dict)
     """More about each term, such as a variant's position."""
     essential: tuple[str, ...] = ()
     """Those of the extra columns that the terminal, with its little room, must show too."""
@@ -69,7 +69,7 @@ class Section:
     facts: tuple[tuple[str, str], ...] = ()
     figure: Drawing | None = None
     """Draws on the axes it is given. It is called only when a page is written."""
-    columns: Columns | None = None
+    columns: TableColumns | None = None
     file: str | None = None
     """The stem of the PNG and SVG files that the figure is also written to."""
 

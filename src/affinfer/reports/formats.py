@@ -13,11 +13,11 @@ import numpy as np
 
 from affinfer.arrays import Vector
 from affinfer.display.text import printable
-from affinfer.reports.content import Columns, Report, ReportTable
+from affinfer.reports.content import Report, ReportTable, TableColumns
 
 _FIRST = ("term", "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", "p_holm")
 _FORMULA = re.compile(r"\s*[=@]|\s*[-+](?!$|\d+\.?\d*$)")
-"""How the text begins that a spreadsheet would run. A number or a lone sign is harmless."""
+"""The start of a cell that a spreadsheet would run as a formula. A number or a lone sign is harmless."""
 
 
 def table_columns(table: ReportTable, *, as_text: bool = False) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def _spelt_out(p_value: Vector, log10_p: Vector) -> list[float | str]:
     return values
 
 
-def csv_text(*tables: Columns) -> str:
+def csv_text(*tables: TableColumns) -> str:
     """Return the tables one below another, under all their headings."""
     headings = list(dict.fromkeys(name for table in tables for name in table))
     text = io.StringIO()

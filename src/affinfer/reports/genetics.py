@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from affinfer.display import summary
 from affinfer.display.text import format_number, format_p, printable
 from affinfer.errors import InputError, counted
-from affinfer.reports.content import Columns, Report, ReportTable, Section, fit_record
+from affinfer.reports.content import Report, ReportTable, Section, TableColumns, fit_record
 from affinfer.reports.loci import with_loci
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from affinfer.genetics.validation import Validation
     from affinfer.inference.intervals import Inference
 
-_MOST_NAMED = 30
+_MOST_NAMED = 30  # Up to this many constraints are named along the plot's axis.
 
 
 def constraints_summary(constraints: "Constraints") -> summary.Summary:
@@ -145,7 +145,7 @@ def _gain(result: "Association", effects: "Inference", validation: "Validation |
             f"estimates. The change has a standard error of {format_number(validation.std_error)}. The variants help "
             "prediction only if the error is below that of the covariates alone."
         )
-    columns: Columns = {
+    columns: TableColumns = {
         "measure": list(rows),
         "with constraints": [float(mine) for mine, _ in rows.values()],
         "these data alone": [float(alone) for _, alone in rows.values()],
@@ -156,8 +156,8 @@ def _gain(result: "Association", effects: "Inference", validation: "Validation |
 
 
 def _compatibility(result: "Association") -> Iterator[Section]:
-    gaps = result.fit.discrepancies
-    if gaps is None or np.isnan(gaps.statistic).all():
+    discrepancies = result.fit.discrepancies
+    if discrepancies is None or np.isnan(discrepancies.statistic).all():
         return
     text = (
         "Each point is the gap between what a constraint says and what these data say, in standard errors. If the two "
@@ -165,21 +165,21 @@ def _compatibility(result: "Association") -> Iterator[Section]:
     )
     test = result.fit.compatibility
     facts = () if test is None else (("Joint test", test.result),)
-    yield Section("Do the constraints agree with these data?", text, facts, partial(_draw_gaps, gaps))
+    yield Section("Do the constraints agree with these data?", text, facts, partial(_draw_discrepancies, discrepancies))
 
 
-def _draw_gaps(gaps: "Inference", ax: "Axes") -> None:
+def _draw_discrepancies(discrepancies: "Inference", ax: "Axes") -> None:
     from affinfer.display.plots import BLUE, ORANGE
 
-    order = np.flatnonzero(np.isfinite(gaps.statistic))
-    z, places, edge = gaps.statistic[order], np.arange(1, len(order) + 1), ndtri(0.975)
+    order = np.flatnonzero(np.isfinite(discrepancies.statistic))
+    z, places, edge = discrepancies.statistic[order], np.arange(1, len(order) + 1), ndtri(0.975)
     far = np.abs(z) > ndtri(1 - 0.025 / len(z))
     ax.axhspan(-edge, edge, color="#eceff2", zorder=0)
     ax.axhline(0, color="#333333", linewidth=0.8, zorder=1)
     ax.scatter(places, z, s=28 if len(z) <= 100 else 8, c=np.where(far, ORANGE, BLUE), zorder=2)
     reach = max(3.5, 1.15 * np.abs(z).max())
     ax.set(ylim=(-reach, reach), xlim=(0.4, len(z) + 0.6), ylabel="Constraint less these data, in standard errors")
-    names = [printable(gaps.terms[j])[:24] for j in order]
+    names = [printable(discrepancies.terms[j])[:24] for j in order]
     if len(z) <= _MOST_NAMED:
         ax.set_xticks(places, names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
         return

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from affinfer.genetics.loci.replication import Replication
     from affinfer.genetics.result import Association
 
-_TOP_LOCI = 15
+_TOP_LOCI = 15  # The loci in the forest plot.
 _PROMISES = (
     "“Cohort alone” uses nothing from outside. “Protected” is the same cohort’s evidence, sharpened by the other "
     "study: it holds for each variant whatever that study says, so it is the result to report and can count as "

@@ -10,12 +10,12 @@ from jinja2 import Environment, StrictUndefined
 
 from affinfer.display.plots import png
 from affinfer.display.text import printable
-from affinfer.reports.content import Columns, Report, ReportTable, Section
+from affinfer.reports.content import Report, ReportTable, Section, TableColumns
 from affinfer.reports.terminal import as_text, rounded, strongest
 
 _MOST_IN_ORDER = 40
 """Longer tables put the smallest p-values first."""
-_MOST_ROWS, _MOST_ROWS_IN_ORDER = 1000, 5000
+_MOST_ROWS, _MOST_ROWS_IN_ORDER = 1000, 5000  # The rows that a page shows; the CSV has them all.
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _interval_sheet(table: ReportTable) -> _Sheet:
     return _Sheet(headings, [name in words for name in columns], rows, " ".join(sentences))
 
 
-def _section_sheet(columns: Columns) -> _Sheet:
+def _section_sheet(columns: TableColumns) -> _Sheet:
     n = len(next(iter(columns.values())))
     cells = [map(as_text, values[:_MOST_ROWS]) for values in columns.values()]
     is_text = [n > 0 and isinstance(next(iter(values)), str) for values in columns.values()]

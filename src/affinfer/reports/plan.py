@@ -14,7 +14,7 @@ _MEASURES = {"risk": "Squared error", "variance": "Variance of each", "interval_
 
 
 def plan_record(setting: Setting, rates: Rates | None) -> dict[str, Any]:
-    """The setting must have independent columns and constraints that bear evenly on them."""
+    """Return the plan's figures. The setting must have independent columns, and constraints even across them."""
     n, p, q, sigma = setting.n, setting.p, setting.q, setting.sigma
     record: dict[str, Any] = {"n": n, "p": p, "q": q, "sigma": sigma, "reference_n": setting.reference_size}
     for name, case in (("unconstrained", setting.unconstrained), ("least-squares", setting)):

@@ -11,9 +11,9 @@ from affinfer.errors import counted
 from affinfer.inference.intervals import POOLED, Inference
 from affinfer.reports.content import Report, ReportTable
 
-_MOST_IN_FULL, _STRONGEST = 60, 20
+_MOST_IN_FULL, _STRONGEST = 60, 20  # A table of more rows than the first shows only as many as the second.
 _SHORT_HEADINGS = {"effect_allele": "allele", "odds_ratio": "OR"}
-"""They leave room for a variant's ID on its own row."""
+"""Shorter headings, so that a variant's ID fits on the same line as its results."""
 
 
 def report_text(report: Report) -> str:

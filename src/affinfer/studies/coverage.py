@@ -21,7 +21,7 @@ _VARIANCES = {
     "clusters, HC1": ("HC1", True),
     "clusters, HC3": ("HC3", True),
 }
-_CORRELATION = 0.3
+_CORRELATION = 0.3  # Of neighbouring columns, in the study `dense`.
 
 
 def _variance_trial(noise: str, rng: np.random.Generator) -> Measures:
@@ -63,7 +63,7 @@ def variances(run: Run) -> Outcome:
 
 
 @dataclass(frozen=True)
-class _Dense:
+class _DenseSetting:
     """Gaussian rows with Σ_jl = 0.3^|j − l|. A third of βᵀΣβ = 1 comes from the first coefficient."""
 
     method: str
@@ -78,7 +78,7 @@ class _Dense:
         return autoregressive_covariance(self.p, _CORRELATION)
 
 
-def _dense_trial(setting: _Dense, rng: np.random.Generator) -> Measures:
+def _dense_trial(setting: _DenseSetting, rng: np.random.Generator) -> Measures:
     n, p, cov, binary = setting.n, setting.p, setting.cov, setting.family == "binomial"
     beta = np.append(1.0, rng.normal(0, np.sqrt(2 / p), p - 1))
     beta /= np.sqrt(beta @ cov @ beta)
@@ -113,7 +113,7 @@ def dense(run: Run) -> Outcome:
         ("least-squares", "binomial"): (600, 15),
     }
     settings = [
-        _Dense(method, family, n, p, constraints)
+        _DenseSetting(method, family, n, p, constraints)
         for (method, family), (n, p) in sizes.items()
         for constraints in ("none", "exact", "estimated")
         if (method, constraints) != ("polynomial", "estimated")

@@ -11,8 +11,8 @@ from affinfer.parallel import one_blas_thread
 from affinfer.rows import ArrayRows, Block
 from affinfer.theory import Setting
 
-ROWS, REFERENCE_ROWS = 200, 1000
-CORRELATIONS = {"m1": 0.0, "m2": 0.5}
+ROWS, REFERENCE_ROWS = 200, 1000  # In a sample, and in the reference cohort that gives the constraints.
+CORRELATIONS = {"m1": 0.0, "m2": 0.5}  # Between any two columns, in the paper's two models.
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,12 @@ from affinfer.studies.runner import Draws, Measures, Outcome, Run
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TRAITS = 10
-_UNSELECTED = 200
+_TRAITS = 10  # The auxiliary traits.
+_UNSELECTED = 200  # The further variants that affect those traits, but are not in the model.
 
 
 @dataclass(frozen=True)
-class Setting:
+class Scenario:
     """An outside study of `outside` people and a target of n, with p variants that explain a share of y."""
 
     route: str
@@ -45,14 +45,14 @@ def reference_coverage(run: Run) -> Outcome:
     """Constraints from ten auxiliary traits: learned in a reference cohort, or from genome-wide covariances."""
     sizes = ((2050, 3280, 30), (2050, 3280, 280), (20_000, 1000, 30))
     routes = (("reference", "auto"), ("scores", "auto"), ("scores", "ignore"))
-    settings = [Setting(route, *size, on_conflict=policy) for size in sizes for route, policy in routes]
-    settings += [Setting("scores", *sizes[0], bias=bias) for bias in (0.0, 0.1, 0.2)]
+    settings = [Scenario(route, *size, on_conflict=policy) for size in sizes for route, policy in routes]
+    settings += [Scenario("scores", *sizes[0], bias=bias) for bias in (0.0, 0.1, 0.2)]
     return _coverage_table(run, settings, ("route", "bias", "on_conflict", "outside", "n", "p"))
 
 
 def gwas_coverage(run: Run) -> Outcome:
     """Constraints from an outside GWAS of the outcome."""
-    usual = Setting("gwas", 20_000, 1000, 30)
+    usual = Scenario("gwas", 20_000, 1000, 30)
     settings = [
         usual,
         replace(usual, explained=0.3),
@@ -67,8 +67,8 @@ def gwas_coverage(run: Run) -> Outcome:
 def effect_correlation(run: Run) -> Outcome:
     """What happens as the outside study's effects drift from the target's."""
     correlations = (0.0, 0.3, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0)
-    settings = [Setting("gwas", 20_000, 1000, 30, effect_correlation=value) for value in correlations]
-    smaller = [Setting("gwas", 20 * n, n, p, effect_correlation=0.6) for n, p in ((500, 30), (300, 30), (300, 10))]
+    settings = [Scenario("gwas", 20_000, 1000, 30, effect_correlation=value) for value in correlations]
+    smaller = [Scenario("gwas", 20 * n, n, p, effect_correlation=0.6) for n, p in ((500, 30), (300, 30), (300, 10))]
     table = _coverage_table(run, settings + smaller, ("n", "p", "effect_correlation")).table
 
     def draw(figure: "Figure") -> None:
@@ -87,7 +87,7 @@ def effect_correlation(run: Run) -> Outcome:
     return Outcome(table, draw)
 
 
-def _coverage_table(run: Run, settings: list[Setting], shown: tuple[str, ...]) -> Outcome:
+def _coverage_table(run: Run, settings: list[Scenario], shown: tuple[str, ...]) -> Outcome:
     assert run.cohort is not None
     common = filter_variants(run.cohort.genotypes, Filters(maf=0.05))[0]
     candidates, rng = prune(common), run.rng()
@@ -133,7 +133,7 @@ def _summary(draws: Draws) -> dict[str, float]:
 class World:
     """A population's first p variants, their true effects, and what else the outside study measures."""
 
-    setting: Setting
+    setting: Scenario
     X: Matrix
     beta: Vector
     outside_beta: Vector
@@ -144,7 +144,7 @@ class World:
     """The traits' genetic covariances with the outcome, which count unselected variants too."""
 
     @classmethod
-    def of(cls, setting: Setting, population: Matrix, rng: np.random.Generator) -> "World":
+    def of(cls, setting: Scenario, population: Matrix, rng: np.random.Generator) -> "World":
         p, rho = setting.p, setting.effect_correlation
         X = population[:, :p] - population[:, :p].mean(axis=0)
 

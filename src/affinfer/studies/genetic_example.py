@@ -23,12 +23,12 @@ PROTEINS = tuple(f"prot{number}" for number in range(1, 11))
 COHORT_SIZE, PANEL_SIZE, GWAS_SIZE = 2000, 3000, 200_000
 """The people in the files of `write_genetics`."""
 
-_WIDTH, _HAPLOTYPES, _CHROMOSOMES = 20, 40, 20
-_HERITABILITY = 0.35
+_WIDTH, _HAPLOTYPES, _CHROMOSOMES = 20, 40, 20  # A block's variants and haplotypes; the genome's chromosomes.
+_HERITABILITY = 0.35  # Of glucose, in the GWAS's ancestry.
 
 
 @dataclass(frozen=True)
-class Population:
+class Ancestry:
     """People of one ancestry. Blocks are independent, and arrays over variants are blocks × variants."""
 
     haplotypes: Matrix
@@ -127,7 +127,7 @@ class Population:
 
 def two_ancestries(
     rng: np.random.Generator, blocks: int = 300, correlation: float = 0.9, silent: float = 0.1
-) -> tuple[Population, Population]:
+) -> tuple[Ancestry, Ancestry]:
     """Return the cohort's population and the GWAS's.
 
     Half of the blocks have a causal variant. Its effects have this `correlation` between the two, except that a
@@ -149,10 +149,10 @@ def two_ancestries(
     proteins[strongest, np.arange(len(strongest)) % len(PROTEINS)] = 0.15 * theirs[strongest]
 
     own, theirs = own.reshape(blocks, -1), theirs.reshape(blocks, -1)
-    scale = np.sqrt(_HERITABILITY / Population(haplotypes, their_shares, theirs, proteins).variance(theirs))
+    scale = np.sqrt(_HERITABILITY / Ancestry(haplotypes, their_shares, theirs, proteins).variance(theirs))
     return (
-        Population(haplotypes, own_shares, scale * own, proteins),
-        Population(haplotypes, their_shares, scale * theirs, proteins),
+        Ancestry(haplotypes, own_shares, scale * own, proteins),
+        Ancestry(haplotypes, their_shares, scale * theirs, proteins),
     )
 
 

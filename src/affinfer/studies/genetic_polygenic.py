@@ -23,8 +23,8 @@ from affinfer.studies.runner import Measures, Outcome, Row, Run, summarised
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PEOPLE, _VARIANTS, _TESTED = 2000, 10_000, 60
-_TARGET, _OUTSIDE = 800, 5000
+_PEOPLE, _VARIANTS, _TESTED = 2000, 10_000, 60  # The most people and variants used; the null variants tested.
+_TARGET, _OUTSIDE = 800, 5000  # The people in the target cohort and in the GWAS.
 _HERITABILITY = 0.5
 
 

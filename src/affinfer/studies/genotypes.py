@@ -1,7 +1,7 @@
 """The paper's data-informed study: the user's genotypes and constraints, with a simulated trait."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +14,10 @@ from affinfer.rows import ArrayRows, Block
 from affinfer.studies.figures import colours, curves, normal_quantiles, where
 from affinfer.studies.runner import Measures, Outcome, Row, Run, UserData, summarised
 
-if TYPE_CHECKING:
-    pass
-
 _METHODS = ("unconstrained", "projected", "least-squares")
 _VARIANTS, _CONSTRAINTS = 100, 10
-"""What is taken where no constraints are given."""
-_STEPS = 6
+"""The most variants and constraints that are used, where the user gives no constraints."""
+_STEPS = 6  # The sample sizes, and the numbers of constraints, that are tried.
 
 
 @dataclass(frozen=True)

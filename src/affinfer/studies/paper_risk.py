@@ -53,8 +53,8 @@ def s1(run: Run) -> Outcome:
         for ax, (name, title) in zip(figure.subplots(1, 2), _TITLES.items(), strict=True):
             rows = where(table, design=name)
             ax.plot(column(rows, "p"), column(rows, "error_formula"), label="Exact formula")
-            spread = 2 * column(rows, "error_mc_error")
-            ax.errorbar(column(rows, "p"), column(rows, "error"), spread, fmt="ko", label="Simulated")
+            margin = 2 * column(rows, "error_mc_error")
+            ax.errorbar(column(rows, "p"), column(rows, "error"), margin, fmt="ko", label="Simulated")
             ax.set(title=title, xlabel="Coefficients p, with q = p/2 + 1", ylabel="Squared error")
         ax.legend()
 

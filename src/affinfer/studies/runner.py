@@ -31,8 +31,8 @@ Draws = dict[str, Matrix]
 
 Row = Mapping[str, str | float]
 
-_PIECES = 40
-_MARK = "affinfer simulate"
+_PIECES = 40  # The tasks into which a study is cut, for workers and for the progress bar.
+_MARK = "affinfer simulate"  # Written in each figure's metadata, to show that it may be replaced.
 
 
 @dataclass(frozen=True)

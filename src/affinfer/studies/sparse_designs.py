@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from affinfer.arrays import Indices, Matrix, Vector
 
-P = 500
+P = 500  # The coefficients in most designs.
 
 
 def autoregressive(rng: Generator, n: int, p: int, correlation: float = 0.5, variance: float = 1.0) -> Matrix:

@@ -19,7 +19,7 @@ from affinfer.studies.sparse_designs import CONTROL_ARM, DESIGNS, dense_loading
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-EFFECT = 1.08
+EFFECT = 1.08  # The person's true treatment effect.
 _SIZES = (100, 200, 400, 600, 1000)
 _ARMS = (DESIGNS["slides"], CONTROL_ARM)
 

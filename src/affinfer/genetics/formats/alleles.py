@@ -14,17 +14,18 @@ from affinfer.genetics.formats.variants import UNNAMED, Variants
 
 OTHER_BUILD = "They seem to be on different genome builds. Lift a GWAS with --chain, or give both the same IDs."
 
-_CLEAR, _NEARLY_CLEAR = 0.4, 0.45
-"""The minor frequencies up to which one study, and then the other, can tell a variant's strand."""
+_CLEAR_MAF, _NEARLY_CLEAR_MAF = 0.4, 0.45
+"""An A/T or C/G variant reads the same on both strands, so only its frequency can show its strand. The minor allele's
+must be at most the first of these in one study, and the second in the other."""
 _ODDS = 1000
-"""By which the evidence must favour a strand or a genome build."""
-_ODD_ONES = 0.03
-"""The share of variants whose alleles or position differ between two files of one build."""
+"""The likelihood ratio that is required to decide a strand or a genome build."""
+_MISMATCH_RATE = 0.03
+"""The share of variants that are assumed to differ in alleles or position between two files of one build."""
 _THIN_OVERLAP = 0.05
-"""Even a GWAS of 100 million variants meets a smaller share of a cohort's sites by chance."""
+"""Files that share a smaller part of their sites than this may do so by chance, even across genome builds."""
 
 _KINDS = ("same", "swapped", "complemented", "complemented and swapped")
-"""A pair's kind is its place here, so the first bit is a swap and the second a change of strand. −1 is no fit."""
+"""How a pair's alleles agree. Its kind is the index here (1 for a swap, plus 2 for the other strand), or −1."""
 _DROPPED = {
     "ambiguous": "A/T or C/G with no clear strand",
     "other alleles": "with other alleles",
@@ -62,7 +63,7 @@ class Match:
 def unsettled(variants: Variants) -> Mask:
     """Return where a variant is A/T or C/G and its frequency could not tell its strand to another study."""
     effect, other = variants.alleles
-    return np.asarray((effect + other == 3) & ~(np.abs(variants.frequency - 0.5) >= 0.5 - _CLEAR - 1e-9))
+    return np.asarray((effect + other == 3) & ~(np.abs(variants.frequency - 0.5) >= 0.5 - _CLEAR_MAF - 1e-9))
 
 
 def possible_matches(target: Variants, source: Variants) -> Mask:
@@ -81,17 +82,17 @@ def match_variants(source: Variants, target: Variants, smaller: int | None = Non
     `possible_matches`, `smaller` is the size that the smaller side had before.
     """
     by_id = _Pairs(source, target, *_join(source.id_key, target.id_key))
-    together = source.site[by_id.left] == target.site[by_id.right]
+    same_site = source.site[by_id.left] == target.site[by_id.right]
     placed = (source.site[by_id.left] > 0) & (target.site[by_id.right] > 0)
     # A repeated ID is resolved by the alleles, and then by the position.
-    named = by_id.single(by_id.single(by_id.kind >= 0) | (by_id.kind >= 0) & together & placed)
-    # An ID such as 1:1200:A:G only repeats the position, so it may be shared by chance as that may.
-    by_word = named & ~(together & _spells_position(source)[by_id.left])
+    named = by_id.single(by_id.single(by_id.kind >= 0) | (by_id.kind >= 0) & same_site & placed)
+    # An ID such as 1:1200:A:G only repeats the position, so a match on it says nothing about the genome build.
+    by_true_id = named & ~(same_site & _id_is_position(source)[by_id.left])
     sites = source.site.copy(), target.site.copy()
-    sites[0][by_id.left[by_word]] = sites[1][by_id.right[by_word]] = 0
+    sites[0][by_id.left[by_true_id]] = sites[1][by_id.right[by_true_id]] = 0
     by_site = _Pairs(source, target, *_join(*sites))
-    other_build = _builds_differ(together[placed & by_word], by_site, smaller or min(len(source), len(target)))
-    named, free = by_word if other_build else named, by_site.beside(by_id, named) & (not other_build)
+    other_build = _builds_differ(same_site[placed & by_true_id], by_site, smaller or min(len(source), len(target)))
+    named, free = by_true_id if other_build else named, by_site.beside(by_id, named) & (not other_build)
 
     left, right = np.hstack([[by_id.left[named], by_id.right[named]], [by_site.left[free], by_site.right[free]]])
     pairs, by_name = _Pairs(source, target, left, right), np.arange(len(left)) < named.sum()
@@ -125,17 +126,17 @@ class _Pairs:
         self.palindromic = counted_allele + uncounted == 3
         self.indel = source.is_indel()[left]
         bases = (self.alleles < UNNAMED)[[0, 2, 3]].all(axis=0) & (other <= UNNAMED) & ~self.palindromic
-        self.telling = bases & (self.kind >= 0)
+        self.shows_strand = bases & (self.kind >= 0)
         """The pairs whose alleles alone show the strand."""
         self.lone_misfit = bases & (self.kind < 0) & (other == UNNAMED)
-        """A lone allele that is neither of the target's is the complement of one."""
+        """The source names one allele only, and it is neither of the target's, so it is on the other strand."""
 
     def beside(self, others: "_Pairs", among: Mask) -> Mask:
-        """Return the pairs that share no variant with these others."""
+        """Mark the pairs that share no variant with those of `others` that `among` marks."""
         return ~np.isin(self.left, others.left[among]) & ~np.isin(self.right, others.right[among])
 
     def single(self, among: Mask) -> Mask:
-        """Return those of these pairs that share neither of their variants with another."""
+        """Mark the pairs, of those `among`, whose two variants are in no other of them."""
         uses = (np.bincount(rows, among)[rows] for rows in (self.left, self.right))
         return np.asarray(among & (next(uses) == 1) & (next(uses) == 1))
 
@@ -148,7 +149,7 @@ def _has_rsid(variants: Variants) -> Mask:
     return np.asarray(pc.starts_with(variants.columns["id"], "rs").to_numpy())
 
 
-def _spells_position(variants: Variants) -> Mask:
+def _id_is_position(variants: Variants) -> Mask:
     found = ~_has_rsid(variants)
     spelt = pc.extract_regex(variants.columns["id"].filter(found), r"^\w{1,5}?[:_-](?P<position>\d{1,12})")
     found[found] = pc.struct_field(spelt, 0).cast(pa.int64()).fill_null(-1).to_numpy() == variants.position[found]
@@ -188,40 +189,46 @@ def _kind(alleles: NDArray[np.int32]) -> Indices:
     return np.select([holds for _, holds in rules], [kind for kind, _ in rules], -1)
 
 
-def _builds_differ(together: Mask, by_site: _Pairs, smaller: int) -> bool:
-    """`together` says which pairs by ID have one position. Failing those, the alleles of pairs by position tell."""
-    weight = np.log((1 - _ODD_ONES) / _ODD_ONES)
-    evidence = weight * (2 * together.sum() - len(together))
+def _builds_differ(same_site: Mask, by_site: _Pairs, smaller: int) -> bool:
+    """Decide by a likelihood ratio whether the two files' positions are of different genome builds.
+
+    `same_site` marks the pairs by ID whose positions agree. If there are under ten pairs by ID, the pairs by position
+    count too: their alleles nearly always agree within a build, and only by chance across builds.
+    """
+    weight = np.log((1 - _MISMATCH_RATE) / _MISMATCH_RATE)
+    evidence = weight * (2 * same_site.sum() - len(same_site))
     n_sites = _n_distinct(by_site.right)
-    if len(together) >= 10 or not n_sites:
+    if len(same_site) >= 10 or not n_sites:
         return bool(evidence < -np.log(_ODDS))
     n_fitting = _n_distinct(by_site.right[by_site.kind >= 0])
     # Each variant is set beside a neighbour's alleles, to see how often they fit by chance.
     shifted = np.vstack([by_site.alleles[:2], np.roll(by_site.alleles[2:], 1, axis=1)])
-    chance = min((np.sum(_kind(shifted) >= 0) + 1) / (len(by_site.kind) + 2), 1 - _ODD_ONES)
-    evidence += n_fitting * np.log((1 - _ODD_ONES) / chance) + (n_sites - n_fitting) * np.log(_ODD_ONES / (1 - chance))
-    thin = n_sites < _THIN_OVERLAP * smaller and not together.any()
+    chance = min((np.sum(_kind(shifted) >= 0) + 1) / (len(by_site.kind) + 2), 1 - _MISMATCH_RATE)
+    evidence += n_fitting * np.log((1 - _MISMATCH_RATE) / chance) + (n_sites - n_fitting) * np.log(
+        _MISMATCH_RATE / (1 - chance)
+    )
+    thin = n_sites < _THIN_OVERLAP * smaller and not same_site.any()
     return bool(evidence < (1 if thin else -1) * np.log(_ODDS))
 
 
 def _robust_sd(gaps: Vector) -> float:
-    """Return their standard deviation; or, from a few, the largest."""
+    """Return the standard deviation of differences in frequency, from their median size; or, of a few, the largest."""
     return float(1.5 * np.median(np.abs(gaps)) if len(gaps) >= 10 else np.max(np.abs(gaps), initial=0.03))
 
 
 def _frequencies(pairs: _Pairs, source: Variants, target: Variants) -> tuple[Any, Vector, Vector, Vector]:
-    """Return which allele the source's frequencies are of, and both sides' frequencies of its effect allele, less ½.
+    """Return which allele the source's frequencies count, and each side's frequency of the effect allele, less ½.
 
-    Last come the gaps between the two, in the pairs that leave no doubt.
+    The last result is the differences between the two sides, in the pairs whose alleles show the strand.
     """
     own = source.frequency[pairs.left] - 0.5
     theirs = (target.frequency[pairs.right] - 0.5) * (1 - 2 * (pairs.kind & 1))
-    known = pairs.telling & ~np.isnan(own - theirs)
-    clear = known & (np.minimum(np.abs(own), np.abs(theirs)) > 0.5 - _CLEAR)
+    known = pairs.shows_strand & ~np.isnan(own - theirs)
+    clear = known & (np.minimum(np.abs(own), np.abs(theirs)) > 0.5 - _CLEAR_MAF)
     opposite = clear & (own * theirs < 0)
     far = opposite & (np.abs(own - theirs) > 0.2 + 3 * _robust_sd((np.abs(own) - np.abs(theirs))[known]))
     allele = "other" if opposite.sum() >= max(4, 0.8 * clear.sum()) else "effect"
-    if allele == "effect" and not (own > 0).any() and far.sum() >= max(2, _ODD_ONES * clear.sum()):
+    if allele == "effect" and not (own > 0).any() and far.sum() >= max(2, _MISMATCH_RATE * clear.sum()):
         allele = "minor"
     own = own * {"effect": 1, "other": -1, "minor": np.nan}[allele]
     return allele, own, theirs, (own - theirs)[known & ~np.isnan(own)]
@@ -230,19 +237,19 @@ def _frequencies(pairs: _Pairs, source: Variants, target: Variants) -> tuple[Any
 def _with_strands(pairs: _Pairs, kept: Mask, own: Vector, theirs: Vector, gaps: Vector) -> Indices:
     """Return the pairs' kinds, with the strand of each A/T and C/G pair decided, or else −1.
 
-    If the telling pairs are all on one strand, so are these. Otherwise only their frequencies can tell.
+    If the pairs whose alleles show the strand are all on one, these are taken to be too. Otherwise frequencies decide.
     """
-    # With Gaussian gaps, the log odds of one strand against the other are 2·|own·theirs| / sd².
+    # If frequencies differ by normal errors, the log odds of one strand against the other are 2·|own·theirs| / sd².
     clear = (
         (kept & pairs.palindromic)
-        & (np.maximum(np.abs(own), np.abs(theirs)) >= 0.5 - _CLEAR - 1e-9)
-        & (np.minimum(np.abs(own), np.abs(theirs)) >= 0.5 - _NEARLY_CLEAR - 1e-9)
+        & (np.maximum(np.abs(own), np.abs(theirs)) >= 0.5 - _CLEAR_MAF - 1e-9)
+        & (np.minimum(np.abs(own), np.abs(theirs)) >= 0.5 - _NEARLY_CLEAR_MAF - 1e-9)
         & (2 * np.abs(own * theirs) >= np.log(_ODDS) * _robust_sd(gaps) ** 2)
     )
-    turned, strands = own * theirs < 0, ~np.isin(pairs.kind, (0, 1))[kept & pairs.telling | pairs.lone_misfit]
+    turned, strands = own * theirs < 0, ~np.isin(pairs.kind, (0, 1))[kept & pairs.shows_strand | pairs.lone_misfit]
     usual = bool(2 * strands.sum() > len(strands))
     against = clear & (turned != usual)
-    # Files are sometimes put on one strand by their alleles, which leaves exactly these variants mixed.
+    # A file that was put on one strand by its alleles alone still has its A/T and C/G variants on both.
     if (
         2.0 ** min(len(strands), 64) > _ODDS
         and np.mean(strands != usual) <= 0.01

@@ -18,10 +18,10 @@ from affinfer.inputs.tables import Table
 from affinfer.inputs.tables_values import Grid
 from affinfer.kernels.bit_calls import Bytes, count_codes, selection_bits, unpack
 
-_MAGIC = b"\x6c\x1b\x01"
-_PADDING_CHECKED = 256
+_MAGIC = b"\x6c\x1b\x01"  # How a variant-major .bed file starts.
+_PADDING_CHECKED = 256  # The variants whose unused last bits are checked for people missing from the .fam file.
 _COPIES = np.array([2.0, 0.0, 1.0, 0.0])
-"""Of allele A1, for each code. The second code is a missing call."""
+"""The copies of allele A1 for each two-bit code. Code 1 is a missing call."""
 
 
 @dataclass(frozen=True)

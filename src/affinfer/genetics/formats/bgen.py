@@ -19,7 +19,7 @@ from affinfer.genetics.formats.samples import Samples, read_samples
 from affinfer.genetics.formats.variants import Variants
 
 _READING = threading.Lock()
-"""A reader has one place in its file. The library holds the GIL throughout, so a reader each would gain nothing."""
+"""Threads take turns with one reader. The library holds the GIL throughout, so a reader each would gain nothing."""
 
 
 @dataclass(frozen=True, eq=False)

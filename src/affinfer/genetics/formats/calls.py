@@ -14,7 +14,7 @@ from affinfer.kernels.dosages import centre
 from affinfer.kernels.linalg import nonzero
 
 DOSAGE_STEPS = 2**14
-"""In one copy of an allele. Every format's dosages are rounded as in a `.pgen` file, so that all give one answer."""
+"""Dosages are rounded to multiples of one over this, as in a `.pgen` file, so that all formats give one answer."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Tally:
     """Zero where nobody has a call."""
     variance: Vector
     imputed: Mask
-    """Some dosage is not a whole number."""
+    """Whether any dosage is not a whole number."""
     haploid: Indices
-    """The calls of males on X, which count 0 or 2 but are of one chromosome."""
+    """The number of males' calls on X, which count 0 or 2 but come from one chromosome."""
     haploid_mean: Vector
 
     @classmethod
@@ -42,7 +42,7 @@ class Tally:
 
     @property
     def chromosomes(self) -> Indices:
-        """The number that were called."""
+        """The number of chromosomes that were called."""
         return 2 * self.called - self.haploid
 
     @property
@@ -53,7 +53,7 @@ class Tally:
 
     @property
     def expected_variance(self) -> Vector:
-        """Of true genotypes under random mating: 2f(1 − f), and twice that for a male on X."""
+        """The variance of true genotypes under random mating: 2f(1 − f), and twice that for a male on X."""
         return self.mean * (1 - self.mean / 2) * (1 + self.haploid / np.maximum(self.called, 1))
 
 

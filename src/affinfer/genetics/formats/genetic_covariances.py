@@ -23,7 +23,7 @@ _HEADINGS = {
     "name": "SCORE PGS_ID OMICSPRED_ID NAME ID TRAIT PROTEIN",
 }
 _GENCOV = re.compile(r"Total (Observed|Liability) scale gencov: (\S+) \((\S+)\)")
-_SUMMARY = "Summary of Genetic Correlation Results"
+_SUMMARY = "Summary of Genetic Correlation Results"  # The heading of the table that ends an LDSC log.
 
 _Entry = tuple[str, float, float]
 """A name, its covariance and the standard error."""

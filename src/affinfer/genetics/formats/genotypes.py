@@ -27,7 +27,7 @@ from affinfer.progress import track
 
 Selection = Indices | Mask | slice
 
-_BLOCK_CALLS = 2**22
+_BLOCK_CALLS = 2**22  # The calls in a block: 32 MiB as floats.
 _EVERY = slice(None)
 _OPENERS = {"bfile": open_bed, "pfile": open_pgen, "vcf": open_vcf}
 
@@ -47,7 +47,7 @@ class Genotypes:
     """Where the variants are in the file."""
     sample_rows: Indices
     notes: tuple[str, ...] = ()
-    """On the people who were asked for and are not in the file."""
+    """Sentences on the people who were asked for and are not in the file."""
 
     @property
     def n(self) -> int:
@@ -100,7 +100,7 @@ class Genotypes:
         return self.calls.filled(self._rows(variants), self.sample_rows).T
 
     def centred(self, variants: Selection = _EVERY) -> tuple[Singles, Tally]:
-        """Return variants × people: `filled`, less its means. The tally takes everyone to have two chromosomes."""
+        """Return variants × people, centred, with 0 for a missing call; and a tally that takes everyone as diploid."""
         return self.calls.centred(self._rows(variants), self.sample_rows)
 
     def blocks(self) -> list[slice]:

@@ -28,14 +28,16 @@ _NUMBERS = (
     "position", "frequency", "minor_frequency", "allele_count", "allele_number", "quality", "beta", "odds_ratio",
     "standard_error", "z", "p_value", "minus_log10_p", "n", "cases", "controls", "effective_n", "half_effective_n",
 )  # fmt: skip
+"""The columns that hold numbers, by their names in `layouts.toml`."""
 _VCF_KEYS = {
     "ES": "beta", "SE": "standard_error", "EZ": "z", "LP": "minus_log10_p", "AF": "frequency", "SS": "n", "NC": "cases",
     "SI": "quality",
 }  # fmt: skip
+"""The column that each FORMAT key of a GWAS-VCF stands for."""
 _REMEDY = "Name it with --gwas-columns {}=NAME."
 _SAMPLE = 1000
-"""The first rows, which join the wanted ones in the checks of the columns."""
-_FEWEST_PEOPLE = 30
+"""This many first rows are always read, so that the checks of the columns have rows even if few are wanted."""
+_FEWEST_PEOPLE = 30  # A column of sample sizes that are mostly below this counts something else, such as studies.
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,13 @@ class Gwas:
     """Where |z| is only a lower bound, as the p-value was too small to be written."""
     n: Vector
     effective_n: Vector
-    """The size of a plain study with the same power: for a disease, one with as many cases as controls."""
+    """The size of a study of unrelated people with the same power; for a disease, one in which half are cases."""
     minor_frequency: Vector
     n_rows: int
-    """In the whole file."""
+    """The number of rows in the whole file."""
     format: str
     columns: str
-    """Which were used, in words."""
+    """The columns that were used, in words."""
     effect_allele_is_sure: bool
     """False for a heading such as A1, which some programs give to the other allele."""
     odds_ratios: bool
@@ -203,7 +205,7 @@ def _with_bases(grid: Grid, target: Variants) -> Grid:
 
 
 def _sizes(header: Header, values: dict[str, Vector]) -> tuple[Vector, Vector, list[str]]:
-    """Return each row's sample size and effective size. Totals may stand in a daner's headings or a VCF's comments."""
+    """Return each row's sample size and effective size, and notes. Totals may be in PGC headings or VCF comments."""
     above, notes = " ".join([*header.table.names, *header.table.comments]), []
 
     def first(*columns: Vector | float) -> Vector:

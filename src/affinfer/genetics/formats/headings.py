@@ -27,6 +27,7 @@ _MARKER = (
     r"^(?i)(?:chr)?(?P<chromosome>\d\d?|[XY]|MT?)[:_](?P<position>\d+)"
     r"(?:[:_](?P<other_allele>[ACGT]+)[:_/](?P<effect_allele>[ACGT]+))?(?:[:_]|$)"
 )
+"""An ID that spells the site and perhaps the alleles, such as chr1:1200:A:G."""
 
 
 def heading(cell: str) -> str:
@@ -47,9 +48,9 @@ class Header:
     columns: dict[str, int]
     """Where each column that was recognised is."""
     named: set[str]
-    """Those that the user named."""
+    """The columns that the user named."""
     settled: set[str]
-    """Those, and the ones that the source's layout names."""
+    """The columns whose meaning is certain: those that the user or a known source's layout names."""
 
     def name(self, column: str) -> str:
         return self.table.names[self.columns[column]]
@@ -80,7 +81,7 @@ class Header:
 
 
 def is_missing(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Published files have their own ways to say "not reported"."""
+    """Mark the missing cells, including published files' own ways to say "not reported"."""
     return pc.is_in(cells, pa.array([*MISSING, "NR", "-", "None"]))
 
 
@@ -129,7 +130,7 @@ def _column(key: str) -> str:
 
 
 def _position(name: str, table: Table) -> int | None:
-    """No name at all says that the file's own column is not to be used."""
+    """Return the place of a column that the user named. An empty name says that no column is to be used."""
     at = table.names.index(name) if name in table.names else find(heading(name), list(map(heading, table.names)))
     if name and at is None:
         raise table.source.refusal(f"--gwas-columns names {name!r}, which it lacks. {suggestion(name, table.names)}")

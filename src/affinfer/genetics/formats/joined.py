@@ -27,11 +27,11 @@ class Fileset:
 
 @dataclass(frozen=True, eq=False)
 class JoinedCalls(Calls):
-    """People are numbered as in one of the files."""
+    """The calls of several files. People are numbered by their rows in one of them."""
 
     files: tuple[Calls, ...]
     sample_rows: tuple[Indices | None, ...]
-    """Each person's row in each file, or None where it is that number."""
+    """For each file, each person's row in it; or None if those rows are the people's own numbers."""
     file: Indices
     """The file of each variant."""
     row: Indices
@@ -95,7 +95,7 @@ def join(filesets: Sequence[Fileset]) -> Fileset:
     lead = next((each for each in files if each.samples.has_families()), files[0])
     places = [_same_people(lead, each) for each in files]
     sex = np.full(len(lead.samples), np.nan)
-    # A file with X has the last word on sex, as its males were coded by it.
+    # Where files disagree on sex, one with the X chromosome decides, since its males' calls were coded by it.
     for each, at in sorted(zip(files, places, strict=True), key=lambda pair: bool(pair[0].variants.on_x().any())):
         sex = np.where(np.isnan(each.samples.sex[at]), sex, each.samples.sex[at])
     rows = tuple(_renumbering(lead.sample_rows, each.sample_rows[at]) for each, at in zip(files, places, strict=True))

@@ -20,9 +20,9 @@ SUFFIXES = {
 }
 """The files of each keyword, with the main one first."""
 
-_PREFIXED = ("bfile", "pfile")
+_PREFIXED = ("bfile", "pfile")  # These are named by a prefix, and the others by a whole file name.
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
-_MOST_NAMES = 100_000
+_MOST_NAMES = 100_000  # A pattern that expands to more names is taken for a mistake.
 
 
 def natural(text: str) -> list[str | int]:

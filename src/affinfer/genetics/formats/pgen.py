@@ -21,7 +21,7 @@ from affinfer.genetics.formats.samples import Samples, read_samples
 from affinfer.genetics.formats.variants import Variants
 from affinfer.inputs.tables_values import Grid
 
-_MISSING = -9
+_MISSING = -9  # pgenlib's dosage for a missing call.
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,11 +18,11 @@ from affinfer.inputs.names import distinct_names, positions, spelled
 from affinfer.inputs.tables_values import Grid, may_be_grouped
 from affinfer.limits import require_memory
 
-_MISSING = -9
-_NOT_VALUES = ("", "FID", "SID", "PAT", "MAT")
-_FEW_LEVELS = 20
+_MISSING = -9  # PLINK's code for a missing value.
+_NOT_VALUES = ("", "FID", "SID", "PAT", "MAT")  # Columns that identify people.
+_FEW_LEVELS = 20  # Sets how many distinct values text may have and still be taken for categories.
 _MOST_ZEROS = 0.1
-"""The largest share of a trait of 0, 1 and 2 whose zeros are taken for missing values."""
+"""In a trait of 0, 1 and 2, zeros are taken for PLINK's missing value if they are at most this share of it."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def read_traits(path: PathLike, samples: Samples, names: Sequence[str] | None = 
         is_binary = zeros + ones + twos == len(present)
         if is_binary and zeros and twos:
             three_valued.append(name)
-            # Many zeros are a count's, or the controls of a 0/1 trait with a stray 2.
+            # Many zeros mean that the trait is a count, or a 0/1 trait with a stray 2.
             is_binary = bool(ones) and zeros <= min(_MOST_ZEROS * len(present), 5 * twos)
         if is_binary and twos:
             gaps.append((f"in {name} (written 0)", _aligned(values, rows) == 0))
@@ -176,8 +176,8 @@ def _read(
     if not wanted:
         raise InputError(f"{path} has no columns beside the IDs. Check its header and separators.")
     # Only the other columns can say whether 1.672 has a decimal point or a thousands mark.
-    heard = offered if any(may_be_grouped(grid.cells.column(j)) for j in wanted) else wanted
-    frame = grid.select(heard).frame()[[grid.names[j] for j in wanted]]
+    parsed = offered if any(may_be_grouped(grid.cells.column(j)) for j in wanted) else wanted
+    frame = grid.select(parsed).frame()[[grid.names[j] for j in wanted]]
     if traits:  # Labels say who is a case, whatever the codes.
         for name, labels in people.table.value_labels.items():
             if name in frame and (cases := case_codes(labels[code] for code in labels.keys() - {_MISSING})):

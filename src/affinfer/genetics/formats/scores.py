@@ -14,7 +14,7 @@ from affinfer.files import PathLike
 from affinfer.genetics.formats.headings import find, heading, is_missing, numbers, read_header
 from affinfer.genetics.formats.variants import Variants
 
-_NAMES = ("pgs_id", "omicspred_id", "pgs_name", "trait_reported")
+_NAMES = ("pgs_id", "omicspred_id", "pgs_name", "trait_reported")  # Header keys that name a score.
 _NOT_ADDITIVE = ("IS_DOMINANT", "IS_RECESSIVE", "IS_HAPLOTYPE", "IS_DIPLOTYPE", "IS_INTERACTION")
 
 

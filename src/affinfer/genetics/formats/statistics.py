@@ -12,15 +12,15 @@ from affinfer.errors import counted
 from affinfer.inputs.tables_values import Grid
 
 _ENOUGH = 5
-"""The rows that it takes to overrule a column."""
+"""The fewest rows on whose evidence a column is reinterpreted or ignored."""
 _APART = 0.15
-"""Two z-scores conflict if they typically differ by this share, beyond what rounding explains."""
+"""Two sets of z-scores conflict if the median absolute logarithm of their ratio exceeds this."""
 _TWO_DIGITS = 0.01
-"""About how far a p-value of two digits leaves z in doubt."""
+"""The error in z that rounding a p-value to two digits may cause, roughly."""
 _MOST_CONTROL = 3**0.5
 """Genomic control often weakens the p-values alone. It divides z by √λ, and a published λ is seldom near 3."""
 _FLOORS = np.log10([1e-300, 1e-308, 2.2e-308, 2.2e-16, 5e-324])
-"""The smallest p-values that programs write."""
+"""The smallest p-values that common programs write, as logarithms. A p-value at one of them is only a bound."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,10 @@ class Tests:
 
 
 def reconcile(grid: Grid, values: dict[str, Vector], named: Collection[str]) -> Tests:
-    """`values` are the grid's columns as numbers. A column that the user `named` is never overruled."""
+    """Check effect / standard error against the stated z or p-value, and correct the column that is at fault.
+
+    `values` are the grid's columns as numbers. A column that the user `named` is never overruled.
+    """
     beta, odds, error, stated, p = (values[name] for name in ("beta", "odds_ratio", "standard_error", "z", "p_value"))
     for name, wrong, remedy in (
         ("odds_ratio", odds < 0, "If the column holds log odds, name it with --gwas-columns beta=NAME."),
@@ -50,30 +53,30 @@ def reconcile(grid: Grid, values: dict[str, Vector], named: Collection[str]) -> 
     with np.errstate(all="ignore"):
         effect, error = np.where(np.isnan(beta), np.log(odds), beta), np.where(error > 0, error, np.nan)
         from_p, floored = _from_p_values(grid, p, values["minus_log10_p"], effect)
-        witness = np.where(floored | np.isnan(from_p), np.abs(stated), from_p)
+        reported = np.where(floored | np.isnan(from_p), np.abs(stated), from_p)
 
         def misfit(z: Vector) -> float:
-            """Near 0, rounding is all that a ratio would show."""
-            ratios = np.log(np.abs(z) / witness)[np.isfinite(z * witness) & (witness > 0.5)]
+            """Return the median |log ratio| of z to the reported one. Those near 0 would show only rounding."""
+            ratios = np.log(np.abs(z) / reported)[np.isfinite(z * reported) & (reported > 0.5)]
             return float(np.median(np.abs(ratios))) if len(ratios) >= _ENOUGH else np.nan
 
         known = beta[np.isfinite(beta)]
         if "beta" not in named and len(known) >= _ENOUGH and known.min() > 0:
             as_odds, as_beta = misfit(np.log(beta) / error), misfit(beta / error)
-            if as_odds < as_beta or (np.isnan(as_beta) and _like_odds(beta, witness, values["frequency"])):
+            if as_odds < as_beta or (np.isnan(as_beta) and _like_odds(beta, reported, values["frequency"])):
                 effect, odds_ratios = np.log(beta), True
                 notes.append("Its betas are all positive and behave as odds ratios, so they were read as those.")
         # Where effects and errors have few decimals, as in 0.014 and 0.003, the test shows z more exactly.
         written, rounding = np.where(np.isnan(beta), odds, beta), _rounding(error)
-        blur = _rounding(written) / np.where(effect == written, 1, written)
-        low, high = ((np.abs(effect) + side * blur) / (error - side * rounding) for side in (-1, 1))
-        sharper = (low <= witness) & (witness <= high) & (np.abs(np.abs(effect / error) - witness) > _TWO_DIGITS)
-        z = np.where(sharper, np.sign(effect) * witness, effect / error)
+        effect_rounding = _rounding(written) / np.where(effect == written, 1, written)
+        low, high = ((np.abs(effect) + side * effect_rounding) / (error - side * rounding) for side in (-1, 1))
+        sharper = (low <= reported) & (reported <= high) & (np.abs(np.abs(effect / error) - reported) > _TWO_DIGITS)
+        z = np.where(sharper, np.sign(effect) * reported, effect / error)
         if "standard_error" not in named and odds_ratios and 3 * misfit(z * np.exp(effect)) < misfit(z) > _APART / 10:
             error, z = error / np.exp(effect), effect / error * np.exp(effect)
             notes.append("Its tests show that its standard errors are of the odds ratios, not of their logarithms.")
         if "standard_error" not in named and misfit(z) > _APART:
-            scale = np.nanmedian((np.abs(z) / witness)[witness > 0.5])
+            scale = np.nanmedian((np.abs(z) / reported)[reported > 0.5])
             if misfit(z / scale) < _APART and not misfit(stated) > _APART and not 1 < scale < _MOST_CONTROL:
                 error, z, rounding = error * scale, z / scale, rounding * scale
                 notes.append(f"Its standard errors were multiplied by {scale:.3g}, to agree with its tests.")
@@ -98,7 +101,7 @@ def _rounding(column: Vector) -> float:
 
 
 def _like_odds(beta: Vector, z: Vector, frequency: Vector) -> bool:
-    """Odds ratios lie near 1 and move away from it as |z| grows. The effects of risk alleles move away from 0."""
+    """Whether positive "betas" are odds ratios: near 1, and further from 1, not from 0, as |z| grows."""
     if not 0.8 < np.nanmedian(beta) < 1.25:
         return False
     if (tested := np.isfinite(beta * z)).sum() < _ENOUGH:

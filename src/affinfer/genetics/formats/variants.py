@@ -15,15 +15,13 @@ from affinfer.arrays import Indices, Mask, Vector
 from affinfer.inputs.tables_values import MISSING, Grid
 from affinfer.kernels.fingerprints import fingerprints, repeated
 
-Words = NDArray[np.object_]
-
 UNNAMED = 4
-"""The number, among `Variants.alleles`, of one that the file does not state."""
+"""The code in `Variants.alleles` for an allele that the file does not state."""
 
 _PLINK_CODES = {"X": "23", "XY": "23", "PAR1": "23", "PAR2": "23", "Y": "24", "M": "26", "MT": "26"}
 _WORDS = ("id", "chromosome", "effect_allele", "other_allele")
 _HUMAN_X = {155_270_560: (2_699_520, 154_931_044), 156_040_895: (2_781_479, 155_701_383)}
-"""For its length in GRCh37 and GRCh38: where the first pseudo-autosomal region ends, and where the second starts."""
+"""For X's length in GRCh37 and in GRCh38: where the first pseudo-autosomal region ends and the second starts."""
 _LAST_BAND = 147_000_000
 """The start of Xq28. An X whose last variant lies between here and its end is taken for a human's."""
 
@@ -54,7 +52,7 @@ class Variants:
     name = _column("name")
     """The ID; for one that is absent or repeated, the chromosome, position and alleles."""
     id_key = _column("id_key")
-    """The ID as a number, or 0 if there is none."""
+    """A hash of the ID, or 0 if there is none."""
     chromosome = _column("chromosome")
     position = _column("position")
     effect_allele = _column("effect_allele")

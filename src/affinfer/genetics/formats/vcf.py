@@ -29,9 +29,10 @@ from affinfer.genetics.formats.vcf_records import Decoder, code_values
 from affinfer.progress import track
 
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+"""The empty block that ends every bgzipped file."""
 _COLUMNS = "id", "chromosome", "position", "other_allele", "effect_allele", "quality"
 _LAYOUT = 1
-"""Raise it whenever a record would be read differently, so that the copies which were kept are not used."""
+"""The version of the working copy. Raise it when records would be read differently, so that old copies are remade."""
 _PARSING = threading.Lock()
 
 
@@ -80,7 +81,7 @@ class VcfCalls(Calls):
 
 @lru_cache(maxsize=64)  # Room for a cohort's chromosomes and a panel's.
 def _workers_copy(source: _Source) -> _Copy:
-    """A worker is sent the genotypes afresh at each step of an analysis, so it keeps what it has parsed."""
+    """Return a worker's working copy. It is cached, since a worker is sent the genotypes afresh at each step."""
     if _Source.of(source.path).size != source.size:
         raise InputError(f"{source.path} has changed since it was opened. Open it again.")
     return _Copy(*_copied(source))

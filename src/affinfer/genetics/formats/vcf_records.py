@@ -11,14 +11,14 @@ from affinfer.genetics.formats.calls import DOSAGE_STEPS, expected_copies
 
 Codes = NDArray[np.uint16]
 
-_MISSING = 2**16 - 1
+_MISSING = 2**16 - 1  # The code of a missing call.
 _HAPLOID = 2 * DOSAGE_STEPS + 1
 """Codes below this are dosages, in steps. Those from here on are haploid `DS` of at most 1, whose scale is not known
 until the whole file has been read: Minimac writes them from 0 to 1, and other programs from 0 to 2."""
 _DIPLOID_CODES = np.full((4, 4), _MISSING, np.uint16)
 """For the last two bits of a call's alleles: REF, ALT, the padding of a haploid call, or missing."""
 _DIPLOID_CODES[:2, :3] = DOSAGE_STEPS * np.array([[0, 1, 0], [1, 2, 2]])
-_ROUNDING = 0.01
+_ROUNDING = 0.01  # How far a written dosage or probability may stray outside its range.
 _X = ("X", "23")
 _HAPLOID_CHROMOSOMES = (*_X, "Y", "24", "M", "MT", "26")
 

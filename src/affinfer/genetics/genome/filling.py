@@ -18,9 +18,9 @@ from affinfer.parallel import local_map
 Solve = Callable[[Matrix], Matrix]
 
 _MOST_STEPS = 50
-"""Of expectation-maximisation, for the covariance of a locus's variants."""
+"""The most steps of expectation-maximisation for the covariance of a locus's variants."""
 _HARMLESS = 0.2
-"""A bias of so many standard errors is tolerated. It takes a 95% interval's coverage to 0.945."""
+"""A bias of up to this many standard errors is tolerated. It takes a 95% interval's coverage to 0.945."""
 
 
 def fill_missing(counts: Matrix, missing: Mask, loci: list[Indices], basis: Matrix, solve: Solve | None) -> None:
@@ -33,11 +33,11 @@ def fill_missing(counts: Matrix, missing: Mask, loci: list[Indices], basis: Matr
     if fills and solve is not None:
         _from_relatives(fills, solve)
     for own, fill in zip(incomplete, fills, strict=True):
-        counts[own] = np.where(missing[own], fill.typical + (fill.left * fill.sd).T, counts[own])
+        counts[own] = np.where(missing[own], fill.predicted + (fill.deviations * fill.sd).T, counts[own])
 
 
 def mean_would_bias(variants: Genotypes, basis: Matrix, residuals: Vector) -> bool:
-    """Whether some variant's estimate depends on filling it with its mean, and not from the covariates' `basis`.
+    """Whether filling missing calls with the mean, and not from the covariates, would shift some estimate.
 
     It does where those who lack the call are unusual both in ancestry and in the trait, as in a batch of cases.
     """
@@ -56,42 +56,42 @@ def informative_gaps(missing: Mask, residuals: Vector) -> Matrix:
 
     Those who are called then have another share of cases, and so other weights. A fit needs the indicator to see that.
     """
-    gaps = np.unique(missing[missing.any(axis=1)], axis=0).astype(float)
-    share, shift = gaps.mean(axis=1), gaps @ residuals / (len(residuals) * residuals.std())
+    patterns = np.unique(missing[missing.any(axis=1)], axis=0).astype(float)
+    share, shift = patterns.mean(axis=1), patterns @ residuals / (len(residuals) * residuals.std())
     clear = np.abs(shift) > 4 * np.sqrt(share * (1 - share) / len(residuals))
-    return np.asarray(gaps[clear & (np.abs(shift) > 0.01 * (1 - share))].T)
+    return np.asarray(patterns[clear & (np.abs(shift) > 0.01 * (1 - share))].T)
 
 
 @dataclass(frozen=True)
 class _Fill:
     """A locus with each person's missing calls predicted from their others."""
 
-    typical: Matrix
+    predicted: Matrix
     """Variants × people: what the covariates predict."""
     sd: Vector
-    left: Matrix
-    """People × variants: the rest, in units of `sd`."""
+    deviations: Matrix
+    """People × variants: the calls less `predicted`, in units of `sd`."""
     missing: Mask
     precision: Matrix
 
     @classmethod
     def of(cls, counts: Matrix, missing: Mask, basis: Matrix) -> "_Fill":
         """The covariance is learned by expectation-maximisation."""
-        typical = np.dot(slopes_among_called(counts, ~missing, basis), basis.T)
-        left, lost = np.where(missing, 0.0, counts - typical).T.copy(), missing.T.copy()
-        sd = nonzero(np.sqrt(np.sum(left**2, axis=0) / np.sum(~lost, axis=0)))
-        left /= sd
-        n, k = left.shape
+        predicted = np.dot(slopes_among_called(counts, ~missing, basis), basis.T)
+        deviations, lost = np.where(missing, 0.0, counts - predicted).T.copy(), missing.T.copy()
+        sd = nonzero(np.sqrt(np.sum(deviations**2, axis=0) / np.sum(~lost, axis=0)))
+        deviations /= sd
+        n, k = deviations.shape
         # One imagined person with unrelated genotypes keeps the covariance of perfect proxies invertible.
         unknown, covariance = np.diag(lost.sum(axis=0)), np.eye(k)
         precision = covariance
         for _ in range(_MOST_STEPS if k > 1 else 0):
-            before, covariance = covariance, (left.T @ left + unknown + np.eye(k)) / (n + 1)
+            before, covariance = covariance, (deviations.T @ deviations + unknown + np.eye(k)) / (n + 1)
             precision = np.asarray(np.linalg.inv(covariance), dtype=float)
-            unknown = fill_conditional_means(left, lost, precision)
+            unknown = fill_conditional_means(deviations, lost, precision)
             if np.abs(precision @ (covariance - before)).max() < 0.1 / np.sqrt(n):  # A tenth of its sampling error.
                 break
-        return cls(typical, sd, left, lost, precision)
+        return cls(predicted, sd, deviations, lost, precision)
 
     def unexplained(self, gradient: Matrix) -> Matrix:
         """Multiply each person's missing entries by their covariance given the person's calls."""
@@ -128,8 +128,10 @@ def _from_relatives(fills: list[_Fill], solve: Solve) -> None:
     shape = (int(missing.sum()),) * 2
     curvature = LinearOperator(shape, lambda entries: gradient(placed(entries)), dtype=float)
     unrelated = LinearOperator(shape, lambda entries: by_locus(placed(entries), _Fill.unexplained), dtype=float)
-    change, failed = cg(curvature, -gradient(np.hstack([f.left for f in fills])), M=unrelated, rtol=1e-3, atol=1e-8)
+    change, failed = cg(
+        curvature, -gradient(np.hstack([f.deviations for f in fills])), M=unrelated, rtol=1e-3, atol=1e-8
+    )
     if failed:
         raise SolverError("Missing calls could not be filled from relatives. Leave out poor variants with --geno.")
     for fill, own in zip(fills, np.split(placed(change), ends, axis=1), strict=True):
-        fill.left[:] += own
+        fill.deviations[:] += own

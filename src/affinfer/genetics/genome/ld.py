@@ -17,13 +17,14 @@ NEAR = 500_000
 """Base pairs within which human variants may be in LD, whether or not a sample is large enough to show it."""
 
 _LARGEST_BLOCK = 1500
-"""Variants. A block's time and memory grow as the square of its size."""
+"""The most variants in a block, whose time and memory grow as the square of its size."""
 _BAND, _PEOPLE_FOR_CUTS = 200, 500
 """Cuts are judged on the pairs that are at most this many variants apart, among this many people."""
 _TILE, _TILES = 32, 100
-"""The variants whose band is one product, and the products from one reading. A wider tile computes needless pairs."""
+"""Correlations are computed for tiles of this many variants, and this many tiles are read at once. Both set speed
+only."""
 _SIZE_COST = 1e-4
-"""Where a cut severs a total r² of 1, as any cut between near variants is taken to, blocks have about 100 variants."""
+"""Blocks minimise Σ(r² across a cut + this·size²). If each cut costs 1, the best size is 1/√this, or 100 variants."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class LD:
         return covariate_basis(self.covariates)
 
     def among(self, most: int) -> "LD":
-        """Return the LD among at most this many people. They go by ID, so the file's order has no effect."""
+        """Return the LD among at most this many people, chosen by ID so that the file's order has no effect."""
         order = self.genotypes.samples.order()
         people = order[np.arange(min(most, self.n)) * self.n // min(most, self.n)]
         return replace(self, genotypes=self.genotypes.select(people), covariates=self.covariates[people])
@@ -76,11 +77,11 @@ class LD:
         return np.asarray(rows @ rows.T, dtype=float)
 
     def standardised(self, variants: Indices) -> Standardised:
-        """Return the calls in the form that gives the true genotypes' correlations."""
+        """Return the standardised calls, whose `correlations` are corrected for missing calls and errors of dosage."""
         return Standardised.of(self.genotypes, self.source[variants], self.basis, self.errors, self.sign[variants])
 
     def standardised_blocks(self, blocks: list[Indices]) -> list[Standardised]:
-        """Return each block's, from one reading."""
+        """Return `standardised` for each block, from one reading."""
         whole, ends = self.standardised(np.concatenate(blocks)), np.cumsum([len(block) for block in blocks])
         return [whole.take(slice(end - len(block), end)) for block, end in zip(blocks, ends, strict=True)]
 
@@ -91,6 +92,7 @@ class LD:
 
 
 def _cut(ld: LD, position: Indices, variants: Indices) -> list[Indices]:
+    """Cut one chromosome into blocks. A cut costs the r² that crosses it, and 1 more between `NEAR` variants."""
     changes, beyond_chance = np.zeros(len(variants) + _TILE + _BAND), 16 / ld.n  # Four standard errors.
     for first in range(0, len(variants), step := _TILE * _TILES):
         rows = ld.unit_rows(variants[first : first + step + _BAND])

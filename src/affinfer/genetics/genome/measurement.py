@@ -1,7 +1,7 @@
 """What missing calls and errors of imputation take from genotypes' correlations, and how it is put back.
 
-A dosage D is the expected genotype G, so Cov(D, G) = Var(D) = q·Var(G) for the quality q, and a trait's slope on one
-variant is unbiased. What goes wrong lies between variants.
+A dosage D is the expectation of the genotype G, so Cov(D, G) = Var(D) = q·Var(G) for the quality q, and a trait's
+slope on one variant is unbiased. Only the covariances between variants can be distorted:
 
 - Imputation predicts all of a locus from the same evidence. Then Cov(D_k, G_j) = Cov(D_k, D_j), so nothing is lost.
 - If each variant has errors of its own, as in light sequencing, then
@@ -22,18 +22,18 @@ from affinfer.genetics.genome.residuals import covariate_basis
 from affinfer.kernels.linalg import nonzero, row_norms
 
 _LEAST_KEPT = 0.1
-"""No covariance is raised more than tenfold. Beyond that it is mostly chance."""
+"""The floor on the share of a variance that is taken to survive, so that no covariance is raised over tenfold."""
 _DOUBT = 0.25
-"""What each unit of unseen variance adds to the variance of a correlation. Variants that are imputed from the same
-few tags look more alike than they are. Without it, a GWAS fitted on such LD shows twice as many signals as it has
-and its score loses a fifth or more of its r²; with a quarter of it, still a tenth."""
+"""What each unit of `unseen` variance adds to the variance of a correlation. Variants that are imputed from the same
+few tags look more alike than they are. Without it, a GWAS fitted on such LD shows twice as many signals as it has and
+its score loses a fifth or more of its r²; with a quarter of it, still a tenth."""
 _RUNS, _RUN, _PEOPLE = 20, 50, 2000
-"""A file's errors are judged on so many runs of so many neighbouring variants, among so many people."""
+"""A file's errors are assessed on this many runs of this many neighbouring variants, among this many people."""
 
 
 @dataclass(frozen=True)
 class GenotypeErrors:
-    """How a cohort's genotypes fall short. The default is not at all."""
+    """How a cohort's calls differ from its true genotypes. The default is complete, exact calls."""
 
     independent: bool = False
     """Whether each variant's dosages have errors of their own."""
@@ -59,19 +59,19 @@ class GenotypeErrors:
         return _quality(genotypes, variants, tally or genotypes.centred(variants)[1])
 
 
-_JUDGED: WeakKeyDictionary[Genotypes, GenotypeErrors] = WeakKeyDictionary()
+_JUDGED: WeakKeyDictionary[Genotypes, GenotypeErrors] = WeakKeyDictionary()  # Assessed once for each view.
 
 
 @dataclass(frozen=True)
 class Standardised:
-    """Some variants' calls, given covariates."""
+    """Some variants' calls, with the covariates regressed out and scaled to length 1."""
 
     rows: Singles
-    """Variants × people, of length 1, or 0 where there is no variation. So are calls that are `often` missing."""
+    """Variants × people. A variant that does not vary has zeros, as do the missing calls of one `often` missing."""
     length: Vector
-    """What each was divided by."""
+    """Each row's length before it was scaled."""
     called: Mask | None
-    """None where no variant's are `often` missing."""
+    """Variants × people: who has a call. It is None if no variant is `often` missing."""
     quality: Vector
 
     @classmethod
@@ -81,12 +81,12 @@ class Standardised:
         """`basis` is a `covariate_basis`."""
         rows, tally = genotypes.centred(variants)
         length, called = standardise(rows, basis, sign), None
-        if (gaps := often(genotypes.n - tally.called, genotypes.n)).any():
-            counts, called = genotypes.read(variants[gaps]).T, np.ones(rows.shape, dtype=bool)
-            called[gaps] = present = ~fill_with_means(counts)
-            left = (counts - np.dot(slopes_among_called(counts, present, basis), basis.T)) * present
-            length[gaps] = standardise(left, basis[:, :0], np.broadcast_to(sign, len(rows))[gaps])
-            rows[gaps] = left
+        if (incomplete := often(genotypes.n - tally.called, genotypes.n)).any():
+            counts, called = genotypes.read(variants[incomplete]).T, np.ones(rows.shape, dtype=bool)
+            called[incomplete] = present = ~fill_with_means(counts)
+            residuals = (counts - np.dot(slopes_among_called(counts, present, basis), basis.T)) * present
+            length[incomplete] = standardise(residuals, basis[:, :0], np.broadcast_to(sign, len(rows))[incomplete])
+            rows[incomplete] = residuals
         return cls(rows, length, called, errors.quality(genotypes, variants, tally))
 
     def take(self, which: Indices | slice) -> "Standardised":
@@ -95,12 +95,12 @@ class Standardised:
 
     @property
     def kept(self) -> Vector:
-        """Each variant's squared correlation with its true genotype, as far as the loss is its own."""
+        """Each variant's squared correlation with its true genotype, after missing calls and independent errors."""
         called = 1.0 if self.called is None else self.called.mean(axis=1)
         return np.maximum(self.quality * called, _LEAST_KEPT)
 
     def correlations(self, others: "Standardised | None" = None) -> Matrix:
-        """Return the true genotypes', each pair's from the people who have both. They may not be consistent."""
+        """Estimate the true genotypes' correlations, each from the people who have both calls. It may be indefinite."""
         other = others or self
         R = np.asarray(self.rows @ other.rows.T, dtype=float)
         if self.called is not None or min(self.quality.min(initial=1), other.quality.min(initial=1)) < 1:
@@ -111,6 +111,7 @@ class Standardised:
         return R
 
     def _kept_beside(self, other: "Standardised") -> Matrix:
+        """Return the share of each variant's variance that survives among the people called at each of `other`."""
         shared = 1.0 if other.called is None else self.rows**2 @ other.called.T.astype(np.float32)
         return np.maximum(shared * self.quality[:, None], _LEAST_KEPT)
 
@@ -138,13 +139,13 @@ def standardise(rows: Singles | Matrix, basis: Matrix, sign: Vector | float) -> 
     if basis.shape[1] > 1:
         rows -= np.dot(rows @ (single := basis.astype(np.float32)), single.T)
         length = np.sqrt(np.vecdot(rows, rows), dtype=float)
-    varies = length > 1e-6 + 1e-4 * before  # Less than this is left by rounding.
+    varies = length > 1e-6 + 1e-4 * before  # A shorter residual is single precision's rounding error.
     rows *= (sign * varies / nonzero(length)).astype(rows.dtype)[:, None]
     return np.asarray(length)
 
 
 def fill_with_means(counts: Matrix) -> Mask:
-    """Fill variants × people in place, and return where."""
+    """Replace each missing call in variants × people by its variant's mean, in place. Return where they were."""
     missing = np.isnan(counts)
     if missing.any():
         places = np.flatnonzero(missing)
@@ -156,20 +157,20 @@ def fill_with_means(counts: Matrix) -> Mask:
 
 
 def noticeable(n: int) -> float:
-    """Return the least loss that is worth putting back: two standard errors of a correlation among n people."""
+    """Return the smallest attenuation that is worth correcting: two standard errors of a correlation among n people."""
     return float(2 / np.sqrt(n))
 
 
 def often(n_missing: Indices, n: int) -> Mask:
-    """Return the variants that lack a `noticeable` share of their n calls."""
+    """Mark the variants that lack a `noticeable` share of their n calls."""
     return n_missing > n * noticeable(n)
 
 
 def slopes_among_called(filled: Matrix, called: Mask, basis: Matrix) -> Matrix:
-    """Regress each variant on orthonormal columns among its own people, by conjugate gradients: variants × columns.
+    """Regress each variant on orthonormal columns among the people who have its call: variants × columns.
 
-    The others count, at their filled values, for as much as one person in all. That settles any slope that the calls
-    say nothing of.
+    It uses conjugate gradients. The other people count, at their filled values, for one person in all, which determines
+    any slope that the calls alone would not.
     """
     weights = np.where(called, 1.0, 1 / len(basis))
     slopes = filled @ basis
@@ -197,10 +198,11 @@ def _quality(genotypes: Genotypes, variants: Indices, tally: Tally) -> Vector:
 
 
 def _judged(genotypes: Genotypes) -> GenotypeErrors:
-    """Errors of their own cap two variants' correlation at √(q_j·q_k), which perfect proxies reach.
+    """Decide whether dosages have independent errors, and measure how much of the variance is lost.
 
-    So errors are taken as independent only where many variants' best neighbours are at that cap, and few are above it.
-    With imputation proper, perfect proxies have the same dosages, far above it.
+    Independent errors cap two variants' correlation at √(q_j·q_k), which perfect proxies reach. Imputed proxies have
+    the same dosages, far above that cap. So errors are taken as independent only where many variants' best neighbours
+    are at the cap, and few are above it.
     """
     people = genotypes.samples.order()[:: -(-genotypes.n // _PEOPLE)]
     view, at_cap, above, called, quality, sizes = genotypes.select(people), 0, 0, [], [], []
@@ -214,9 +216,9 @@ def _judged(genotypes: Genotypes) -> GenotypeErrors:
         if quality[-1].min() < 1:
             r = np.abs(Standardised.of(view, run, basis, GenotypeErrors()).correlations())
             cap = np.sqrt(np.outer(quality[-1], quality[-1]))
-            telling = (r > chance) & (cap < 1 - chance) & (cap > chance) & ~np.eye(len(run), dtype=bool)
+            informative = (r > chance) & (cap < 1 - chance) & (cap > chance) & ~np.eye(len(run), dtype=bool)
             excess = np.arctanh(np.minimum(r, 0.999)) - np.arctanh(np.minimum(cap, 0.999))
-            best = np.max(excess, axis=1, where=telling, initial=-np.inf)
+            best = np.max(excess, axis=1, where=informative, initial=-np.inf)
             at_cap, above = at_cap + np.sum(np.abs(best) <= chance), above + np.sum(best > chance)
     independent = bool(at_cap > 10 * (above + 1))
     weights = np.concatenate(sizes) + 1e-12  # Rare variants are imputed worst, and matter least.

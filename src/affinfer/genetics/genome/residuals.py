@@ -27,8 +27,8 @@ def residualised(values: Matrix, basis: Matrix) -> Matrix:
     along = basis.T @ values
     # Unlike @, dot uses BLAS for a basis of one column too. The result keeps the values' order in memory.
     fitted = np.dot(along.T, basis.T).T if values.flags.f_contiguous else np.dot(basis, along)
-    left: Matrix = np.subtract(values, fitted, out=fitted)
-    return left
+    residuals: Matrix = np.subtract(values, fitted, out=fitted)
+    return residuals
 
 
 def patterns(traits: Matrix) -> list[tuple[Mask, Indices]]:

@@ -48,13 +48,13 @@ class LocusPlan:
 
     studies: Sequence[FittedGwas]
     predictors: Sequence[Predictor]
-    """The studies' come first."""
+    """One for each GWAS in `studies`, in order, and then those of scores and constraints files."""
     rows: Indices
     """The reported variants' places in the cohort's genotypes."""
     loci: Indices
     estimable: Mask
     selected: bool
-    """Whether the rows were chosen on the studies."""
+    """Whether the rows were chosen for their significance in the GWAS, whose estimates then have a winner's curse."""
     options: Options
     verdicts: tuple[Verdict, ...] = ()
     """Of any constraints files."""
@@ -109,7 +109,7 @@ def _agreement(
     own: LocusEstimates,
     others: tuple[Verdict, ...],
 ) -> Agreement:
-    """Each GWAS gets a verdict. A score makes no claim about this trait's effects, so it has none."""
+    """Return a verdict for each GWAS, and one test of them all. A score claims nothing of the effects, so has none."""
     verdicts = tuple(
         Verdict(each.name, each.test, reversed=bool(score.slope < REVERSED * score.std_error and not each.slope > 0))
         for each, score in zip(replications, scores.each, strict=False)
@@ -129,5 +129,7 @@ def _discrepancies(names: Sequence[str], replications: Sequence[Replication], ow
         name + f" in {each.name}" * (len(replications) > 1) for each in replications for name in names[: len(own.value)]
     ]
     errors = np.concatenate([np.hypot(each.std_error, own.std_error) for each in replications])
-    gaps = np.concatenate([each.estimate - own.value for each in replications])
-    return Inference.of(labels, np.where(np.isnan(errors), np.nan, gaps), errors, np.tile(own.df, len(replications)))
+    differences = np.concatenate([each.estimate - own.value for each in replications])
+    return Inference.of(
+        labels, np.where(np.isnan(errors), np.nan, differences), errors, np.tile(own.df, len(replications))
+    )

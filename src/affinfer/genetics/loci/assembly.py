@@ -28,7 +28,7 @@ from affinfer.variance.base import Variance
 
 
 class _Separate(Unbiased):
-    """Like `Linear`, but with the errors kept sparse, since there may be more variants than people."""
+    """The loci's estimates as one estimator. Their errors stay sparse, as there may be more variants than people."""
 
     def __init__(self, estimates: LocusEstimates, noise: Noise, sigma: float) -> None:
         self.estimates, self.coef, self.noise, self._sigma = estimates, estimates.value, noise, sigma
@@ -56,7 +56,7 @@ class _Separate(Unbiased):
 
 
 class _OfLoci(Variance):
-    """The loci's own variances are already in the weights. An estimate has the fewest degrees of any that it uses."""
+    """The variance of such estimates. A combination has the fewest degrees of freedom of any estimate in it."""
 
     def __init__(self, estimates: LocusEstimates) -> None:
         example, used = estimates.variance, estimates.root.tocoo()
@@ -65,7 +65,7 @@ class _OfLoci(Variance):
         self.degrees = np.full(used.shape[1], np.inf)
         np.minimum.at(self.degrees, used.col, estimates.df[used.row])
         self.df = example.df
-        # A test of one row is known by its t statistic, whatever its scale.
+        # A multiple of one row has that row's t statistic, by which its saddlepoint p-value is looked up.
         t = np.abs(estimates.value) / nonzero(np.nan_to_num(estimates.std_error))
         skewed = np.flatnonzero(np.isfinite(estimates.log_p))
         self.t, self.log_p = (
@@ -91,7 +91,7 @@ class _OfLoci(Variance):
 
 @dataclass(frozen=True, eq=False)
 class Assembly:
-    """The terms are the intercept, the variants and the covariates, as in a joint fit.
+    """Builds the `Fit`, whose terms are the intercept, the variants and the covariates, as in a joint fit.
 
     The covariates' coefficients are those of y − Gθ̂, for the variants G and their estimates θ̂.
     """
@@ -106,7 +106,7 @@ class Assembly:
 
     @cached_property
     def _covariates(self) -> tuple[Estimates, Variance, Matrix]:
-        """Their regression without the variants, whose noise is an upper bound, and each variant's slopes on them."""
+        """Regress y on the covariates alone, which overstates their noise, and each variant on them too."""
         cohort, variants = self.model.cohort, self.model.variants
         used = ~self.layout.aside[np.append(0, 1 + variants.m + np.arange(cohort.covariates.shape[1]))]
         adjusted = replace(self.null, fixed=np.empty((cohort.n, 0)))
@@ -155,7 +155,7 @@ class Assembly:
 
 @dataclass(frozen=True)
 class _RowPriors:
-    """A loading that involves the intercept or a covariate gets no prior."""
+    """Gives the prior of each combination of variants. One that involves the intercept or a covariate has none."""
 
     transfer: Transfer
     row: Indices

@@ -20,7 +20,7 @@ from affinfer.kernels.linalg import nonzero
 from affinfer.parallel import distribute
 
 _PEOPLE = 2000
-"""A score's calibration is learned on at most so many."""
+"""A score's calibration is learned on at most this many people, to bound its time."""
 
 
 def members(labels: Indices) -> list[Indices]:
@@ -53,10 +53,10 @@ def expected_genotypes(
 
 def _without_errors(dosages: Matrix, quality: Vector, basis: Matrix) -> Matrix:
     """Return D·Var(D)⁻¹·Cov(D, G), given the covariates. The share 1 − q of a dosage's variance is its own error."""
-    left = residualised(dosages.T, basis)
-    gram = left.T @ left
+    residuals = residualised(dosages.T, basis)
+    gram = residuals.T @ residuals
     with_truth = (gram - np.diag((1 - quality) * dosages.var(axis=1) * len(basis))) / quality
-    return np.asarray(dosages + (left @ np.linalg.lstsq(gram, with_truth, rcond=1e-10)[0] - left).T)
+    return np.asarray(dosages + (residuals @ np.linalg.lstsq(gram, with_truth, rcond=1e-10)[0] - residuals).T)
 
 
 def score_weights(cohort: Cohort, weights: Matrix) -> Matrix:
@@ -82,8 +82,10 @@ def _calibrated(ld: LD, weights: Matrix, blocks: list[Indices]) -> list[Matrix]:
     """In standard units, solve Var(D)·w* = Cov(D, G)·w for the change in w, with a ridge of the LD's own error."""
     found = []
     for block, calls in zip(blocks, ld.standardised_blocks(blocks), strict=True):
-        root, length = np.sqrt(calls.kept)[:, None], nonzero(calls.length)[:, None]
+        accuracy, length = np.sqrt(calls.kept)[:, None], nonzero(calls.length)[:, None]
         plain, observed = weights[block] * length, calls.rows @ calls.rows.T
-        gap = root * calls.correlations() @ (plain / root) - observed @ plain
-        found.append(weights[block] + np.linalg.solve(observed + np.eye(len(block)) / np.sqrt(ld.n), gap) / length)
+        shortfall = accuracy * calls.correlations() @ (plain / accuracy) - observed @ plain
+        found.append(
+            weights[block] + np.linalg.solve(observed + np.eye(len(block)) / np.sqrt(ld.n), shortfall) / length
+        )
     return found

@@ -36,7 +36,7 @@ class Predictions:
 def predict(
     cohort: Cohort, predictors: Sequence[Predictor], rows: Indices, loci: Indices, estimable: Mask | None = None
 ) -> Predictions:
-    """`rows` are the reported variants' places in the genotypes, `loci` their labels, and `estimable` those fitted."""
+    """Return the scores and forecasts. `rows` index the reported variants, and `loci` and `estimable` describe them."""
     chromosomes, errors = cohort.genotypes.variants.by_chromosome(), GenotypeErrors.of(cohort.genotypes)
     scoring = score_weights(cohort, np.column_stack([each.weights for each in predictors]))
     fitted = np.ones(len(rows), dtype=bool) if estimable is None else estimable
@@ -114,8 +114,10 @@ def _slopes(genome: Genotypes, variants: Indices, leads: Matrix, basis: Matrix) 
     for part in _parts(variants, genome.n):
         missing = fill_with_means(G := genome.read(part).T)
         found.append(projection @ G.T)
-        if missing.any() and (gaps := often(missing.sum(axis=1), genome.n)).any():
+        if missing.any() and (incomplete := often(missing.sum(axis=1), genome.n)).any():
             # Those slopes are taken among the people who have the variant's call.
             columns = np.hstack([basis, span(leads)])
-            found[-1][:, gaps] = projection @ columns @ slopes_among_called(G[gaps], ~missing[gaps], columns).T
+            found[-1][:, incomplete] = (
+                projection @ columns @ slopes_among_called(G[incomplete], ~missing[incomplete], columns).T
+            )
     return np.hstack(found)

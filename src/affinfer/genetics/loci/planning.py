@@ -84,7 +84,7 @@ def fit_studies(
     scale: Scale,
     testable: Mask | None = None,
 ) -> list[FittedGwas]:
-    """The cohort's genotypes have their frequencies. Signals are sought among any variants that are `testable`."""
+    """Fit each GWAS on its LD panel. The cohort's variants must carry their frequencies."""
     studies, opened = sources.studies, [Panel.open(panel, cohort.genotypes) for panel in sources.panels]
     opened = (opened or [Panel.of_cohort(cohort.genotypes, cohort.covariates)]) * len(studies)
     names = [Path(study.path).name for study in studies]
@@ -104,7 +104,7 @@ def scale_of(cohort: Cohort, tally: Tally, options: Options) -> Scale:
 def each_once(
     fitted: Sequence[FittedGwas], others: Sequence[Predictor]
 ) -> tuple[list[FittedGwas], list[Predictor], tuple[str, ...]]:
-    """A study that is given twice is not twice the evidence. Return the others, and the notes on them all."""
+    """Drop any study or score that repeats an earlier one. Return the rest, and all their notes."""
     seen: list[tuple[str, Vector]] = []
     notes = []
 

@@ -28,12 +28,12 @@ class LocusEstimates:
     root: Any
     """Sparse: the covariance is root·rootᵀ."""
     non_estimable: Any
-    """Sparse: a row that is not zero is not identified."""
+    """Sparse: each estimate's loadings on the directions that the data do not identify. Zero if it is estimable."""
     df: Vector
     log_p: Vector
-    """From tails that are not normal, or −∞."""
+    """The log p-value where the variance has its own tails, such as the saddlepoint's; or else −∞."""
     variance: Variance
-    """Of one locus, as an example."""
+    """The first locus's, which gives the kind of variance that all of them use."""
 
     @classmethod
     def joined(cls, places: list[Indices], parts: list[tuple[Estimates, Variance]]) -> "LocusEstimates":
@@ -43,9 +43,11 @@ class LocusEstimates:
         # A row that has no standard error is treated like one that is not identified.
         unknown = (np.diag(np.isnan(each.std_error))[:, np.isnan(each.std_error)] for each in errors)
         pairs = zip((estimates.non_estimable for estimates, _ in parts), unknown, strict=True)
-        drifts = [more if non_estimable is None else np.hstack([non_estimable, more]) for non_estimable, more in pairs]
+        unidentified = [
+            more if non_estimable is None else np.hstack([non_estimable, more]) for non_estimable, more in pairs
+        ]
         root, non_estimable = (
-            scipy.sparse.csr_array(scipy.sparse.block_diag(blocks))[order] for blocks in (roots, drifts)
+            scipy.sparse.csr_array(scipy.sparse.block_diag(blocks))[order] for blocks in (roots, unidentified)
         )
         columns = (
             (

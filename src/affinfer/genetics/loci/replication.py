@@ -27,13 +27,13 @@ class Replication:
     frequency: Vector
     log10_p_difference: Vector
     test: Test | None
-    """That no locus differs, from the strongest row of each."""
+    """The test that no locus differs between the studies, from the strongest row of each."""
     compared: int
     same_sign: int
     replicated: int
     """Rows with p < 0.05 in the cohort and the GWAS's sign."""
     expected: float
-    """How many would be, if the causal effects were the same. It allows for LD, frequency and the winner's curse."""
+    """How many would replicate with the same causal effects, allowing for LD, frequency and the winner's curse."""
     slope: float
     """Of the cohort's estimates on the GWAS's, through zero."""
     slope_error: float
@@ -52,7 +52,7 @@ def replicate(
     forecast: tuple[Vector, Vector],
     selected: bool,
 ) -> Replication:
-    """`own` is the cohort's estimates, errors and degrees of freedom; `forecast` the study's means and variances."""
+    """Compare `own`, the cohort's estimates, errors and df, with the GWAS's. `forecast` is means and variances."""
     (x, error, df), (b, their_error) = own, np.empty((2, len(rows)))
     for locus in members(loci):
         b[locus], their_error[locus] = study.effects(rows[locus])
@@ -115,7 +115,7 @@ def _log_between(least: Vector, d: Vector) -> Vector:
 
 
 def _slope(weights: Vector, x: Vector, b: Vector, error: Vector, loci: Indices, both: Mask) -> tuple[float, float]:
-    """The error is from the scatter between loci, or from the cohort's noise if that is more."""
+    """Return the slope of x on b through zero, and the larger of its errors clustered by locus and from x's noise."""
     weights, x, b, error = weights[both], x[both], b[both], error[both]
     if not (total := float(weights @ b)):
         return np.nan, np.nan

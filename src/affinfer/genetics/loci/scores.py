@@ -43,7 +43,7 @@ class Scores:
 
 
 def assess_scores(predictors: Sequence[Predictor], total: Matrix, plain: NullModel, adjusted: NullModel) -> Scores:
-    """`adjusted` is `plain` with the relatives' covariance."""
+    """Regress the trait on each score, and combine them. `adjusted` is `plain` with the relatives' covariance."""
     S, each = plain.columns(total), []
     for predictor, column, whitened in zip(predictors, S.T, adjusted.columns(total).T, strict=True):
         estimates, variance = adjusted.regress(whitened[:, None])
@@ -68,7 +68,7 @@ def assess_scores(predictors: Sequence[Predictor], total: Matrix, plain: NullMod
 def forecasts(predictors: Sequence[Predictor], predictions: Predictions, null: NullModel) -> Forecasts:
     """Learn the slopes from the part of the scores that the reported variants do not carry.
 
-    It is independent of their estimates, and it is most of what there is to learn from when they are few.
+    That part is independent of those variants' estimates, and holds most of the information when they are few.
     """
     carried, total = predictions.through_rows, predictions.total
     adjusted = replace(null, fixed=covariate_basis(np.hstack([null.fixed, carried])))

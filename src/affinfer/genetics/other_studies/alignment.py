@@ -19,9 +19,10 @@ _FEWER = 0.8
 """A row whose standard error implies under this share of its stated size is taken to have had fewer people, as in a
 meta-analysis that states one total. Figures rounded to two digits stay above it."""
 _BALANCED = 2.0
-"""1/√(K(1 − K)) where half are cases, which is what defines a study's effective size."""
+"""The standard deviation on the log-odds scale, 1/√(K(1 − K)), where the share K of cases is ½."""
 _LEAST_LOG_ODDS = 1.4
-"""Log odds imply a trait's standard deviation of 2 or more, a standardised trait 1, and a risk ½ or less."""
+"""Effects are taken for log odds if the trait's standard deviation that they imply exceeds this. It is 2 or more for
+log odds, 1 for a standardised trait, and ½ or less for a linear model of a 0/1 trait."""
 _FAR_TOO_FEW = 5
 """A stated size is disbelieved where the standard errors are this many times too small for it."""
 _DOUBTFUL, _OVERRULED = 3.0, 8.0
@@ -29,7 +30,7 @@ _DOUBTFUL, _OVERRULED = 3.0, 8.0
 Protected intervals need a sign that does not depend on their own noise. With a refusal between the two, no cohort has
 a fair chance of both signs: if one has 5%, the other has under Φ(1.645 − 5), or 0.04%."""
 _PUBLISHED = 3e4, 3e6
-"""The sizes of the large public studies that state none, such as Pan-UKB. Most of them standardise their traits."""
+"""The range of sizes of the large public studies that state none, such as Pan-UKB. Most standardise their traits."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class OutsideStudy:
 
 @dataclass(frozen=True)
 class Scale:
-    """What a cohort tells of the units of a study like it."""
+    """What is assumed of another study's units, from the cohort's own trait and genotypes."""
 
     trait_sd: float
     """Given the covariates. A GWAS's effects are put into the cohort's units by taking its trait to vary as much."""
@@ -94,7 +95,7 @@ class Aligned:
     study: OutsideStudy
     name: str
     correlation: Vector
-    """With the trait."""
+    """Each variant's correlation with the trait."""
     size: Vector
     """One over the correlation's variance: the sample size, less any overlap that was taken out."""
     genotype_sd: Vector
@@ -113,12 +114,12 @@ class Aligned:
 
     @cached_property
     def z(self) -> Vector:
-        """With the error under no effect, which is what LD relates linearly."""
+        """r·√N: the z-score with its error under no effect, whose mean is linear in the effects through the LD."""
         return np.asarray(self.correlation * np.sqrt(self.size))
 
     @cached_property
     def test_z(self) -> Vector:
-        """As the study reported it."""
+        """The z-score as the study reported it, with the error estimated from its residuals."""
         return np.asarray(self.z / np.sqrt(1 - np.minimum(self.correlation**2, 1 - 1e-12)))
 
     @cached_property
@@ -127,8 +128,11 @@ class Aligned:
         return np.asarray(1 / (self.genotype_sd * np.sqrt(self.size)))
 
 
-def align(study: OutsideStudy, name: str, cohort: Cohort, like_theirs: Vector, scale: Scale) -> Aligned:
-    """The cohort's genotypes have their frequencies. `like_theirs` holds those to use where the file has none."""
+def align(study: OutsideStudy, name: str, cohort: Cohort, default_frequency: Vector, scale: Scale) -> Aligned:
+    """Read a GWAS, match it to the cohort's variants, and turn its results into correlations and sample sizes.
+
+    The cohort's variants must carry their frequencies. `default_frequency` is used where the file gives none.
+    """
     genome = cohort.genotypes
     gwas = read_gwas(study.path, genome.variants, study.named_columns, study.chain)
     match = match_variants(gwas.variants, genome.variants, min(gwas.n_rows, genome.m))
@@ -149,7 +153,7 @@ def align(study: OutsideStudy, name: str, cohort: Cohort, like_theirs: Vector, s
     sign, frequency, notes = _oriented(gwas, match, cohort, name)
     z, beta, frequency = placed(gwas.z * sign), placed(gwas.effect * sign), placed(frequency)
     std_error, minor = placed(gwas.std_error), placed(gwas.minor_frequency)
-    usable = np.where(stated := minor > 0, minor, like_theirs)
+    usable = np.where(stated := minor > 0, minor, default_frequency)
     sd = np.sqrt(np.where((usable > 0) & (usable < 1), 2 * scale.inbreeding * usable * (1 - usable), np.nan))
     if gwas.odds_ratios and not cohort.binary:
         notes += (
@@ -229,7 +233,7 @@ def _agreement(cohort: Cohort, variants: Indices, z: Vector) -> float:
 def _sizes(
     study: OutsideStudy, n: Vector, error: float, odds_ratios: bool, scale: Scale
 ) -> tuple[Vector, tuple[str, ...]]:
-    """Return each variant's sample size, and a note. `error` is a standardised genotype's, about sd(y)/√N."""
+    """Return each variant's sample size, and a note. `error` is the typical one per genotype SD, about sd(y)/√N."""
     if study.n:
         return np.full(len(n), study.n), ()
     stated = _median(n[n > 1])

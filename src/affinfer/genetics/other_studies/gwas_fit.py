@@ -26,7 +26,7 @@ _FAR_APART = 0.02
 @dataclass(frozen=True, eq=False)
 class FittedGwas:
     gwas: Aligned
-    """Without any overlap."""
+    """The study's results, with the part of any shared people taken out."""
     panel: Panel
     overlap: Overlap
     predictor: Predictor
@@ -41,7 +41,7 @@ class FittedGwas:
     """Whether the cohort's units are log odds."""
 
     def effects(self, locus: Indices) -> tuple[Vector, Vector]:
-        """Return its estimates and errors in the cohort's units, for each of these variants given the others."""
+        """Return the GWAS's estimates and errors in the cohort's units, for each of these variants given the others."""
         z, unit = self.gwas.z[locus], self.gwas.unit[locus] * self.trait_sd
         error = np.sqrt(np.maximum(1 - self.gwas.correlation[locus] ** 2, 0))
         joint = np.flatnonzero(~np.isnan(z) & ~self.unfitted[locus])
@@ -57,10 +57,10 @@ class FittedGwas:
 def fit_gwas(
     study: OutsideStudy, name: str, panel: Panel, cohort: Cohort, scale: Scale, testable: Mask | None
 ) -> FittedGwas:
-    """The cohort's genotypes have their frequencies. Signals are sought if `testable` marks those that pass filters."""
+    """Align a GWAS, remove any overlap, and fit its effects. Signals are sought only if `testable` is given."""
     genome, position = cohort.genotypes, cohort.genotypes.variants.position
-    like_theirs = np.where(np.isnan(panel.frequency), genome.variants.frequency, panel.frequency)
-    gwas = align(study, name, cohort, like_theirs, scale)
+    default_frequency = np.where(np.isnan(panel.frequency), genome.variants.frequency, panel.frequency)
+    gwas = align(study, name, cohort, default_frequency, scale)
     trait_sd = scale.of_study(gwas.trait_sd)
     panel = panel.unconditioned(np.flatnonzero(np.abs(gwas.z) > study.z_threshold))
     given = ~np.isnan(gwas.correlation)

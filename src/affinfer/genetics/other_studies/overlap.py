@@ -42,13 +42,13 @@ regression on them would be attenuated by that share, and shared effects would t
 @dataclass(frozen=True)
 class Overlap:
     people: float
-    """Those who were taken out."""
+    """The number of shared people whose part was taken out."""
     estimate: float = np.nan
     """NaN where the overlap was declared, or the variants were too few to tell."""
     std_error: float = np.nan
     declared: bool = False
     confounded: bool = False
-    """The estimate is no more than shared relatives or ancestry could make it."""
+    """Whether the estimate is clearly positive, but no larger than shared relatives or ancestry could make it."""
 
     def __str__(self) -> str:
         if self.declared:
@@ -88,6 +88,7 @@ def _correlations(own: LD, trait: Vector, variants: Indices) -> Vector:
 
 
 def _estimated(gwas: Aligned, own: LD, trait: Vector, blocks: list[Indices]) -> Overlap:
+    """Estimate the shared people from the intercept ρ of the module's regression, with a block jackknife's error."""
     parts = [part for block in blocks for part in np.array_split(block, -(-len(block) // _WIDEST)) if len(part) > 1]
     if len(parts) < _GROUPS:
         return Overlap(0)
@@ -116,7 +117,7 @@ def _estimated(gwas: Aligned, own: LD, trait: Vector, blocks: list[Indices]) -> 
 
 
 def _sums(own: LD, trait: Vector, z: Vector, piece: list[Indices]) -> Matrix:
-    """Return each block's share of the normal equations, and then of its eigenvalues' scatter by chance and in all."""
+    """Return each block's normal equations, and a last column: its eigenvalues' scatter by chance, and in all."""
     sums = []
     for variants, block in zip(piece, own.by_block(piece), strict=True):
         values, vectors = np.linalg.eigh(np.asarray(block @ block.T, dtype=float))

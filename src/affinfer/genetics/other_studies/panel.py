@@ -34,7 +34,7 @@ class Panel:
     frequency: Vector
     """Of each of the cohort's variants, or NaN."""
     name: str | None = None
-    """None for the cohort itself."""
+    """The panel's file name, or None if the LD is the cohort's own."""
 
     @classmethod
     def of_cohort(cls, genome: Genotypes, covariates: Matrix) -> "Panel":
@@ -82,5 +82,5 @@ class Panel:
         return float(np.sum((p - q) ** 2) / np.sum(p * (1 - q) + q * (1 - p)))
 
     def noise(self, frequency: Vector) -> float:
-        """Return the variance of a correlation here about the study's own, for unlinked variants."""
+        """Return the variance of the difference between a correlation here and in the study, for unlinked variants."""
         return self.ld.errors.ld_noise(self.ld.n) + _DRIFT * self.divergence(frequency)

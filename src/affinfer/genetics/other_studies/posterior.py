@@ -52,6 +52,7 @@ class Statistics:
     """How the variance of an effect, as a z-score, compares with a typical variant's."""
     ld: LD
     ld_noise: float
+    """The variance ε of an error in the panel's correlations."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,19 +69,19 @@ class Posterior:
 
 @dataclass(frozen=True)
 class _Block:
-    """A block as z ~ N(Rb, R), once its noise has been taken into z and R."""
+    """A block's likelihood in the form z ~ N(Rb, R), with z and R adjusted for the error in the LD."""
 
     variants: Indices
     z: Vector
     R: Singles
     precision: Vector
-    """The root of each effect's precision. b is the effects times these."""
+    """The square root of each effect's precision. The sampler's b is the effects times these."""
     scale: Indices
     """Each variant's place in `_SCALES`."""
 
 
 def fit_genome(study: Statistics, blocks: list[Indices], rule: SignalRule | None) -> Posterior:
-    """The result is the same on every run. `rule` picks the signals, if any are wanted."""
+    """Return the posterior of all the effects, the same on every run. `rule` picks the signals, if any are wanted."""
     pieces = batched(blocks, study.ld.n)
     found = distribute(partial(_fit_piece, study, _learn_prior(study, blocks), rule), pieces, "Fitting the GWAS")
     variants, means, draws, signals, wrong = zip(*found, strict=True)
@@ -102,6 +103,7 @@ def _learn_prior(study: Statistics, blocks: list[Indices]) -> Slabs:
 
 
 def _count(slabs: Slabs, blocks: list[_Block]) -> Vector:
+    """Return the posterior mean number of effects in each class, from a short chain: the expectation step."""
     counts = (sample_effects(b.z, b.R, b.scale, slabs, 15, 25, np.empty((0, 0)))[1] for b in blocks)
     return sum(counts, np.zeros(len(_VARIANCES)))
 

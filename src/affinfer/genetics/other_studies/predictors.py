@@ -1,4 +1,4 @@
-"""Every kind of outside study as one thing: a weight for each of the cohort's variants."""
+"""A GWAS, a published score or a constraints file, each as a weight for every variant of the cohort."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,7 +36,7 @@ class Predictor:
 
     @classmethod
     def of(cls, name: str, weights: Vector, genome: Genotypes, in_trait_units: bool, *notes: str) -> "Predictor":
-        """For weights that come with no LD blocks."""
+        """Build one from weights without LD blocks, each of which is taken to bear on the variants within `NEAR`."""
         rank = ranks(genome)
         reach = np.array([rank, rank])
         for own in in_order(genome, genome.variants.position > 0):
@@ -57,7 +57,10 @@ def from_score(path: PathLike, genome: Genotypes) -> Predictor:
 
 
 def from_constraints(name: str, constraints: Constraints, cohort: Cohort, scale: Scale) -> Predictor:
-    """Return the posterior mean of the effects, if each variant explains alike as much as the constraints suggest."""
+    """Return the effects' posterior mean given c ~ N(Aβ, V), under the prior βⱼ ~ N(0, τ²/(fⱼ(1 − fⱼ))).
+
+    Every variant then explains the same variance on average. τ² is set by the size of c.
+    """
     if constraints.covariance is None:
         raise InputError(
             f"{name} holds exact constraints, which need a joint fit of their own variants. Use it "
@@ -72,8 +75,8 @@ def from_constraints(name: str, constraints: Constraints, cohort: Cohort, scale:
     A, frequency = known.A[:, [column[name] for name in moved.variants.variants.name]], genome.variants.frequency[at]
     prior_times_A = A / np.maximum(np.nan_to_num(frequency * (1 - frequency)), 0.01)
     products = prior_times_A @ A.T
-    each = np.mean(known.c**2 / np.where(products.diagonal() > 0, products.diagonal(), np.inf))
+    tau_squared = np.mean(known.c**2 / np.where(products.diagonal() > 0, products.diagonal(), np.inf))
     weights = np.zeros(genome.m)
-    weights[at] = each * np.linalg.lstsq(each * products + known.covariance, known.c)[0] @ prior_times_A
+    weights[at] = tau_squared * np.linalg.lstsq(tau_squared * products + known.covariance, known.c)[0] @ prior_times_A
     notes = (*moved.notes, *known.notes, *([f"{name}: {moved.match.note}"] if moved.match else []))
     return Predictor.of(name, weights, genome, scale.log_odds == (constraints.family == BINOMIAL.name), *notes)

@@ -1,4 +1,4 @@
-"""Which variants get a row when a cohort borrows from a GWAS or a score."""
+"""Choose the variants to report, each a row of the results, when a cohort borrows from a GWAS or a score."""
 
 from collections.abc import Sequence
 
@@ -20,11 +20,11 @@ _MOST_OF_SCORES = 50_000
 def signal_rows(studies: Sequence[FittedGwas], genome: Genotypes, own: LD) -> Indices:
     """Return one variant for each signal of any study, in the genome's order."""
     strength = np.nan_to_num(np.fmax.reduce([np.abs(each.gwas.test_z) for each in studies]))
-    signals, spare = np.zeros((2, genome.m), dtype=bool)
+    signals, without_ld = np.zeros((2, genome.m), dtype=bool)
     for each in studies:
         signals[each.signals] = True
-        spare |= each.unfitted & (np.abs(each.gwas.test_z) >= each.gwas.study.z_threshold)
-    if not (signals | spare).any():
+        without_ld |= each.unfitted & (np.abs(each.gwas.test_z) >= each.gwas.study.z_threshold)
+    if not (signals | without_ld).any():
         first = studies[0].gwas.study
         raise InputError(
             f"No variant of {listing(each.gwas.study.path for each in studies)} in this cohort reaches "
@@ -32,7 +32,7 @@ def signal_rows(studies: Sequence[FittedGwas], genome: Genotypes, own: LD) -> In
         )
     rule, position, rows = studies[0].gwas.study, genome.variants.position, []
     lds = list(dict.fromkeys([own, *(each.panel.ld for each in studies)]))
-    for candidates in in_order(genome, signals | spare):
+    for candidates in in_order(genome, signals | without_ld):
         leads, others = candidates[signals[candidates]], candidates[~signals[candidates]]
         chosen = clump(leads, strength[leads], position, lds, rule.r2, rule.kb)
         chosen = np.append(chosen, beyond_reach(others, strength[others], chosen, position, rule.kb))

@@ -33,20 +33,24 @@ class SignalRule:
         if not significant.any():
             return variants[:0]
         shown = np.abs(test_z) >= min(_LEAST_MARGINAL, self.z_threshold)
-        handicap, position = _AS_LIKELY * ~self.testable[variants], self.position[variants]
+        penalty, position = _AS_LIKELY * ~self.testable[variants], self.position[variants]
         noise = 1 + ld_noise * np.max(z**2)
 
         def best(others: list[int]) -> tuple[int, float]:
             """Return the strongest variant given these, and its χ²."""
-            along = np.linalg.solve(R[np.ix_(others, others)], R[others])
-            left = 1 - np.vecdot(along.T, R[others].T)
+            slopes = np.linalg.solve(R[np.ix_(others, others)], R[others])
+            unexplained = 1 - np.vecdot(slopes.T, R[others].T)
             near = np.abs(position - position[others, None]) <= 1000 * self.kb
-            free = shown & (left > min(_LEAST_NEW, 1 - self.r2) + 1e-4) & ~(near & (R[others] ** 2 >= self.r2)).any(0)
-            chi2 = np.where(free, (z - z[others] @ along) ** 2 / np.maximum(left, 1e-4) / noise, -np.inf)
-            at = _first_best(chi2 - handicap)
+            free = (
+                shown
+                & (unexplained > min(_LEAST_NEW, 1 - self.r2) + 1e-4)
+                & ~(near & (R[others] ** 2 >= self.r2)).any(0)
+            )
+            chi2 = np.where(free, (z - z[others] @ slopes) ** 2 / np.maximum(unexplained, 1e-4) / noise, -np.inf)
+            at = _first_best(chi2 - penalty)
             return at, float(chi2[at])
 
-        chosen = [_first_best(np.where(significant, test_z**2 - handicap, -np.inf))]
+        chosen = [_first_best(np.where(significant, test_z**2 - penalty, -np.inf))]
         while (found := best(chosen))[1] >= self.z_threshold**2:
             chosen.append(found[0])
             for _ in chosen:
