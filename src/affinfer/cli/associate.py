@@ -58,7 +58,7 @@ def associate(
             ld_panel=outside.ld_panel,
             score=score,
             relatedness=samples.relatedness,
-            filters=quality.filters(scanning=bool(studies or score) and genotypes.extract is None),
+            filters=quality.filters(choosing=bool(studies or score) and genotypes.extract is None),
             **keywords,
         )
         reports = [association_report(result, output.level, validate=output.out is not None) for result in results]

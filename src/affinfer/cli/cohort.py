@@ -106,24 +106,22 @@ class SampleFlags:
 class FilterFlags:
     maf: Annotated[
         float | None,
-        Option(
-            metavar="F", help="The least minor allele frequency. In a scan, or to choose a GWAS's signals, it is 0.01."
-        ),
+        Option(metavar="F", help="The least minor allele frequency: 0.01 if affinfer chooses the variants, else 0."),
     ] = None
     geno: Annotated[
-        float | None, Option(metavar="F", help="The largest share of missing calls. In those cases it is 0.1.")
+        float | None, Option(metavar="F", help="The largest share of missing calls: likewise 0.1, else 1.")
     ] = None
-    info: Annotated[
-        float | None, Option(metavar="F", help="The least imputation quality. In those cases it is 0.3.")
-    ] = None
+    info: Annotated[float | None, Option(metavar="F", help="The least imputation quality: likewise 0.3, else 0.")] = (
+        None
+    )
 
-    def filters(self, *, scanning: bool) -> "Filters | None":
-        """Outside a scan, only the filters that were asked for apply."""
+    def filters(self, *, choosing: bool) -> "Filters | None":
+        """Where affinfer is `choosing` the variants, the defaults apply too; elsewhere only those that were given."""
         from affinfer.genetics.formats.filters import Filters
 
         given = {"maf": self.maf, "missing": self.geno, "info": self.info}
         asked = {name: value for name, value in given.items() if value is not None}
-        return replace(Filters() if scanning else Filters(maf=0, missing=1, info=0), **asked) if asked else None
+        return replace(Filters() if choosing else Filters(maf=0, missing=1, info=0), **asked) if asked else None
 
 
 def refuse_unused(flags: object, why: str) -> None:

@@ -103,7 +103,7 @@ def _from_reference(
         automatic if scan.auxiliary is None else split_names(scan.auxiliary),
         relatedness=samples.relatedness,
         family=scan.family,
-        filters=quality.filters(scanning=True),
+        filters=quality.filters(choosing=True),
         pruning=pruning,
         rng=scan.rng,
     )
@@ -119,5 +119,5 @@ def _from_scores(flags: GenotypeFlags, scores: ScoreFlags, quality: FilterFlags)
         flags.open(),
         [*scores.score, *(path for path in more if path.suffix != ".log")],
         [*scores.genetic_covariance, *(path for path in more if path.suffix == ".log")],
-        filters=quality.filters(scanning=False),
+        filters=quality.filters(choosing=False),
     )

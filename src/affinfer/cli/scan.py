@@ -47,7 +47,7 @@ def scan(
             ld_panel=outside.ld_panel,
             score=score,
             relatedness=samples.relatedness,
-            filters=quality.filters(scanning=False),
+            filters=quality.filters(choosing=False),
             family=family,
             vcov=vcov,
         )

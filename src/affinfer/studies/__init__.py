@@ -55,7 +55,7 @@ def run_study(
     check_choice("The study", name, STUDIES)
     study = STUDIES[name]
     if study.needs_cohort and cohort is None:
-        raise InputError(f"The study {name!r} runs on your own genotypes. Give --bfile, --pfile or --vcf.")
+        raise InputError(f"The study {name!r} runs on your own genotypes. Give --bfile, --pfile, --vcf or --bgen.")
     if cohort is not None and not study.needs_cohort:
         raise InputError(f"The study {name!r} simulates its own rows. Leave out the genotypes.")
     module, function = study.function.split(":")

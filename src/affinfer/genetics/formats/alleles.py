@@ -22,7 +22,8 @@ _ODDS = 1000
 _MISMATCH_RATE = 0.03
 """The share of variants that are assumed to differ in alleles or position between two files of one build."""
 _THIN_OVERLAP = 0.05
-"""Files that share a smaller part of their sites than this may do so by chance, even across genome builds."""
+"""Files that share a smaller part of their sites than this may do so by chance, across genome builds. Even a GWAS of
+100 million variants holds only about 3% of the genome's positions."""
 
 _KINDS = ("same", "swapped", "complemented", "complemented and swapped")
 """How a pair's alleles agree. Its kind is the index here (1 for a swap, plus 2 for the other strand), or −1."""
