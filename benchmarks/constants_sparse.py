@@ -72,6 +72,13 @@ def _joint(rng, name):
 
 
 @_study
+def _many_coefficients(rng):
+    """How often a test of 90 coefficients, of which 20 are at the threshold, rejects the truth."""
+    design = SparseDesign(effects([0.25] * 20, 4), _INDEPENDENT)
+    return {"size": af.fit(*design.draw(rng)).test(af.Constraints(np.eye(500)[:90], design.beta[:90])).p_value < 0.05}
+
+
+@_study
 def _quadratic(rng, name):
     design = _DESIGNS[name]
     beta, fit = design.beta, af.fit(*design.draw(rng))
@@ -173,6 +180,7 @@ _SPARSE = [
     ("linear._ALWAYS_MISSED", 0, _joint(120, "20 at the threshold")),
     ("linear._MISSED_PER_DF", 0, _joint(120, "20 at the threshold")),
     ("linear._JOINT_INFLATION", 0, _joint(120, "20 at the threshold")),
+    ("linear._MOST_FOR_A_TEST", 0.25, _many_coefficients(200)),
     ("loadings._HIGH_LEVERAGE", 0, _joint(120, "20 at the threshold")),
     ("loadings.MOST_BALANCED", 1, _linear(200, "weak")),
     ("loadings.MOST_BALANCED", 0.02, _linear(200, "weak")),
@@ -197,6 +205,7 @@ _SPARSE = [
     ("point_estimate._LEAST_PRICE", 1, _point_estimate(50)),
     ("hits._MOST_SLACK", np.inf, _linear(150, "12 rows", "hits")),
     ("stated_sparsity._SIZES", (1.0,), _cancelling(80)),
+    ("stated_sparsity._DRAWS", 2, _cancelling(80)),
     ("stated_sparsity._FOLDS", 1, _held_out(30)),
 ]
 
@@ -207,6 +216,7 @@ SWITCHES = [
     Switch("model.quadratic._SMALL_GROUP", 0, _quadratic(200, "20 over the threshold")),
     Switch("estimators.oracle._EDGEWORTH", 0, _oracle(1500)),
     Switch("estimators.ridge._LEAST_DF", 0, _ridge(300, 100, 95, 0.05, 1)),
+    Switch("estimators.ridge._LEAST_SHARE", np.inf, _ridge(300, 20, 30, 0.3, 1)),
     Switch("estimators.ridge._MERGED_UP_TO", 0, _ridge(100, 30, 40, 1, 2)),
     Switch("estimators.moments._BELOW_LIMIT", 0, _moments(200)),
     Switch("estimators.moments._BOUNDED_LEVEL", 0.5, _moments(200)),

@@ -21,10 +21,11 @@ from affinfer.estimators.whitened import FEWEST_ROWS, Whitened, noise_level, whi
 from affinfer.kernels.linalg import first_copies, nonzero, row_norms
 from affinfer.rows import ArrayRows, Block
 
-_LEAST_DF = 20
-"""The penalty must leave the variance so many effective degrees of freedom, or n/4 if that is fewer.
+_LEAST_DF, _LEAST_SHARE = 20, 0.25
+"""The penalty must leave the variance so many effective degrees of freedom, or this share of n if that is fewer.
 
-Without it, slopes with n = 100, p = 95 and little noise cover 0.93 and not 0.95, though at under half the length."""
+Without it, slopes with n = 100, p = 95 and little noise cover 0.93 and not 0.95, though at under half the length.
+Without the share, those with n = 20 are 9% longer."""
 _MERGED_UP_TO = 2
 """Rows with identical predictors are averaged if there are at most this many distinct ones for each column.
 
@@ -118,7 +119,7 @@ def _tuned_ridge(white: Whitened) -> _Ridge:
     # With σ² profiled out, the marginal likelihood falls as yᵀ(I − H)y / det(I − H)^(1/n) rises.
     criterion = total * np.exp(-np.log(unfitted).sum(axis=1) / white.rows)
     # Near interpolation, the variance would rest on a few residuals.
-    criterion[df_resid**2 / trace_of_square < min(white.rows / 4, _LEAST_DF)] = np.inf
+    criterion[df_resid**2 / trace_of_square < min(_LEAST_SHARE * white.rows, _LEAST_DF)] = np.inf
     best = int(np.argmin(criterion))
     t = vectors @ (effects / (values + penalties[best])) @ white.Z
     residuals = beyond + vectors @ (unfitted[best] * effects)

@@ -53,9 +53,13 @@ _ALWAYS_MISSED, _MISSED_PER_DF = 1, 1 / 3
 A 5% test of 150 dense equations in "20 at the threshold" has size 0.08: 0.21 without the first, and 0.79 without
 the second."""
 _JOINT_INFLATION = 1.5
-"""A joint question about k loadings multiplies that number by this times k/n, kept from 1 to 2.
+"""A joint question about k loadings multiplies that number by this times k/n, if that is over 1.
 
 Without it, the same test has size 0.12."""
+_MOST_FOR_A_TEST = 0.5
+"""A test of more than n/4 equations leaves one column unpenalised for each, up to this share of the rows.
+
+With a quarter, a 5% test of 90 coefficients, of which 20 are at the threshold, has size 0.10 and not 0.04."""
 _SEEN_BY_CHANCE = 0.05
 """The note `_ALONG` is given if more than this share of the loadings pass `_DIRECTION_SEEN`."""
 
@@ -167,11 +171,13 @@ class Sparse(Debiased):
     def focused(self, loadings: Loadings) -> "Sparse":
         """Refit with the loadings' columns unpenalised: n/4 of them at most, or up to n/2 for as many loadings."""
         span = self.columns.span
-        at = involved(self.columns, loadings, int(np.clip(len(loadings), most_balanced(span), span // 2)))
+        at = involved(
+            self.columns, loadings, int(np.clip(len(loadings), most_balanced(span), int(_MOST_FOR_A_TEST * span)))
+        )
         columns, near_threshold = self.columns.with_unpenalised(at), self.near_threshold.copy()
         near_threshold[at] = 0.0
         # Many loadings together detect the missed effects that there are, which may be more than the expected number.
-        inflation = float(np.clip(_JOINT_INFLATION * len(loadings) / span, 1, 2))
+        inflation = max(_JOINT_INFLATION * len(loadings) / span, 1.0)
         coef, residuals = self.imposed(self.coef + columns.regress(self.residuals)), columns.residual(self.residuals)
         noise = self.renewed_noise(columns, residuals, near_threshold)
         return replace(

@@ -31,7 +31,9 @@ _SIZES = (0.7, 1.0, 1.5, 2.5, 4.0)
 
 With 1 alone, a loading along effects that cancel in pairs covers 0.89 and not 1.00."""
 _DRAWS = 8
-"""The refits for each size and placement, from which the mean and standard deviation of the error are taken."""
+"""The refits for each size and placement, from which the mean and standard deviation of the error are taken.
+
+It trades time for steadiness. With 2, that loading still covers 1.00."""
 _FOLDS = 3
 """Later folds of the held-out half get a better pilot. With one fold, intervals for eight effects are 20% longer."""
 _FEWEST_TO_SPLIT = 30
@@ -118,7 +120,7 @@ def _l1_errors(base: Debiased, given: Columns, sparsity: int, seed: int) -> Matr
             )
             errors[case, draw] = error.sum() - error[columns.unpenalised].sum(), error.sum()
     mean, sd = errors.mean(axis=1), errors.std(axis=1, ddof=1)
-    hardest = (mean + 2 * sd).argmax(axis=0), [0, 1]
+    hardest = mean.argmax(axis=0), [0, 1]
     return np.column_stack([np.maximum(mean[hardest], 0.0), sd[hardest]])
 
 
