@@ -32,7 +32,7 @@ def fit(problem: Problem, unconstrained: Callable[[], Likelihood | None] | None)
         X, y, effects = effects.weighted(given * variance).within(data.X, outcome, effects.coefficients)
         within, kept = Block(X, y, given * variance, data.clusters), given > 0
         linear = least_squares.fit(replace(problem, rows=ArrayRows(within), effects=effects))
-        change = (step - y + X @ linear.coef) * kept
+        change = (step - y + np.einsum("ij,j->i", X, linear.coef)) * kept
         trial_step = StepEffect.of(family, replace(data, weights=given), eta, change)
         if trial_step.largest < SETTLED:
             assert callable(linear.noise.influence)

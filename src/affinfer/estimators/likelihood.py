@@ -31,6 +31,7 @@ from affinfer.estimators.newton import (
 )
 from affinfer.estimators.problem import Problem
 from affinfer.family import BINOMIAL
+from affinfer.parallel import threads_for
 from affinfer.progress import track
 from affinfer.rows import ArrayRows, Block, Mapped
 
@@ -54,7 +55,8 @@ def fit(problem: Problem) -> Likelihood:
         share = min(1 / _THINNING, max(_SAMPLED / size, _ROWS_TO_THIN * size / _THINNING) / n)
         with suppress(InputError, SolverError):
             sample = ArrayRows(Mapped(problem.rows, partial(_thinned, share), int(share * n)).whole())
-            rough = fit(replace(problem, rows=sample))
+            with threads_for(flops=sample.n * size**2):
+                rough = fit(replace(problem, rows=sample))
             if not rough.separated:
                 root = rough.coefficients.weights * np.sqrt(sample.n / n)
                 return _newton(problem, _chord_steps(problem, State.of(problem, rough.coef), root, SETTLED / 2))

@@ -123,7 +123,7 @@ class StepEffect:
     @classmethod
     def of(cls, family: Family, block: Block, eta: Vector, change: Vector) -> "StepEffect":
         losses, edge = family.deviance(eta + change, block.y), family.edge(block.y)
-        loss = losses.sum() if block.weights is None else losses @ block.weights
+        loss = losses.sum() if block.weights is None else np.einsum("i,i->", losses, block.weights)
         harm = np.where(edge == 0, np.abs(change), -edge * change) * (edge * (eta + change) < _CERTAIN)
         return cls(float(loss), np.abs(change).max(initial=0), harm.max(initial=0), len(change))
 

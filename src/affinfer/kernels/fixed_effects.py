@@ -20,7 +20,7 @@ from affinfer.errors import SolverError
 from affinfer.kernels.gradients import Gradients, coarse_groups
 from affinfer.kernels.groups import summing
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, row_norms, triangular_inverse
-from affinfer.parallel import local_map, thread_count
+from affinfer.parallel import local_map, thread_count, threads_for
 from affinfer.progress import track
 
 _TOLERANCE = 1e-12
@@ -201,14 +201,15 @@ class FixedEffects:
         totals, cells = nonzero(self._totals[self.sizes[0] :]), np.diff(self._shares.indptr).astype(float)
         parts = np.array_split(np.arange(len(lengths)), min(len(lengths), thread_count()) if self._long else 1)
         runs = [Gradients(targets.T[part], totals, _TOLERANCE * lengths[part]) for part in parts]
-        first = _FIRST_STEPS + int(2 * (cells @ cells) / cells.sum() / len(lengths))
+        pairs = np.sum(cells**2)
+        first = _FIRST_STEPS + int(2 * pairs / cells.sum() / len(lengths))
         advance = partial(Gradients.advance, steps=first, times=self._schur)
         for count in track(iter(range((most := 1000 + 10 * len(totals)) // _ROUND + 1)), "Fixed effects"):
             list(local_map(advance, runs))
             if not any(len(run.live) for run in runs):
                 return np.vstack([run.solution for run in runs]).T
             advance = partial(advance, steps=_ROUND)
-            if not count and min(cells @ cells, len(totals) ** 2) < 2**26 and self._formed.nnz < 2 * cells.sum():
+            if not count and min(pairs, len(totals) ** 2) < 2**26 and self._formed.nnz < 2 * cells.sum():
                 advance = partial(advance, times=self._formed.dot, coarse=coarse_groups(self._formed, totals))
                 for run in runs:
                     run.restart()
@@ -219,7 +220,8 @@ class FixedEffects:
         if not 1 < X.shape[1] < len(X) - self.n_parameters:
             return
         scale, weighted = nonzero(before), X if self.weights is None else X * np.sqrt(self.weights)[:, None]
-        gram = weighted.T @ weighted / scale / scale[:, None]
+        with threads_for(flops=X.size * X.shape[1]):
+            gram = weighted.T @ weighted / scale / scale[:, None]
         R, order = pivoted_cholesky(gram, _ABSORBED**2)
         free, dependent = order[: len(R)], order[len(R) :]
         if len(dependent):

@@ -26,9 +26,10 @@ class Overdispersed(Conservative):
         if not self.adjustment.size:  # No row has much leverage, so HC2 is precise.
             return
         centred = sizes - sizes.mean()
-        if centred @ squares <= 0 or centred.std() < 1e-8 * sizes.mean():
+        rise = np.mean(centred * squares)  # A long dot product would leave BLAS's threads spinning in the next pass.
+        if rise <= 0 or centred.std() < 1e-8 * sizes.mean():
             return
-        slope = centred @ squares / (centred @ centred)
+        slope = rise / centred.var()
         self.level = squares.mean() - slope * sizes.mean()
         self.trend = slope * (sizes if self.heavy.basis is None else noise.reduce(rows, _by_size, add))
 
