@@ -132,7 +132,10 @@ def mixed_scan(folder: Path, n: int = 8000, m: int = 20_000) -> Iterator[Result]
             "--statsFile",
             folder / "bolt",
         ]
-        peer_seconds, _ = process("bolt", *files, "--lmmInfOnly", "--numThreads", thread_count())
+        # It calls BLAS from threads of its own, and is several times slower if BLAS starts more.
+        peer_seconds, _ = process(
+            "env", "OPENBLAS_NUM_THREADS=1", "bolt", *files, "--lmmInfOnly", "--numThreads", thread_count()
+        )
         work = f"`scan` of {n:,} {people}, {m:,} variants, whole process"
         yield Result(work, "BOLT-LMM", seconds, peer_seconds, 3, memory)
 
