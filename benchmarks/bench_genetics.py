@@ -19,6 +19,7 @@ from affinfer.genetics.formats.genotypes import open_genotypes
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
 from affinfer.parallel import thread_count
 
+ONE_THREAD = "env", "OMP_NUM_THREADS=1", "OPENBLAS_NUM_THREADS=1"
 NORMAL_EQUATIONS = """
 import sys, numpy as np, pandas as pd
 from bed_reader import open_bed
@@ -70,10 +71,10 @@ def cross_products(folder: Path, n: int = 65_536, p: int = 2048) -> Iterator[Res
     yield Result(work, "float64 BLAS", best_time(rows.variant_gram, 3), peer_seconds, 3)
 
 
-def affinfer(command: str, prefix: Path, trait: str, *flags: object) -> tuple[float, str]:
+def affinfer(command: str, prefix: Path, trait: str, *flags: object, under: tuple[str, ...] = ()) -> tuple[float, str]:
     """Time the better of two runs, as the first may have to compile."""
     files = ["--bfile", prefix, "--pheno", f"{prefix}.pheno", "--pheno-name", trait]
-    return min(process(sys.executable, "-m", "affinfer", command, *files, *flags) for _ in range(2))
+    return min(process(*under, sys.executable, "-m", "affinfer", command, *files, *flags) for _ in range(2))
 
 
 def associate(folder: Path, n: int = 200_000, p: int = 2000) -> Iterator[Result]:
@@ -116,12 +117,15 @@ def scan_command(folder: Path, n: int = 10_000, m: int = 200_000) -> Iterator[Re
 
 
 def mixed_scan(folder: Path, n: int = 8000, m: int = 20_000) -> Iterator[Result]:
-    """GEMMA is left out: its kinship and `-lmm` take several times as long as BOLT-LMM's quickest model."""
+    """GEMMA is left out: its kinship and `-lmm` take several times as long as BOLT-LMM's quickest model.
+
+    Both have one thread, because Debian's BOLT-LMM can be slower with two.
+    """
     if not shutil.which("bolt"):
         return
     for kind, people in (("siblings", "siblings"), ("isolate", "people of an isolate")):
         structured.write_cohort(prefix := folder / kind, kind, n, m)
-        seconds, memory = affinfer("scan", prefix, "y0", "--out", f"{prefix}.tsv")
+        seconds, memory = affinfer("scan", prefix, "y0", "--out", f"{prefix}.tsv", under=ONE_THREAD)
         files = [
             "--bfile",
             prefix,
@@ -132,11 +136,8 @@ def mixed_scan(folder: Path, n: int = 8000, m: int = 20_000) -> Iterator[Result]
             "--statsFile",
             folder / "bolt",
         ]
-        # It calls BLAS from threads of its own, and is several times slower if BLAS starts more.
-        peer_seconds, _ = process(
-            "env", "OPENBLAS_NUM_THREADS=1", "bolt", *files, "--lmmInfOnly", "--numThreads", thread_count()
-        )
-        work = f"`scan` of {n:,} {people}, {m:,} variants, whole process"
+        peer_seconds, _ = process(*ONE_THREAD, "bolt", *files, "--lmmInfOnly", "--numThreads", 1)
+        work = f"`scan` of {n:,} {people}, {m:,} variants, whole process, one thread"
         yield Result(work, "BOLT-LMM", seconds, peer_seconds, 3, memory)
 
 
