@@ -90,8 +90,11 @@ def constrain_from_scores(
     learned = from_scores(weights.T, ld, covariances.covariance[known], errors, variants.n)
     assert learned.covariance is not None
     Z, reach, secret = _individuals(variants, weights)
-    exact, spread = Numbers(learned.A, learned.c, learned.covariance), Sensitivity.of(Z, np.sqrt(ld.diagonal()), reach)
-    mask = partial(masked_published, exact, spread, secret)
+    exact, exposure = (
+        Numbers(learned.A, learned.c, learned.covariance),
+        Sensitivity.of(Z, np.sqrt(ld.diagonal()), reach),
+    )
+    mask = partial(masked_published, exact, exposure, secret)
     learned = learned.replace(labels=names, source=source, standardised=covariances.standardised, mask=mask)
     return shareable(learned, SourceVariants(variants, ld, reach, secret), names, weights != 0)
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from affinfer.errors import InputError
+from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference, bounds, tail_area
 from affinfer.inputs.names import column_names, require_aligned
 from affinfer.inputs.numbers import as_covariance, as_matrix, as_named_vector, as_vector, check_finite
@@ -77,7 +78,7 @@ def accuracy(
 
 def _predictions(estimate: Any, X_holdout: Any) -> tuple[Any, Any, tuple[str, ...] | None]:
     if isinstance(estimate, Fitted):
-        if estimate.family != "gaussian":
+        if not FAMILIES[estimate.family].linear:
             raise InputError(f"accuracy is for linear regression, not for family={estimate.family!r}.")
         if estimate.effects or estimate.layout.design.has_offset:
             raise InputError("accuracy is for a fit with no offset or absorbed fixed effects. Write them as terms.")

@@ -14,7 +14,7 @@ import numpy as np
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, check_choice, listing
 from affinfer.estimators.base import SparseEstimator
-from affinfer.family import FAMILIES
+from affinfer.family import BINOMIAL, FAMILIES
 from affinfer.inference.intervals import Inference, tail_area
 from affinfer.inference.marginal import unidentified_note
 from affinfer.inputs.numbers import as_square, is_semidefinite
@@ -195,7 +195,11 @@ def _noise_variance(fit: Fitted) -> float:
     weight = 1.0 if block.weights is None else float(block.weights.mean())
     family = FAMILIES[fit.family]
     information = float(family.variance(family.link(block.y.mean(keepdims=True)))[0])
-    return (1.0 if fit.family == "binomial" and not fit.layout.design.trials else fit.sigma**2) / information / weight
+    return (
+        (1.0 if FAMILIES[fit.family] is BINOMIAL and not fit.layout.design.trials else fit.sigma**2)
+        / information
+        / weight
+    )
 
 
 def _never_negative(result: Inference, remainder: _Remainder, plug_in: float, df: float) -> Inference:

@@ -18,6 +18,7 @@ from affinfer.estimators.sparse.repeated_rows import Distinct, distinct
 from affinfer.estimators.sparse.selection import detection_threshold
 from affinfer.estimators.sparse.stated_sparsity import bounded
 from affinfer.estimators.update import classical_root
+from affinfer.family import FAMILIES
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
 from affinfer.parallel import threads_for
 
@@ -44,7 +45,7 @@ def fit_with(method: Callable[[Distinct, Problem], Debiased], problem: Problem) 
         free = base = method(rows, problem)
         if problem.exact is None:
             return SparseFit(free, free, problem)
-        built_in, others = divided(problem.exact, problem.intercept, shifts=problem.family == "gaussian")
+        built_in, others = divided(problem.exact, problem.intercept, shifts=FAMILIES[problem.family].linear)
         if len(built_in.c):
             restriction = Restriction.of(built_in, rows.data, problem.intercept)
             base = method(replace(rows, data=restriction.rows(rows.data, problem.intercept)), problem)

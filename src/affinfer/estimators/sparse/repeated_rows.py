@@ -6,6 +6,7 @@ import numpy as np
 
 from affinfer.errors import counted
 from affinfer.estimators.problem import Problem
+from affinfer.family import FAMILIES
 from affinfer.kernels.linalg import first_copies
 from affinfer.rows import Block
 
@@ -40,7 +41,7 @@ def distinct(problem: Problem) -> Distinct:
     if by_chance or tied or not _FEWEST + len(problem.unpenalised) <= len(firsts) < n:
         return Distinct(data, 0 if problem.effects else n - n_patterns)
     weights = np.bincount(copy_of.ravel(), data.weights).astype(float)
-    if problem.family == "gaussian":  # Keep σ that of one row.
+    if FAMILIES[problem.family].linear:  # Keep σ that of one row.
         weights *= len(firsts) / n
     note = f"Exact copies of other rows bring no new evidence, and count as weights: {counted(n - len(firsts), 'row')}."
     return Distinct(replace(data.take(firsts), weights=weights), len(firsts) - n_patterns, (note,))

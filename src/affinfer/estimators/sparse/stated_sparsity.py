@@ -22,6 +22,7 @@ from affinfer.estimators.sparse.estimated_constraints import Informed
 from affinfer.estimators.sparse.loadings import split
 from affinfer.estimators.sparse.repeated_rows import distinct
 from affinfer.estimators.sparse.selection import detection_threshold
+from affinfer.family import FAMILIES
 from affinfer.kernels.columns import Columns, batches
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.progress import track
@@ -156,7 +157,7 @@ class _HeldOut:
     def of(cls, problem: Problem, base: Debiased) -> "_HeldOut | None":
         """Return `None` unless the rows are independent draws of a linear model with a known, regular covariance."""
         enough = len(base.residuals) >= _FEWEST_TO_SPLIT + 2 * len(problem.unpenalised)
-        if problem.design_cov is None or problem.family != "gaussian" or problem.rows.clustered or not enough:
+        if problem.design_cov is None or not FAMILIES[problem.family].linear or problem.rows.clustered or not enough:
             return None
         try:
             factor = cho_factor(problem.design_cov)
