@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -49,8 +50,6 @@ def whole_job(folder: Path) -> Iterator[Result]:
     peer_seconds, _ = min(process(sys.executable, "-c", READ_AND_SCAN, folder) for _ in range(2))
     work = f"`associate --gwas --ld-panel`, {cohort.n:,} people, {cohort.genotypes.m:,} variants"
     yield Result(work, "pandas, and one scan in NumPy", seconds, peer_seconds, 1 / 3, memory)
-    outside = {"gwas": folder / "gwas.tsv", "ld_panel": folder / "panel"}
-    yield on_threads("the same, from Python", lambda: af.genetics.associate(cohort, **outside), 1)
 
 
 def fit_alone(folder: Path) -> Iterator[Result]:
@@ -121,6 +120,9 @@ def imputed_size(folder: Path) -> Iterator[Result]:
         found.append(process(*command(folder, "long_cohort", "long.tsv.gz", "long_panel")))
     work = f"The whole job, 5,000 people, {76 * len(study.locus):,} variants, five times as many rows"
     yield Result(work, "a quarter of the variants", found[1][0], found[0][0], 1 / 4.4, f"{found[1][1]}; the goal is 2")
+    cohort = af.genetics.load_cohort(bfile=folder / "long_cohort", pheno=folder / "pheno.tsv", trait="trait")
+    job = partial(af.genetics.associate, cohort, gwas=folder / "long.tsv.gz", ld_panel=folder / "long_panel")
+    yield on_threads("that job, from Python", job, 1)
 
 
 def run() -> Iterator[Result]:

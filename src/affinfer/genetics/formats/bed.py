@@ -1,5 +1,6 @@
 """PLINK 1 filesets: `.bed`, `.bim` and `.fam`."""
 
+import mmap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,7 +45,9 @@ class BedCalls(Calls):
     def packed(self) -> Bytes:
         """Map the file afresh, so that the pages which were read are released with the array."""
         try:
-            return np.asarray(np.memmap(self.path, np.uint8, "r", 3, (self.n_variants, self.row_bytes)))
+            with self.path.open("rb", buffering=0) as file:
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return np.frombuffer(mapped, np.uint8, self.n_variants * self.row_bytes, 3).reshape(-1, self.row_bytes)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"Cannot read {self.path} ({error}). It must stay in place, for every worker too."

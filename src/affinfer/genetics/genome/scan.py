@@ -11,11 +11,11 @@ from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.mixed import fit_mixed_models
 from affinfer.genetics.genome.residuals import covariate_basis, span
-from affinfer.genetics.genome.scan_block import BlockScan, Hits
+from affinfer.genetics.genome.scan_block import BlockScan, SignificantTests
 from affinfer.kernels.association import centre_calls
 from affinfer.parallel import distribute, threads_for
 
-__all__ = ["Hits", "scan"]
+__all__ = ["SignificantTests", "scan"]
 
 
 def scan(
@@ -27,7 +27,7 @@ def scan(
     folds: Indices | None = None,
     kinship: Kinship | None = None,
     tails: bool = True,
-) -> Hits:
+) -> SignificantTests:
     """Regress each trait on each variant, the covariates and an intercept, in one pass over the genotypes.
 
     Parameters
@@ -54,15 +54,17 @@ def scan(
     if kinship is not None:
         shares = np.array([m.heritability for m in fit_mixed_models(kinship, traits, covariates)])
         task = partial(_scan_chromosome, genotypes, traits, covariates, folds, p_threshold, tails, kinship, shares)
-        return Hits.joined(distribute(task, list(genotypes.variants.by_chromosome().items()), "Scanning"))
+        return SignificantTests.joined(distribute(task, list(genotypes.variants.by_chromosome().items()), "Scanning"))
     people = np.argsort(folds, kind="stable")
     with threads_for(flops=traits.size * covariates.shape[1]):
         shared = BlockScan(traits[people], covariate_basis(covariates[people]), np.bincount(folds), p_threshold, tails)
     blocks = genotypes.blocks() or [slice(0, 0)]
-    return Hits.joined(distribute(partial(_scan_block, genotypes.select(people), shared), blocks, "Scanning"))
+    return SignificantTests.joined(
+        distribute(partial(_scan_block, genotypes.select(people), shared), blocks, "Scanning")
+    )
 
 
-def _scan_block(genotypes: Genotypes, shared: BlockScan, block: slice) -> Hits:
+def _scan_block(genotypes: Genotypes, shared: BlockScan, block: slice) -> SignificantTests:
     G = genotypes.read(block).T
     missing = centre_calls(G)[1]
     return shared.test(G, np.arange(block.start, block.stop), missing)
@@ -78,7 +80,7 @@ def _scan_chromosome(
     kinship: Kinship,
     heritabilities: Vector,
     chromosome: tuple[str, Indices],
-) -> Hits:
+) -> SignificantTests:
     """A whitened row is what is new in one person, given those before, so it keeps that person's fold."""
     key, variants = chromosome
     K, parts = kinship.without(key), []
@@ -95,4 +97,4 @@ def _scan_chromosome(
             centre_calls(G.T)
             hits = shared.test(whiten(G).T.take(by_fold, axis=1), variants[block])
             parts.append(replace(hits, trait=hits.trait + trait))
-    return Hits.joined(parts)
+    return SignificantTests.joined(parts)

@@ -22,7 +22,7 @@ _TAILS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class Hits:
+class SignificantTests:
     """One entry for each variant and trait that passed, sorted by variant and then by trait."""
 
     variant: Indices
@@ -40,7 +40,7 @@ class Hits:
         return self.beta / self.std_error
 
     @classmethod
-    def joined(cls, parts: Sequence["Hits"]) -> "Hits":
+    def joined(cls, parts: Sequence["SignificantTests"]) -> "SignificantTests":
         columns = [np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)]
         order = np.lexsort((columns[1], columns[0]))
         return cls(*(column[order] for column in columns))
@@ -101,13 +101,13 @@ class BlockScan:
             )
             self.patterns.append(pattern)
 
-    def test_packed(self, G: PackedBlock, variants: Indices) -> Hits:
+    def test_packed(self, G: PackedBlock, variants: Indices) -> SignificantTests:
         """Do as `test` does, for traits that everyone has and without folds."""
         (pattern,), (products, on_basis) = self.patterns, np.hsplit(G @ self.columns, [-self.basis.shape[1]])
         Qg, squares = on_basis @ pattern.rotation, G.squares
         return self._test_pattern(pattern, G, variants, G.missing, squares, Qg, products[None], squares[None])
 
-    def test(self, G: Matrix, variants: Indices, missing: Missing | None = None) -> Hits:
+    def test(self, G: Matrix, variants: Indices, missing: Missing | None = None) -> SignificantTests:
         """Test centred genotypes (variants × people); `missing` is what `centre_calls` returned."""
         # NumPy's @ and vecdot keep other threads waiting if their result is small. dot would copy a fold.
         times = np.dot if len(self.folds) == 1 else np.matmul
@@ -125,7 +125,7 @@ class BlockScan:
             Qg = (on_basis - lacking.T @ self.basis[absent]) @ pattern.rotation
             gr = products[:, :, pattern.traits]
             parts.append(self._test_pattern(pattern, G, variants, missing, gg, Qg, gr, squares))
-        return Hits.joined(parts)
+        return SignificantTests.joined(parts)
 
     def _test_pattern(
         self,
@@ -137,7 +137,7 @@ class BlockScan:
         Qg: Matrix,
         fold_gr: Matrix,
         fold_gg: Matrix,
-    ) -> Hits:
+    ) -> SignificantTests:
         less_gg, less_gr, less_rr, lost, rank = drop_missing_calls(
             *missing, pattern.rows, pattern.basis, pattern.residuals, Qg
         )
@@ -168,7 +168,9 @@ class BlockScan:
         passed = (log10_p <= np.log10(self.p_threshold)).any(axis=0)
         j, t, log10_p = j[passed], t[passed], log10_p[:, passed]
         std_error = np.sqrt(rr[j, t] * (1 - r2[0, j, t]) / (df[j] * gg[j]))
-        return Hits(variants[j], pattern.traits[t], gr[j, t] / gg[j], std_error, n_obs[j], log10_p[0], log10_p[1:].T)
+        return SignificantTests(
+            variants[j], pattern.traits[t], gr[j, t] / gg[j], std_error, n_obs[j], log10_p[0], log10_p[1:].T
+        )
 
 
 def _cumulants(residuals: Vector) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from affinfer.genetics.genome.centred import Missing, PackedBlock, missing_matri
 from affinfer.genetics.genome.filling import fill_missing
 from affinfer.genetics.genome.null_model import NullModel
 from affinfer.genetics.genome.residuals import residualised
-from affinfer.genetics.genome.scan_block import BlockScan, Hits
+from affinfer.genetics.genome.scan_block import BlockScan, SignificantTests
 from affinfer.kernels.association import centre_calls
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.logistic_scan import fit_variants
@@ -191,7 +191,7 @@ class VariantTests:
         return np.array([beta, robust, np.where(few, log_p if null.root is not None else np.maximum(own, log_p), own)])
 
 
-def _by_variant(hits: Hits, m: int, noise: Vector | float) -> Matrix:
+def _by_variant(hits: SignificantTests, m: int, noise: Vector | float) -> Matrix:
     """Return the estimates, their errors times `noise`, and their log p-values."""
     found = np.full((3, m), np.nan)
     found[:, hits.variant] = hits.beta, hits.std_error, hits.log10_p * math.log(10)

@@ -61,7 +61,7 @@ def _score(genome: Genotypes, weights: Matrix, variants: Indices) -> Matrix:
 
 
 def _parts(variants: Indices, people: int) -> list[Indices]:
-    step = max(2**20 // people, 16)
+    step = max(2**21 // people, 16)
     return [variants[start : start + step] for start in range(0, len(variants), step)]
 
 
@@ -81,6 +81,7 @@ def _on_chromosome(
     leads = residualised(leads, basis)
     own = own[np.argsort(rank[own])]
     weights, rank = np.array([each.weights[own] for each in predictors]), rank[own]
+    draws = {k: each.draws[:, own].toarray() for k, each in enumerate(predictors) if each.draws is not None}
     mean, variance = np.zeros((2, len(here), len(predictors)))
     for locus in members(loci[here]):
         at = here[locus]
@@ -92,11 +93,11 @@ def _on_chromosome(
             # A variant that is itself fitted has a slope of 1 on itself, and none on the rest of its locus.
             itself = (rows[at, None] == own[near]) & fitted[at, None]
             slopes = np.where(itself.any(axis=0), itself, slopes / errors.quality(genome, own[near]))
-        for k, each in enumerate(predictors):
+        for k in range(len(predictors)):
             tagging = slopes * np.isin(near, reached[k])
             mean[locus, k] = tagging @ weights[k, near]
-            if each.draws is not None:
-                variance[locus, k] = np.var(each.draws[:, own[near]] @ tagging.T, axis=0)
+            if k in draws:
+                variance[locus, k] = np.var(draws[k][:, near] @ tagging.T, axis=0)
     covered = np.column_stack([each.covers[rows[here]] for each in predictors])
     return leads @ mean, here, np.where(covered, mean, np.nan), variance
 
@@ -112,12 +113,11 @@ def _slopes(genome: Genotypes, variants: Indices, leads: Matrix, basis: Matrix) 
     X = leads * (np.abs(leads).max(axis=0) > 1e-8)
     projection, found = np.linalg.pinv(X.T @ X, rtol=1e-10, hermitian=True) @ X.T, [np.empty((X.shape[1], 0))]
     for part in _parts(variants, genome.n):
-        missing = fill_with_means(G := genome.read(part).T)
-        found.append(projection @ G.T)
-        if missing.any() and (incomplete := often(missing.sum(axis=1), genome.n)).any():
+        G, tally = genome.centred(part)
+        found.append((projection.astype(np.float32) @ G.T).astype(float))
+        if (incomplete := often(genome.n - tally.called, genome.n)).any():
             # Those slopes are taken among the people who have the variant's call.
+            missing = fill_with_means(counts := genome.read(part[incomplete]).T)
             columns = np.hstack([basis, span(leads)])
-            found[-1][:, incomplete] = (
-                projection @ columns @ slopes_among_called(G[incomplete], ~missing[incomplete], columns).T
-            )
+            found[-1][:, incomplete] = projection @ columns @ slopes_among_called(counts, ~missing, columns).T
     return np.hstack(found)
