@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from timing import Result, best_time, on_threads, process
+from timing import ONE_BLAS_THREAD, Result, best_time, on_threads, process
 from transfer import written_study
 
 import affinfer as af
@@ -53,18 +53,20 @@ def whole_job(folder: Path) -> Iterator[Result]:
 
 
 def fit_alone(folder: Path) -> Iterator[Result]:
-    """Both times include the LD. Ours also reads the GWAS, and looks for an overlap."""
+    """Both times include the LD. Ours also reads and matches the files. Neither looks for an overlap."""
     if not shutil.which("Rscript"):
         return
     study, cohort = written_study(folder, seed=9)
-    tally, sources = cohort.genotypes.tally(), Sources.of(folder / "gwas.tsv", folder / "panel", None)
+    gwas = af.genetics.OutsideStudy(folder / "gwas.tsv", overlap=0)
+    tally, sources = cohort.genotypes.tally(), Sources.of(gwas, folder / "panel", None)
     cohort = replace(cohort, genotypes=with_frequencies(cohort.genotypes, tally))
 
     def fit() -> np.ndarray:
         return fit_studies(sources, cohort, scale_of(cohort, tally, Options()))[0].predictor.weights
 
     seconds = best_time(fit, 3)
-    subprocess.run(["Rscript", Path(__file__).with_name("ldpred2.R"), folder, str(thread_count())], check=True)
+    script = Path(__file__).with_name("ldpred2.R")
+    subprocess.run([*ONE_BLAS_THREAD, "Rscript", script, folder, str(thread_count())], check=True)
     table, theirs = pl.read_csv(folder / "ldpred2.tsv", separator="\t"), np.zeros(cohort.genotypes.m)
     theirs[[int(name[2:]) - 1 for name in table["rsid"]]] = table["weight"]
     X, genetic = study.people(study.rng.beta(8, 2, 4000))

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import structured
-from timing import Result, best_time, on_threads, process
+from timing import ONE_BLAS_THREAD, Result, best_time, on_threads, process
 
 import affinfer as af
 from affinfer.genetics.formats.genotypes import open_genotypes
@@ -93,7 +93,8 @@ def scan(folder: Path, n: int = 20_000, m: int = 100_000, n_traits: int = 100) -
     write_cohort(prefix, n, m, n_traits)
     seconds, memory = process(sys.executable, "-c", SCAN, prefix)
     files = ["--bfile", prefix, "--pheno", f"{prefix}.pheno", "--covar", f"{prefix}.covar", "--out", prefix]
-    peer_seconds, _ = process("plink2", *files, "--glm", "hide-covar", "--pfilter", 5e-8, "--threads", thread_count())
+    tests = ["--glm", "hide-covar", "--pfilter", 5e-8, "--threads", thread_count()]
+    peer_seconds, _ = process(*ONE_BLAS_THREAD, "plink2", *files, *tests)
     work = f"Scan of {n:,} people, {m:,} variants, {n_traits} traits, 10 covariates, whole process"
     yield Result(work, "plink2 --glm", seconds, peer_seconds, 2, f"with five folds too; {memory}")
 
@@ -109,7 +110,7 @@ def scan_command(folder: Path, n: int = 10_000, m: int = 200_000) -> Iterator[Re
     plink = ["plink2", "--bfile", prefix, "--pheno", f"{prefix}.pheno", *flags, "--glm", "hide-covar"]
     for kind, trait, goal in (("linear", "trait0", 2), ("logistic", "disease", 3)):
         seconds, memory = affinfer("scan", prefix, trait, *flags)
-        peer_seconds, _ = process(*plink, "--pheno-name", trait, "--threads", thread_count())
+        peer_seconds, _ = process(*ONE_BLAS_THREAD, *plink, "--pheno-name", trait, "--threads", thread_count())
         work = f"`scan`, {kind}, {n:,} people, {m:,} variants, 10 covariates, whole process"
         yield Result(work, "plink2 --glm", seconds, peer_seconds, goal, memory)
     cohort = af.genetics.load_cohort(bfile=prefix, pheno=f"{prefix}.pheno", covar=f"{prefix}.covar", trait="disease")

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from threadpoolctl import threadpool_limits
 
+ONE_BLAS_THREAD = ("env", "OPENBLAS_NUM_THREADS=1")
+"""Goes before a peer that has threads of its own, each of which would otherwise start BLAS's."""
+
 
 @dataclass(frozen=True)
 class Result:

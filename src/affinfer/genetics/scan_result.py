@@ -109,7 +109,10 @@ class Scan:
             ("Variants", f"{tested:,} tested of {len(variants):,}"),
             *self.facts,
             ("Inflation", f"λ = {self.inflation:.2f}"),
-            ("Significant", f"{hits} at p < {GENOME_WIDE:g}" + f", of which {len(leads):,} lead" * bool(len(leads))),
+            (
+                "Significant",
+                f"{hits} at p < {GENOME_WIDE:g}" + f", with {counted(len(leads), 'lead variant')}" * bool(len(leads)),
+            ),
         )
         header = ("variant", "chromosome", "position", "effect allele", "log odds" if self.log_odds else "beta")
         rows = [

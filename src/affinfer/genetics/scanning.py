@@ -47,7 +47,8 @@ _Tester = Callable[[_Region], VariantTests]
 def scan(cohort: Cohort, **keywords: Any) -> Scan: ...
 @overload
 def scan(cohort: Sequence[Cohort], **keywords: Any) -> list[Scan]: ...
-def scan(  # type: ignore[misc]
+@naming_keywords  # type: ignore[misc]
+def scan(
     cohort: Cohort | Sequence[Cohort],
     *,
     gwas: OutsideStudy | PathLike | Sequence[OutsideStudy | PathLike] | None = None,
