@@ -21,6 +21,7 @@ from affinfer.genetics.genome.implicit import ImplicitKinship
 from affinfer.genetics.genome.kinship import DenseKinship
 from affinfer.genetics.genome.variant_tests import COLUMNS, VariantTests
 from affinfer.genetics.joint_model import trait_of
+from affinfer.genetics.keywords import naming_keywords
 from affinfer.genetics.loci.forecasts import predict
 from affinfer.genetics.loci.null_models import NullModels
 from affinfer.genetics.loci.planning import each_once, fit_studies, scale_of
