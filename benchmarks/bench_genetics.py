@@ -94,7 +94,7 @@ def scan(folder: Path, n: int = 20_000, m: int = 100_000, n_traits: int = 100) -
     seconds, memory = process(sys.executable, "-c", SCAN, prefix)
     files = ["--bfile", prefix, "--pheno", f"{prefix}.pheno", "--covar", f"{prefix}.covar", "--out", prefix]
     tests = ["--glm", "hide-covar", "--pfilter", 5e-8, "--threads", thread_count()]
-    peer_seconds, _ = process(*ONE_BLAS_THREAD, "plink2", *files, *tests)
+    peer_seconds, _ = process("plink2", *files, *tests)  # With many traits, it is quicker on BLAS's threads.
     work = f"Scan of {n:,} people, {m:,} variants, {n_traits} traits, 10 covariates, whole process"
     yield Result(work, "plink2 --glm", seconds, peer_seconds, 2, f"with five folds too; {memory}")
 
