@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import signal
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ import affinfer as af
 from affinfer.family import GAUSSIAN
 from affinfer.genetics import adjustment, scanning
 from affinfer.genetics.adjustment import choose_adjustments
-from affinfer.genetics.genome import markers
+from affinfer.genetics.genome import implicit, markers
 from affinfer.genetics.genome.families import families
 from affinfer.genetics.genome.implicit import ImplicitKinship
 from affinfer.genetics.genome.kinship import DenseKinship, FamilyKinship
@@ -195,6 +196,32 @@ def test_a_scan_that_never_forms_the_kinship_agrees_with_one_that_does(inbred, c
     for kind in (slice(None, -400), slice(-400, -300), slice(-300, None)):
         assert np.nanmedian(found.std_error[kind] / exact.std_error[kind]) == pytest.approx(1, abs=0.03)
         assert np.nanstd(((found.beta - exact.beta) / exact.std_error)[kind]) < 0.25
+
+
+def test_a_score_s_slope_does_not_depend_on_whether_the_kinship_is_formed(inbred, cohort_of, saved, monkeypatch):
+    genotypes, y = inbred
+    rows = "".join(f"rs{j}\tA\tG\t{weight}\n" for j, weight in enumerate(np.random.default_rng(2).normal(size=2000)))
+    score = saved("rsid\teffect_allele\tother_allele\teffect_weight\n" + rows)
+    # In these units the standard error begins with a large digit, so that its two printed digits can be compared.
+    cohort = cohort_of(genotypes, 3 * y, listed=genotypes.select(variants=slice(5)))
+    monkeypatch.setattr(markers, "prune", lambda few, **_: slice(None))
+    found = []
+    for limit in (3000, 100):
+        monkeypatch.setattr(adjustment, "_EXACT_SCAN", limit)
+        fact = dict(af.genetics.scan(cohort, score=score).facts)["Score"]
+        found.append([float(number) for number in re.findall(r"is (\S+) \(standard error (\S+)\)", fact)[0]])
+    (slope, error), (implicit_slope, implicit_error) = found
+    assert implicit_slope == pytest.approx(slope, abs=0.25 * error)
+    assert implicit_error == pytest.approx(error, rel=0.05)
+
+
+def test_an_implicit_kinship_that_is_not_solved_says_so(inbred, cohort_of, monkeypatch):
+    monkeypatch.setattr(adjustment, "_EXACT_SCAN", 100)
+    monkeypatch.setattr(implicit, "_TOLERANCE", 0.0)
+    for steps in (2, 25):  # The first stops the search for h², and the second the conjugate gradients.
+        monkeypatch.setattr(implicit, "_MOST_STEPS", steps)
+        with pytest.raises(af.SolverError, match="did not converge"):
+            af.genetics.scan(cohort_of(*inbred, listed=inbred[0].select(variants=slice(5))))
 
 
 def test_a_shared_home_does_not_inflate_the_scan_of_an_implicit_kinship(

@@ -25,10 +25,10 @@ from affinfer.genetics.keywords import naming_keywords
 from affinfer.genetics.loci.forecasts import predict
 from affinfer.genetics.loci.null_models import NullModels
 from affinfer.genetics.loci.planning import each_once, fit_studies, scale_of
-from affinfer.genetics.loci.scores import assess_scores
+from affinfer.genetics.loci.scores import Scores, assess_scores
 from affinfer.genetics.loci.summary_text import score_facts, study_facts
 from affinfer.genetics.other_studies.alignment import OutsideStudy
-from affinfer.genetics.other_studies.predictors import from_score
+from affinfer.genetics.other_studies.predictors import Predictor, from_score
 from affinfer.genetics.scan_result import Scan
 from affinfer.genetics.sources import Sources
 from affinfer.limits import require_memory
@@ -120,7 +120,7 @@ def _prepared(adjustment: Adjustment, sources: Sources, filters: Filters | None,
         predictors, no_rows = [*(each.predictor for each in fitted), *others], np.empty(0, dtype=np.intp)
         predictions = predict(cohort, predictors, no_rows, no_rows)
         models = NullModels.of(cohort, trait, adjustment.kinship, predictions.scores)
-        scores = assess_scores(predictors, predictions.total, models.plain, models.given_scores())
+        scores = _assessed(predictors, predictions.total, models)
         borrowed = [*(fact for each in fitted for fact in study_facts(each)), *score_facts(scores, models.oversampling)]
         notes += remarks + scores.notes
     else:
@@ -138,6 +138,17 @@ def _prepared(adjustment: Adjustment, sources: Sources, filters: Filters | None,
         ("Variance", "classical, with saddlepoint tails" if options.vcov == "saddlepoint" else options.vcov),
     )
     return _Prepared(models, chosen.variant_rows, facts, tuple(dict.fromkeys(cohort.notes + notes)))
+
+
+def _assessed(predictors: Sequence[Predictor], total: Matrix, models: NullModels) -> Scores:
+    """An implicit kinship's null model has only an approximate covariance, so the scores' slopes are solved again."""
+    null, heritability = models.given_scores(), models.heritability_given_scores
+    scores = assess_scores(predictors, total, models.plain, null)
+    if not (isinstance(models.kinship, ImplicitKinship) and heritability):
+        return scores
+    fits = zip(scores.each, *models.kinship.slopes(null, total, heritability), strict=True)
+    each = (replace(fit, slope=float(slope), std_error=float(ratio * fit.std_error)) for fit, slope, ratio in fits)
+    return replace(scores, each=tuple(each))
 
 
 def _pieces(genome: Genotypes, *, whole: bool) -> list[tuple[_Region, Indices]]:

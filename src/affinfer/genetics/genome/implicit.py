@@ -127,6 +127,23 @@ class ImplicitKinship(Kinship):
             for e, product in zip(solved, own, strict=False)
         ]
 
+    def slopes(self, null: NullModel, X: Matrix, heritability: float) -> tuple[Vector, Vector]:
+        """Return the trait's slope on each column of X under V, and the ratio of its standard error to that under Ṽ.
+
+        `null` has the Ṽ of the whole genome. A column that its covariates explain has a slope of 0.
+        """
+        given = np.vstack([null.residuals, null.columns(X).T])
+        solved = self._solved([("", null, column) for column in given], heritability, np.full(len(given), _TOLERANCE))
+
+        def fit(images: Matrix) -> tuple[Vector, Vector]:
+            """Return the slopes, and their variances times the residual degrees of freedom."""
+            squares = nonzero(np.vecdot(given, images))
+            slope = given[1:] @ images[0] / squares[1:]
+            return slope, squares[0] / squares[1:] - slope**2
+
+        (slope, variance), (_, approximate) = fit(solved), fit(given)
+        return slope, np.sqrt(np.maximum(variance, 0) / nonzero(approximate))
+
     def _calibrating(self, models: Sequence[tuple[str, NullModel]], heritability: float) -> list[_System]:
         markers, known, systems = self.kin.markers, dict(models), []
         chosen = (2 * np.arange(_CALIBRATING) + 1) * markers.m // (2 * _CALIBRATING)
