@@ -29,10 +29,12 @@ CHOICES = ("auto", "kinship", "families", "none")
 
 _EVERY_PAIR = "the kinship of every pair"
 _TOLERATED = 0.1
-"""The inflation that distant relatives may leave to a trait that is wholly heritable. A real one has half of it."""
+"""The excess mean z² that a sparse kinship may leave to a wholly heritable trait. A trait with h² = ½ gets half."""
 _SMALL, _NEGLIGIBLE = 1000, 0.02
-"""Among so few people, even this inflation takes kinship between many of the pairs."""
+"""Up to this many people, only this excess is tolerated, since even that implies that many pairs are related. In a
+cohort of any size, a larger excess is reported."""
 _NEARLY_ALL = 0.8
+"""A trait that over this share of the people have uses the structure that was found for everyone."""
 _EXACT_SCAN = 3000
 """The most people for whom a scan factors a dense kinship for each chromosome. That takes some ten seconds."""
 
@@ -112,7 +114,7 @@ def _for_trait(cohort: Cohort, shared: Structure, everyone: Cohort, choose: Call
     if isinstance(found.kinship, ImplicitKinship):
         return found if cohort.n > _NEARLY_ALL * everyone.n else choose(cohort)
     # Components that serve everyone would use up a few people's degrees of freedom.
-    if 20 * found.components.shape[1] < cohort.n and _left(cohort, found).verdict != "related":
+    if 20 * found.components.shape[1] < cohort.n and _unexplained(cohort, found).verdict != "related":
         return found
     return choose(cohort)
 
@@ -157,7 +159,7 @@ def _structure(cohort: Cohort, relatedness: str, scanning: bool) -> Structure:
     markers = None if seen.verdict == "too few" or quick else Markers.of(cohort.genotypes)
     implicit = scanning and cohort.n > _EXACT_SCAN and relatedness != "families"
     if markers and (found := _sparse(cohort, plain, markers, relatedness, implicit)):
-        left = _left(cohort, found).inflation
+        left = _unexplained(cohort, found).inflation
         if left > 1 + _NEGLIGIBLE:
             found = replace(found, reason=f"{reason} Distant relatives could still inflate tests {left:.2f}-fold.")
         if relatedness == "families" or left <= 1 + (_TOLERATED if cohort.n > _SMALL else _NEGLIGIBLE):
@@ -188,7 +190,8 @@ def _sparse(cohort: Cohort, plain: Structure, markers: Markers, relatedness: str
     return Structure(plain.reason, components, kinship if sizes.max() > 1 else None, relatives)
 
 
-def _left(cohort: Cohort, found: Structure) -> Relatedness:
+def _unexplained(cohort: Cohort, found: Structure) -> Relatedness:
+    """Return the relatedness that these components and families do not account for."""
     covariates = np.hstack([cohort.covariates, found.components])
     family = found.kinship.family if isinstance(found.kinship, FamilyKinship) else None
     influence = influence_of(cohort.y, covariates)

@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 GENOME_WIDE = 5e-8
+"""The customary threshold of significance: 0.05 over a million independent tests."""
 
 _SHOWN = 10
+"""The lead variants that a summary lists."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -36,8 +36,11 @@ from affinfer.model.options import Options
 from affinfer.parallel import distribute, local_map
 
 _CALLS_FOR_EACH_TASK, _FEWEST_FOR_A_TASK = 2**26, 4096
+"""A task gets about this many calls, but at least this many variants, which share the cost of its null model."""
 _CALLS_AT_ONCE = 2**20
+"""The calls that are held as floats at once: 8 MB."""
 _PACKED_AT_ONCE = 2**25
+"""The calls that are held at two bits each at once: 8 MB too."""
 
 _Region = tuple[str, bool]
 """A chromosome's key, and whether males have one copy there."""
@@ -177,7 +180,7 @@ def _tester(models: NullModels, regions: list[_Region]) -> _Tester:
         * (30 + 2 * models.plain.fixed.shape[1] + 2 * models.kinship.kin.large.shape[1])
     )
     require_memory(size, f"The mixed model of {models.cohort.trait!r}", "Scan fewer traits at once.")
-    # The first finds everyone's kin, on all the threads.
+    # The first region runs alone, because it finds and caches everyone's nearest kin, which uses all the threads.
     tests = [*map(partial(_tests, models), regions[:1]), *local_map(partial(_tests, models), regions[1:])]
     heritability = models.heritability_given_scores
     if heritability and regions:

@@ -9,6 +9,7 @@ from affinfer.kernels.jit import compiled
 Floats = NDArray[np.float32]
 
 _AT_ONCE = 264
+"""The people without a call whose rows are gathered at once."""
 _DEPENDENT = 1e-10
 """The covariates have unit length, so one with less than this left over lies in the span of the others."""
 
@@ -122,9 +123,8 @@ def drop_missing_calls(
 def sparse_products(ends: Indices, columns: Indices, values: Vector, G: Matrix) -> Matrix:
     """Return G·Wᵀ for a square W in compressed rows. SciPy would first transpose G, which takes longer than this."""
     products, last = np.empty(G.shape), len(G) - 1
-    for j in range(
-        0, len(G), 4
-    ):  # Four rows share each entry's loads. The last row stands in for any that are lacking.
+    # Four rows share each entry's loads. The last row stands in for any that are lacking.
+    for j in range(0, len(G), 4):
         b, c, d = min(j + 1, last), min(j + 2, last), min(j + 3, last)
         for i in range(G.shape[1]):
             first = second = third = fourth = 0.0

@@ -9,6 +9,7 @@ from affinfer.kernels.jit import compiled
 _NO_EFFECT, _LIKELIHOOD, _FIRTH = range(3)
 
 _MOST_STEPS = 200
+"""The most Newton steps in one variant's fit."""
 _SETTLED = 0.01
 """A step of fewer standard errors than this is the last: the error that it leaves is about its square."""
 _SLIGHT_SHIFT = 0.02
@@ -16,7 +17,7 @@ _SLIGHT_SHIFT = 0.02
 _COUPLED = 0.005
 """Where the covariates take less of a variant's information than this, their own Hessian cannot matter."""
 _LONGEST_STEP = 2.0
-"""In log odds. Newton's method overshoots where an outcome is rare."""
+"""The longest step, in log odds. Newton's method overshoots where an outcome is rare."""
 
 
 @compiled

@@ -11,7 +11,8 @@ from affinfer.kernels.jit import compiled
 Codes = NDArray[np.int8]
 
 STEPS = 20
-"""To a standard deviation. The rarer homozygote at a frequency of 5% lies 6.2 of them out, which just fits a byte."""
+"""Standardised calls are stored as integers, with this many steps to a standard deviation. The rarer homozygote at a
+frequency of 5% lies 6.2 standard deviations out, which just fits a byte."""
 
 
 @compiled

@@ -20,9 +20,12 @@ from affinfer.progress import track
 _WIDTHS = (16, 64, 256)
 """The directions that are sought at once. The next is tried where half of them are real."""
 _DEPTH, _MOST_PASSES = 3, 10
+"""The products with the kinship that a search for directions takes, and the most that refining them may take."""
 _SETTLED = 0.05
+"""Refining stops once a pass changes the components' mean eigenvalue by less than this."""
 _LOPSIDED = 0.6
-"""A direction with four times the variance in one half as in the other belongs to a locus, such as an inversion."""
+"""A direction with four times the variance in one half as in the other belongs to a locus, such as an inversion. This
+is the difference of those variances over their sum, (4 − 1)/(4 + 1)."""
 
 
 @dataclass(frozen=True, eq=False)

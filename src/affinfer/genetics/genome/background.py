@@ -12,6 +12,7 @@ from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.parallel import distribute
 
 _MOST_VARIANTS = 50_000
+"""The most variants in a dense kinship, whose cost grows with their number."""
 
 
 def background(genotypes: Genotypes, most: int = _MOST_VARIANTS, maf: float = 0.01) -> Genotypes:

@@ -24,11 +24,13 @@ _FIRST, _SECOND, _THIRD = 2**-2.5, 2**-3.5, 2**-4.5
 _SCREEN = 1024
 """Every pair is compared on this many variants, which scatter φ by 0.02. The few that pass are compared on all."""
 _SCREEN_ERRORS = 3.5
-"""One unrelated pair in 4,000 passes, and nearly every pair of half-siblings."""
+"""The screen's threshold, in standard errors. One unrelated pair in 4,000 passes, and nearly all half-siblings."""
 _SAMPLED_PAIRS = 20_000
+"""The random pairs from which the median and the standard error of φ are measured."""
 _SHORTLIST = 2
+"""For each nearest relative that is wanted, the screen passes this many candidates to be compared on all variants."""
 _LARGEST = 200
-"""A family's cost grows as its size squared. Larger ones are split at their weakest links."""
+"""The most people in a family, whose cost grows as its size squared. Larger ones are split at their weakest links."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +93,8 @@ def families(markers: Markers) -> Families | None:
         return sum((half.kinship(first, second) * half.m / m for half in halves), np.zeros(len(first)))
 
     # LD adds to the scatter, so that is measured. Dosages can raise everyone's φ, so its zero is measured too.
-    first, gap = np.random.default_rng(0).integers([[0], [1]], n, (2, _SAMPLED_PAIRS))
-    sample = first, (first + gap) % n
+    first, offset = np.random.default_rng(0).integers([[0], [1]], n, (2, _SAMPLED_PAIRS))
+    sample = first, (first + offset) % n
     typical, screened = kinship(*sample), screen.kinship(*sample)
     zero, error = max(float(np.median(typical)), 0), np.std(halves[0].kinship(*sample) - halves[1].kinship(*sample)) / 2
     # The largest of n² unrelated pairs lies 2·√(log n) errors out.

@@ -22,6 +22,7 @@ from affinfer.limits import require_memory
 from affinfer.progress import track
 
 _PROBES = 32
+"""The random vectors from which tr(K²) is estimated where K is not formed (Hutchinson, 1989)."""
 
 
 @dataclass(frozen=True)
@@ -113,11 +114,11 @@ class _Streamed:
         return df, mean, float(np.sum((self.everyone.project(on_probes) - mean * probes) ** 2)) / _PROBES
 
     def traces(self, people: _People) -> Matrix:
-        (df, mean, spread), own = self._whole, people.present
+        (df, mean, dispersion), own = self._whole, people.present
         rows = []
         for other in (own, self.outcome.present):
             shared = df * (own & other).mean()
-            rows.append([shared, mean * shared, mean**2 * shared + spread * own.mean() * other.mean()])
+            rows.append([shared, mean * shared, mean**2 * shared + dispersion * own.mean() * other.mean()])
         return np.array(rows)
 
 
@@ -161,7 +162,7 @@ def _estimates(
     """The last column of R is the outcome. A name that ends in y is of a trait's pair with it."""
     KR = K.times(R)
     r, Kr = R[:, -1:], KR[:, -1:]
-    g, e, mean, spread = _components(_dots(R, KR), _dots(R, R), *traces[0])
+    g, e, mean, dispersion = _components(_dots(R, KR), _dots(R, R), *traces[0])
     gy, ey, mean_y, spread_y = _components(_dots(R, Kr), _dots(R, r), *traces[1])
     total = g * mean + e
     h2 = g * mean / total
@@ -169,7 +170,7 @@ def _estimates(
     rg = gy / scale
 
     # The gradients of h² in the trait, and of the correlation in the trait and in the outcome.
-    slope_g = 2 * (KR - mean * R) / spread
+    slope_g = 2 * (KR - mean * R) / dispersion
     of_h2 = (mean * slope_g - 2 * h2 * R / traces[0, 0]) / total
     in_trait = (Kr - mean_y * r) / (spread_y * scale) - rg * slope_g / (2 * g)
     in_outcome = (KR - mean_y * R) / (spread_y * scale) - rg * slope_g[:, -1:] / (2 * g[-1])
@@ -200,10 +201,10 @@ def _components(rKs: Vector, rs: Vector, MM: Vector, MKM: Vector, MKMK: Vector) 
     """Solve the two equations for g = rᵀ(K − κI)s / D and e. Return g, e, κ and D."""
     overlap = MM > 0.5
     mean = np.where(overlap, MKM / MM, 0)
-    spread = MKMK - mean * MKM
-    spread = np.where(spread > 1e-9 * (1 + MKMK), spread, np.nan)
-    g = (rKs - mean * rs) / spread
-    return g, np.where(overlap, rs / MM - g * mean, 0), mean, spread
+    dispersion = MKMK - mean * MKM
+    dispersion = np.where(dispersion > 1e-9 * (1 + MKMK), dispersion, np.nan)
+    g = (rKs - mean * rs) / dispersion
+    return g, np.where(overlap, rs / MM - g * mean, 0), mean, dispersion
 
 
 def _dots(A: Matrix, B: Matrix) -> Vector:

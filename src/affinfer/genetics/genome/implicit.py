@@ -25,14 +25,19 @@ from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.progress import track
 
 _PROBES = 15
-"""Their noise in h² is 1/√15 of its standard error."""
+"""The random vectors that estimate log det V. Their noise in h² is 1/√15 of its standard error."""
 _CALIBRATING = 8
-"""The variants on which the multiple is measured. In the mice that leaves it an error of 0.8%, and a test half that."""
-_NULL_VARIANTS, _INHERITED = 2, 0.9
-"""Variants are drawn from Ṽ at this h², as K itself is singular."""
+"""The variants on which the multiple is measured. In the mice its error is then 0.8%, and a z-score's half that."""
+_NULL_VARIANTS = 2
+"""The variants that are simulated to follow the pedigree, in order to measure the inflation from a shared home."""
+_INHERITED = 0.9
+"""They are drawn from Ṽ at this h², as K itself is singular. Their excess variance is divided by it to make up."""
 _TOLERANCE = 0.01
 """The solutions' relative error, which is about what it adds to a z-score."""
-_SETTLED, _MOST_STEPS = 0.001, 300
+_SETTLED = 0.001
+"""Lanczos's method stops once a step changes the fitted variance by less than this share."""
+_MOST_STEPS = 300
+"""After so many products with K, either iteration raises an error."""
 _UNSOLVED = "The mixed model did not converge. Use --relatedness families, or --keep to scan 3,000 people or fewer."
 
 _System = tuple[str, NullModel, Vector]
@@ -72,7 +77,7 @@ class ImplicitKinship(Kinship):
         return markers.scores(markers.whole, loadings)[people]
 
     def covariance(self, heritability: float) -> NearCovariance:
-        """Return Ṽ, and not V."""
+        """Return the approximation Ṽ. Tests that use it need `corrections`."""
         return self.kin.covariance(heritability, self.left_out)
 
     def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
@@ -145,6 +150,7 @@ class ImplicitKinship(Kinship):
         return slope, np.sqrt(np.maximum(variance, 0) / nonzero(approximate))
 
     def _calibrating(self, models: Sequence[tuple[str, NullModel]], heritability: float) -> list[_System]:
+        """Return evenly spaced markers, each whitened without its own chromosome, for measuring the multiple."""
         markers, known, systems = self.kin.markers, dict(models), []
         chosen = (2 * np.arange(_CALIBRATING) + 1) * markers.m // (2 * _CALIBRATING)
         for key, own in markers.chromosomes.items():
@@ -155,8 +161,8 @@ class ImplicitKinship(Kinship):
 
     def _solved(self, systems: Sequence[_System], heritability: float, tolerance: Vector) -> Matrix:
         """Return a row for each solution, by conjugate gradients. Once Ṽ has whitened it, V is nearly the identity."""
-        left = np.array([column for *_, column in systems])
-        solved, direction, squares = np.zeros(left.shape), left.copy(), np.vecdot(left, left)
+        residual = np.array([column for *_, column in systems])
+        solved, direction, squares = np.zeros(residual.shape), residual.copy(), np.vecdot(residual, residual)
         enough = tolerance**2 * squares
         for _ in track(iter(range(_MOST_STEPS)), "Solving the mixed model"):
             if not (at := np.flatnonzero(squares > enough).tolist()):
@@ -169,9 +175,9 @@ class ImplicitKinship(Kinship):
             image = np.array([residualised(row, null.basis) for row, null in zip(whitened, nulls, strict=True)])
             step = (squares[at] / np.vecdot(own, image))[:, None]
             solved[at] += step * own
-            left[at] -= step * image
-            before, squares[at] = squares[at], row_norms(left[at]) ** 2
-            direction[at] = left[at] + (squares[at] / before)[:, None] * own
+            residual[at] -= step * image
+            before, squares[at] = squares[at], row_norms(residual[at]) ** 2
+            direction[at] = residual[at] + (squares[at] / before)[:, None] * own
         raise SolverError(_UNSOLVED)
 
 
@@ -189,5 +195,6 @@ def _settled(before: Likelihood, now: Likelihood) -> bool:
 def _likelihood(
     nodes: Vector, weights: Vector, probed: Matrix, shares: Matrix, df: int, h2: float
 ) -> tuple[float, float]:
+    """Return the restricted log-likelihood and the variance, from the trait's quadrature and the probes'."""
     variance = max(float(weights @ (1 / (h2 * nodes + 1 - h2))) / df, 1e-300)
     return -df * (float(np.vdot(shares, np.log(h2 * probed + 1 - h2))) / len(shares) + np.log(variance)) / 2, variance

@@ -23,7 +23,7 @@ from affinfer.row_covariance import DenseCovariance, RowCovariance, SparseCovari
 DENSE_LIMIT = 8000
 """The most people for whom a dense kinship matrix is quick: its cost grows as their number cubed."""
 HIGHEST = 0.999
-"""Of h². K is singular, so some share must be left to the noise."""
+"""The largest h² that is fitted. K is singular, so some share must be left to the noise."""
 
 Likelihood = Callable[[float], tuple[float, float]]
 """From h² to the restricted log-likelihood, and the total variance that attains it."""
@@ -41,7 +41,7 @@ class Kinship(ABC):
 
     @abstractmethod
     def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
-        """Return that of each trait, from what the covariates' orthonormal basis leaves of it."""
+        """Return each trait's likelihood, given its residuals on the covariates' orthonormal basis."""
 
     @abstractmethod
     def take(self, people: Indices) -> "Kinship":

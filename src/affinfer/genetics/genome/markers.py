@@ -24,10 +24,11 @@ _MOST = 20_000
 """Components from m variants leave a null variant an inflation of about v·(n/m)²/λ, where λ is a component's eigenvalue
 and v the trait's share along it. For 30,000 people in 40 villages that explain 30% of it, this many make that 0.02."""
 _PEOPLE_FOR_LD = 500
-"""Near copies of a variant are dropped, or a long block of LD would be among the leading components."""
+"""The people in whom LD is measured for pruning. Unpruned, a long block of LD would be among the leading components."""
 _TILE = 256, 2048
 """The people and variants that are made floats at once."""
 _CALLS_AT_ONCE, _PAIRS_AT_ONCE = 2**20, 2**14
+"""The calls that one task reads, and the pairs of people whose kinship one task computes."""
 
 
 @dataclass(frozen=True, eq=False)

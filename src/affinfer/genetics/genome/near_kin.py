@@ -18,9 +18,11 @@ from affinfer.kernels.association import Floats
 from affinfer.row_covariance import RowCovariance, SparseCovariance
 
 _KIN = 10
-"""With so many, gᵀV⁻¹g/gᵀṼ⁻¹g differs between the mice's variants by 2%, and with none by 11%."""
+"""The relatives on whom each person depends. gᵀV⁻¹g/gᵀṼ⁻¹g then varies by 2% between the mice's variants, and by 11%
+with none."""
 _LARGE = 0.005
-"""Of the genotypes' variance. Few variants have over ten times the mean share along a direction, here 5%."""
+"""A direction is kept whole if it holds this share of the genotypes' variance. Few variants have over ten times the
+mean share along a direction, so one that is dropped seldom holds 5% of a variant's."""
 
 
 @dataclass(frozen=True, eq=False)

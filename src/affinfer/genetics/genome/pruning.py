@@ -10,6 +10,7 @@ from affinfer.parallel import local_map
 from affinfer.progress import track
 
 _TIE = 1e-10
+"""Frequencies or squared correlations that differ by less are equal, so that rounding does not choose a variant."""
 
 
 def prune(genotypes: Genotypes, *, window: int = 50, step: int = 5, r2: float = 0.5) -> Indices:

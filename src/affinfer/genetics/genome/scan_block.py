@@ -19,6 +19,7 @@ from affinfer.limits import require_memory
 from affinfer.variance.tails import resampled_log_p
 
 _TAILS_AT_ONCE = 16
+"""The variants that are unpacked together to check whether they need saddlepoint tails."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class _Pattern:
 
 
 class BlockScan:
-    """The work that all blocks share. People must be sorted by fold, and `basis` is orthonormal."""
+    """The traits' residuals, which all blocks share. People must be sorted by fold, and `basis` is orthonormal."""
 
     def __init__(self, traits: Matrix, basis: Matrix, fold_sizes: Indices, p_threshold: float, tails: bool) -> None:
         self.basis, self.p_threshold, self.fold_sizes = basis, p_threshold, fold_sizes
@@ -187,8 +188,8 @@ def _far_tails(pattern: _Pattern, G: Matrix, traits: Indices, dfs: Matrix) -> Ma
     squares, length = weights * weights, nonzero(row_norms(weights))
     third = np.vecdot(squares, weights) / length**3 * pattern.cumulants[0, traits]
     fourth = np.vecdot(squares, squares) / length**4 * pattern.cumulants[1, traits]
-    spread = np.sqrt(pattern.fold_squares.sum(axis=0)[traits] / len(fold))
-    z = np.vecdot(weights, pattern.residuals.T[traits]) / length / spread
+    trait_sd = np.sqrt(pattern.fold_squares.sum(axis=0)[traits] / len(fold))
+    z = np.vecdot(weights, pattern.residuals.T[traits]) / length / trait_sd
     for k in np.flatnonzero(matters(third, fourth, z) | (len(dfs) > 1)):
         for place, df in enumerate(dfs[:, k]):
             own = fold != place - 1

@@ -14,8 +14,11 @@ from affinfer.kernels.association import Floats
 from affinfer.parallel import local_map
 
 _FEWEST_VARIANTS = 1000
+"""With fewer common variants than this, no verdict is given."""
 _SAMPLE = 2000
+"""The most people who are compared, since the cost grows as their number squared."""
 _AT_ONCE = 128
+"""The variants that one task reads."""
 _CLEAR = 4.0
 """The z-score from which the two halves are taken to agree."""
 

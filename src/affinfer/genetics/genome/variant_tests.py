@@ -29,9 +29,11 @@ from affinfer.variance.tails import NEAREST
 COLUMNS = ("beta", "std_error", "log10_p", "frequency", "n")
 
 _FEW_MISSING = 0.02
-"""This share of calls is filled without the relatives' help. That shrinks an estimate in the mice by 1.4%."""
+"""Up to this share of missing calls is filled from the covariates alone, which is quicker than using the relatives
+too. That shrinks an estimate in the mice by 1.4%."""
 _FEW_CARRIERS = 30
-"""A sandwich from fewer is uncertain by over a quarter, and may be near zero by chance."""
+"""A sandwich variance from k carriers has a relative error of about √(2/k). With fewer than this, that is over a
+quarter, and the variance may be near zero by chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,7 @@ class VariantTests:
 
     @property
     def needs_only_sums(self) -> bool:
-        """Whether `of_packed` can serve."""
+        """Whether the test is ordinary least squares, which `of_packed` can do without unpacking the calls."""
         return self.null.root is None and not self._related and not self._sandwich
 
     def of_packed(self, G: PackedBlock) -> Matrix:
@@ -102,7 +104,7 @@ class VariantTests:
         G[many] = counts
 
     def _noise_of_called(self, missing: Missing) -> Vector:
-        """Return the spread of the trait among those who have each call, over its spread in everyone."""
+        """Return the trait's standard deviation among those who have each call, over that in everyone."""
         e = self._unrelated.residuals
         powers = np.column_stack([np.ones(len(e)), e, e * e])
         count, total, squares = (powers.sum(axis=0) - missing_matrix(missing, len(e)) @ powers).T
@@ -130,7 +132,8 @@ class VariantTests:
     def _logistic(self, G: Matrix, missing: Missing) -> Matrix:
         beta, error, z = fit_variants(G, *missing, self.null.trait.y, self.null.eta, self._covariates)
         if self._related:
-            # Allowing for relatives moves the linear approximation by so many errors, and the fit and test alike.
+            # Relatives move the linearised estimate by `step` standard errors, and scale its error by `ratio`.
+            # The same changes are made to the logistic fit and its test.
             slope, plain_error = _linear_fit(self._unrelated, self._unrelated.residuals, G)
             moved, own_error = _linear_fit(self.null, self._fit.residuals, G)
             own_error *= self._fit.noise

@@ -36,6 +36,7 @@ class Oversampling:
 
     @property
     def score_helps(self) -> bool:
+        """To first order in R², the score shortens an interval by the share (½ − κ)R²."""
         return self.estimate + self.std_error < 0.5
 
     @property
