@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import redirect_stderr
 
 import pytest
 
@@ -92,7 +93,7 @@ def test_bars_appear_only_on_a_terminal_and_obey_no_color(monkeypatch, terminal)
             time.sleep(0.01)
         yield from items
 
-    with console.progress_bars():
+    with console.progress_bars(), redirect_stderr(io.StringIO()):
         pairs = [(i, j) for i in track(range(2), "Outer [/loop]") for j in track(slow("ab"), "Inner [/loop]")]
     assert pairs == [(0, "a"), (0, "b"), (1, "a"), (1, "b")]
     assert ("Inner [/loop]" in screen.getvalue()) == terminal

@@ -50,6 +50,7 @@ class _Bars:
     """One display for work that may be nested, or on several threads. It is gone whenever none is running."""
 
     def __init__(self) -> None:
+        self._terminal = sys.stderr  # `demo` hides a command's notes by redirecting them, but not its progress.
         self._display: Any = None
         self._running: set[_Work] = set()
         self._lock = threading.RLock()
@@ -96,7 +97,7 @@ class _Bars:
                 progress.BarColumn(),
                 progress.TaskProgressColumn(),
                 progress.TimeRemainingColumn(),
-                console=console.Console(stderr=True),
+                console=console.Console(file=self._terminal),
                 transient=True,
                 redirect_stdout=False,
             )
