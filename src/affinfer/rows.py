@@ -40,9 +40,13 @@ class Block:
 
     @classmethod
     def joined(cls, blocks: Sequence["Block"]) -> "Block":
-        columns = zip(*(vars(block).values() for block in blocks), strict=True)
-        parts: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
-        return cls(*parts)
+        return cls(*joined_fields(blocks))
+
+
+def joined_fields(records: Sequence[object]) -> list[Any]:
+    """Return each field of these dataclasses with their rows end to end, or None for a field that they lack."""
+    fields = zip(*(vars(record).values() for record in records), strict=True)
+    return [None if each[0] is None else np.concatenate(each) for each in fields]
 
 
 class Rows(ABC):

@@ -11,7 +11,7 @@ import numpy as np
 from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.kernels.fixed_effects import FixedEffects
 from affinfer.kernels.linalg import row_norms
-from affinfer.rows import Block, Rows
+from affinfer.rows import Block, Rows, joined_fields
 
 T = TypeVar("T")
 
@@ -53,11 +53,7 @@ class Influence:
 
     @classmethod
     def joined(cls, blocks: Sequence["Influence"]) -> "Influence":
-        if len(blocks) == 1:
-            return blocks[0]
-        columns = zip(*(vars(block).values() for block in blocks), strict=True)
-        parts: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
-        return cls(*parts)
+        return blocks[0] if len(blocks) == 1 else cls(*joined_fields(blocks))
 
 
 Influencer = Callable[[Block, Matrix | None], Influence]

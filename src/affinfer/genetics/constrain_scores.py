@@ -90,11 +90,9 @@ def constrain_from_scores(
     learned = from_scores(weights.T, ld, covariances.covariance[known], errors, variants.n)
     assert learned.covariance is not None
     Z, reach, secret = _individuals(variants, weights)
-    exact, exposure = (
-        Numbers(learned.A, learned.c, learned.covariance),
-        Sensitivity.of(Z, np.sqrt(ld.diagonal()), reach),
-    )
-    mask = partial(masked_published, exact, exposure, secret)
+    exact = Numbers(learned.A, learned.c, learned.covariance)
+    sensitivity = Sensitivity.of(Z, np.sqrt(ld.diagonal()), reach)
+    mask = partial(masked_published, exact, sensitivity, secret)
     learned = learned.replace(labels=names, source=source, standardised=covariances.standardised, mask=mask)
     return shareable(learned, SourceVariants(variants, ld, reach, secret), names, weights != 0)
 

@@ -1,12 +1,9 @@
 """The loops of a scan that BLAS cannot do, because each variant has missing calls of its own."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.kernels.jit import compiled
-
-Floats = NDArray[np.float32]
 
 _AT_ONCE = 264
 """The people without a call whose rows are gathered at once."""

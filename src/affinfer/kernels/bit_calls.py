@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from affinfer.arrays import Indices
+from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.kernels.jit import compiled
 
 Bytes = NDArray[np.uint8]
@@ -15,6 +15,8 @@ Bits = NDArray[np.uint64]
 
 LOW_BITS = np.uint64(0x5555_5555_5555_5555)  # The low bit of each of a word's 32 calls.
 ONE = np.uint64(1)
+COPIES = 2.0, 0.0, 1.0, 0.0
+"""The copies of allele A1 for each two-bit code. Code 1 is a missing call."""
 
 
 def _population_count(_: Any, word: Any) -> Any:
@@ -22,6 +24,20 @@ def _population_count(_: Any, word: Any) -> Any:
 
 
 popcount = intrinsic(_population_count)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = float) -> NDArray[Any]:
+    """Return zeros that start on a 64-byte line of the cache, for vector loads."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    buffer = np.zeros(size + 64, np.uint8)
+    return buffer[-buffer.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def centred_values(means: Vector) -> Matrix:
+    """Return each variant's value for each code: the copies less their mean, and 0 for a missing call."""
+    values: Matrix = np.array(COPIES) - means[:, None]
+    values[:, 1] = 0
+    return values
 
 
 def selection_bits(people: Indices, n_words: int) -> Bits:

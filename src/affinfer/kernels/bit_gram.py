@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from affinfer.arrays import Indices, Matrix, Vector
-from affinfer.kernels.bit_calls import LOW_BITS, ONE, Bits, Bytes, load_words, popcount
+from affinfer.kernels.bit_calls import LOW_BITS, ONE, Bits, Bytes, aligned_zeros, load_words, popcount
 from affinfer.kernels.jit import compiled
 from affinfer.parallel import local_map
 
@@ -20,9 +20,7 @@ _STRIP = 64
 
 def empty_planes(n_rows: int, n_words: int) -> Bits:
     """Return zeros (rows × 2 × words), padded to whole tiles and aligned for vector loads."""
-    shape = -(-n_rows // 4) * 4, 2, -(-n_words // 8) * 8
-    room = np.zeros(np.prod(shape) + 8, np.uint64)
-    return room[-room.ctypes.data % 64 // 8 :][: np.prod(shape)].reshape(shape)
+    return aligned_zeros((-(-n_rows // 4) * 4, 2, -(-n_words // 8) * 8), np.uint64)
 
 
 def planes_of(values: NDArray[np.int8]) -> Bits:

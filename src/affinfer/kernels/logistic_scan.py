@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from affinfer.arrays import Indices, Matrix, Vector
-from affinfer.kernels.association import Floats
+from affinfer.arrays import Indices, Matrix, Singles, Vector
 from affinfer.kernels.jit import compiled
 
 _NO_EFFECT, _LIKELIHOOD, _FIRTH = range(3)
@@ -33,7 +32,7 @@ def _exp(x: np.float32) -> np.float32:
 
 
 @compiled
-def _separates(g: Vector, y: Floats, present: Floats) -> bool:
+def _separates(g: Vector, y: Singles, present: Singles) -> bool:
     """Whether no case has more of one allele than any control has, so that maximum likelihood is infinite."""
     low, high = np.full(2, np.inf), np.full(2, -np.inf)
     for i in range(len(g)):
@@ -45,7 +44,7 @@ def _separates(g: Vector, y: Floats, present: Floats) -> bool:
 
 
 @compiled
-def _solve(C: Floats, weights: Floats, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+def _solve(C: Singles, weights: Singles, first: Singles, second: Singles) -> tuple[Singles, Singles]:
     """Solve the covariates' Hessian for two vectors. A slight ridge serves a covariate whose rows have no weight."""
     c = len(C)
     H = np.empty((c, c + 2))
@@ -67,15 +66,15 @@ def _solve(C: Floats, weights: Floats, first: Floats, second: Floats) -> tuple[F
 
 @compiled
 def _maximise(
-    x: Floats,
-    y: Floats,
-    odds: Floats,
-    present: Floats,
-    C: Floats,
-    offset: Floats,
+    x: Singles,
+    y: Singles,
+    odds: Singles,
+    present: Singles,
+    C: Singles,
+    offset: Singles,
     start: float,
     kind: int,
-    work: Floats,
+    work: Singles,
 ) -> tuple[float, float]:
     """Return the variant's log odds and their information, or NaN. For `_NO_EFFECT`, it is the first step from zero.
 

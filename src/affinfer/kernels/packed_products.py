@@ -12,11 +12,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from affinfer.arrays import Indices, Matrix
-from affinfer.kernels.bit_calls import ONE, Bits, popcount
+from affinfer.kernels.bit_calls import COPIES, ONE, Bits, aligned_zeros, popcount
 from affinfer.kernels.jit import compiled
 
-COPIES = 2.0, 0.0, 1.0, 0.0
-"""For each code. The second is a missing call."""
 LANES = 8
 """The columns that are summed at once."""
 
@@ -47,15 +45,9 @@ def packed_products(words: Bits, columns: Matrix) -> Matrix:
     for start in range(0, columns.shape[1], LANES):
         own, lanes = columns[:, start : start + LANES], np.zeros((len(columns), LANES))
         lanes[:, : own.shape[1]] = own
-        _add_products(words, lanes, _aligned(8 * 256), sums := _aligned(words.shape[1]))
+        _add_products(words, lanes, aligned_zeros((8 * 256, LANES)), sums := aligned_zeros((words.shape[1], LANES)))
         products.append(sums[:, : own.shape[1]])
     return np.hstack(products)
-
-
-def _aligned(rows: int) -> Matrix:
-    """Return zeros whose rows are each one line of the cache."""
-    room = np.zeros((rows + 1) * LANES)
-    return room[-room.ctypes.data % 64 // 8 :][: rows * LANES].reshape(rows, LANES)
 
 
 @compiled

@@ -17,12 +17,10 @@ from affinfer.genetics.formats.samples import Samples, read_samples
 from affinfer.genetics.formats.variants import Variants
 from affinfer.inputs.tables import Table
 from affinfer.inputs.tables_values import Grid
-from affinfer.kernels.bit_calls import Bytes, count_codes, selection_bits, unpack
+from affinfer.kernels.bit_calls import COPIES, Bytes, centred_values, count_codes, selection_bits, unpack
 
 _MAGIC = b"\x6c\x1b\x01"  # How a variant-major .bed file starts.
 _PADDING_CHECKED = 256  # The variants whose unused last bits are checked for people missing from the .fam file.
-_COPIES = np.array([2.0, 0.0, 1.0, 0.0])
-"""The copies of allele A1 for each two-bit code. Code 1 is a missing call."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class BedCalls(Calls):
         return self.filled(variants, people, np.full(len(variants), np.nan))
 
     def filled(self, variants: Indices, people: Indices, fill: Vector | None = None) -> Matrix:
-        values = np.tile(_COPIES, (len(variants), 1))
+        values = np.tile(COPIES, (len(variants), 1))
         values[:, 1] = self.tally(variants, people).mean if fill is None else fill
         counts = np.empty((len(variants), len(people)))
         unpack(self.packed(), variants, people, values, counts)
@@ -66,9 +64,7 @@ class BedCalls(Calls):
     def centred(self, variants: Indices, people: Indices) -> tuple[Singles, Tally]:
         packed, rows = self.packed(), np.empty((len(variants), len(people)), np.float32)
         tally = _tally(packed, variants, people)
-        values = (_COPIES - tally.mean[:, None]).astype(np.float32)
-        values[:, 1] = 0
-        unpack(packed, variants, people, values, rows)
+        unpack(packed, variants, people, centred_values(tally.mean).astype(np.float32), rows)
         return rows, tally
 
     def tally(self, variants: Indices, people: Indices) -> Tally:

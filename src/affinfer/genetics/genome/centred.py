@@ -5,8 +5,8 @@ import scipy.sparse
 
 from affinfer.arrays import Indices, Matrix
 from affinfer.genetics.formats.calls import Calls
-from affinfer.kernels.bit_calls import selection_bits, unpack
-from affinfer.kernels.packed_products import COPIES, missing_calls, packed_products
+from affinfer.kernels.bit_calls import centred_values, selection_bits, unpack
+from affinfer.kernels.packed_products import missing_calls, packed_products
 
 Missing = tuple[Indices, Indices]
 """Variant j lacks the calls of `people[ends[j] : ends[j + 1]]`, for (ends, people)."""
@@ -36,8 +36,7 @@ class PackedBlock:
         return len(self.words)
 
     def __getitem__(self, variants: Indices) -> Matrix:
-        values, rows = np.array(COPIES) - self.means[variants, None], np.empty((len(variants), len(self.people)))
-        values[:, 1] = 0
+        values, rows = centred_values(self.means[variants]), np.empty((len(variants), len(self.people)))
         unpack(self.words.view(np.uint8), variants, self.people, values, rows)
         return rows
 

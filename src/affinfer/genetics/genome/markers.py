@@ -9,12 +9,11 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Matrix, Singles, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background
 from affinfer.genetics.genome.kinship import by_size
 from affinfer.genetics.genome.pruning import prune
-from affinfer.kernels.association import Floats
 from affinfer.kernels.relatives import STEPS, pair_products, standardised_words
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
@@ -84,7 +83,7 @@ class Markers:
         """Return Zᵀ·columns/√m for a half or the whole."""
         X = columns.astype(np.float32)
 
-        def strip(own: slice) -> Floats:
+        def strip(own: slice) -> Singles:
             return reduce(iadd, (X[rows].T @ self._tile(rows, own) for rows in _cut(slice(0, self.n), _TILE[0]))).T
 
         return _stacked(strip, _cut(part, _TILE[1]), part)
@@ -94,12 +93,12 @@ class Markers:
         X = np.zeros((self.m, loadings.shape[1]), np.float32)
         X[part] = loadings
 
-        def strip(rows: slice) -> Floats:
+        def strip(rows: slice) -> Singles:
             return reduce(iadd, (self._tile(rows, own) @ X[own] for own in _cut(part, _TILE[1])))
 
         return _stacked(strip, _cut(slice(0, self.n), _TILE[0]), part)
 
-    def _tile(self, people: slice, variants: slice) -> Floats:
+    def _tile(self, people: slice, variants: slice) -> Singles:
         return self.values[people, variants].astype(np.float32)
 
     def kinship(self, part: slice, first: Indices, second: Indices) -> Vector:
@@ -123,7 +122,7 @@ def _cut(whole: slice, most: int) -> list[slice]:
     return [slice(start, min(start + most, whole.stop)) for start in range(whole.start, whole.stop, most)]
 
 
-def _stacked(strip: Callable[[slice], Floats], strips: list[slice], part: slice) -> Matrix:
+def _stacked(strip: Callable[[slice], Singles], strips: list[slice], part: slice) -> Matrix:
     stacked: Matrix = np.vstack(list(local_map(strip, strips)), dtype=float)
     return stacked / float(STEPS * np.sqrt(part.stop - part.start))
 

@@ -10,11 +10,10 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import spsolve_triangular
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Matrix, Singles, Vector
 from affinfer.genetics.genome.ancestry import leading_directions
 from affinfer.genetics.genome.families import nearest_kin
 from affinfer.genetics.genome.markers import Markers
-from affinfer.kernels.association import Floats
 from affinfer.row_covariance import RowCovariance, SparseCovariance
 
 _KIN = 10
@@ -117,7 +116,7 @@ class NearKin:
         return self._groups[self._groups >= 0], np.append(0, np.cumsum((self._groups >= 0).sum(axis=1)))
 
     @cached_property
-    def _products(self) -> tuple[Indices, dict[str, Floats], Vector]:
+    def _products(self) -> tuple[Indices, dict[str, Singles], Vector]:
         """Where each group's pairs are in a list of them; and that list's products on each chromosome, and in all."""
         n, (later, earlier) = len(self.people), np.tril_indices(_KIN + 1)
         first, second = self._groups[:, later], self._groups[:, earlier]

@@ -5,12 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Singles, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background, standardised
 from affinfer.genetics.genome.markers import halves
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
-from affinfer.kernels.association import Floats
 from affinfer.parallel import local_map
 
 _FEWEST_VARIANTS = 1000
@@ -100,7 +99,7 @@ def _sample(genotypes: Genotypes, influence: Vector | None) -> tuple[Indices, Ma
     return order[kept], priority[kept] < 0
 
 
-def _agreement(products: Floats, chance: float, weights: Vector) -> tuple[float, float]:
+def _agreement(products: Singles, chance: float, weights: Vector) -> tuple[float, float]:
     """Return the z-score of the products' weighted sum, and their weighted mean. `chance` is one's null variance."""
     weights = weights / weights.max()
     single, squares = weights.astype(np.float32), weights**2
@@ -110,11 +109,11 @@ def _agreement(products: Floats, chance: float, weights: Vector) -> tuple[float,
     return float(total / np.sqrt(2 * variance + 1e-300)), float(total / (weights.sum() ** 2 - squares.sum()))
 
 
-def _squares(K: Floats) -> float:
+def _squares(K: Singles) -> float:
     return float(np.vecdot(K, K).sum(dtype=float))
 
 
-def _excess_kinship(variants: Genotypes, basis: Matrix) -> Floats:
+def _excess_kinship(variants: Genotypes, basis: Matrix) -> Singles:
     """Return the kinship of the residuals, less its expectation for unrelated people, with a zero diagonal."""
     Z, Q = np.empty((variants.m, variants.n), np.float32), basis.astype(np.float32)
 

@@ -14,6 +14,7 @@ from affinfer.genetics.genome.measurement import GenotypeErrors, fill_with_means
 from affinfer.genetics.genome.residuals import covariate_basis, residualised, span
 from affinfer.genetics.loci.calibration import expected_genotypes, members, score_weights
 from affinfer.genetics.other_studies.predictors import Predictor
+from affinfer.kernels.columns import batches
 from affinfer.kernels.dosages import add_weighted
 from affinfer.parallel import distribute
 
@@ -61,8 +62,7 @@ def _score(genome: Genotypes, weights: Matrix, variants: Indices) -> Matrix:
 
 
 def _parts(variants: Indices, people: int) -> list[Indices]:
-    step = max(2**21 // people, 16)
-    return [variants[start : start + step] for start in range(0, len(variants), step)]
+    return [variants[part] for part in batches(len(variants), max(2**21 // people, 16))]
 
 
 def _on_chromosome(
