@@ -4,7 +4,7 @@ L is lower triangular, so a whitened row is what is new in one row given those b
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,11 @@ from affinfer.arrays import Matrix
 from affinfer.errors import SolverError
 
 
+@dataclass(frozen=True, eq=False)
 class RowCovariance(ABC):
+    inflation: float = field(default=1.0, kw_only=True)
+    """The factor by which estimates are known to vary more than V implies, because V is only a model."""
+
     @abstractmethod
     def whiten(self, columns: Matrix) -> Matrix:
         """Return L⁻¹·columns."""

@@ -21,7 +21,7 @@ from affinfer.genetics.genome.families import families
 from affinfer.genetics.genome.implicit import ImplicitKinship
 from affinfer.genetics.genome.kinship import DenseKinship, FamilyKinship
 from affinfer.genetics.genome.markers import Markers
-from affinfer.genetics.genome.mixed import fit_mixed_model
+from affinfer.genetics.genome.mixed import MixedModel, fit_mixed_models
 from affinfer.genetics.genome.null_model import NullModel, Trait
 from affinfer.kernels.relatives import STEPS
 from affinfer.parallel import cluster
@@ -224,16 +224,35 @@ def test_an_implicit_kinship_that_is_not_solved_says_so(inbred, cohort_of, monke
             af.genetics.scan(cohort_of(*inbred, listed=inbred[0].select(variants=slice(5))))
 
 
-def test_a_shared_home_does_not_inflate_the_scan_of_an_implicit_kinship(
-    as_genotypes, draw_counts, cohort_of, monkeypatch
-):
-    """The kinship of every pair, by itself, leaves these tests a mean z² of 1.3."""
-    monkeypatch.setattr(adjustment, "_EXACT_SCAN", 100)
+@pytest.fixture
+def sharing_homes(as_genotypes, draw_counts, cohort_of, monkeypatch):
+    """Siblings with a trait that only their home affects, who are given the kinship of every pair."""
     monkeypatch.setattr(adjustment, "families", lambda _: None)
-    genotypes, rng = as_genotypes(draw_counts(1800, 3000, siblings=4), 10), np.random.default_rng(0)
-    cohort = cohort_of(genotypes, np.repeat(rng.normal(size=450), 4) + rng.normal(size=1800))
-    found = af.genetics.scan(cohort)
+    genotypes, rng = as_genotypes(draw_counts(1200, 3000, siblings=4), 6), np.random.default_rng(0)
+    return cohort_of(genotypes, np.repeat(rng.normal(size=300), 4) + rng.normal(size=1200))
+
+
+@pytest.mark.parametrize("most_for_dense", [3000, 100])
+def test_a_shared_home_inflates_only_the_classical_scan(sharing_homes, monkeypatch, most_for_dense):
+    monkeypatch.setattr(adjustment, "_EXACT_SCAN", most_for_dense)
+    found, classical = (af.genetics.scan(sharing_homes, vcov=vcov) for vcov in ("auto", "classical"))
     assert np.mean((found.beta / found.std_error) ** 2) == pytest.approx(1, abs=0.06)
+    assert np.mean((classical.beta / classical.std_error) ** 2) > 1.15
+
+
+@pytest.mark.parametrize("disease", [False, True])
+@pytest.mark.parametrize("by_locus", [False, True])
+def test_associate_allows_for_a_shared_home_as_the_scan_does(sharing_homes, saved, disease, by_locus):
+    y, listed = sharing_homes.y, sharing_homes.genotypes.select(variants=slice(0, 3000, 500))
+    cohort = replace(sharing_homes, y=1.0 * (y > 0.5) if disease else y, binary=disease, extracted=listed)
+    score = {"score": saved("rsid\teffect_allele\tother_allele\teffect_weight\nrs7\tA\tG\t1\n")} if by_locus else {}
+    result, classical = (af.genetics.associate(cohort, **score, vcov=vcov) for vcov in ("auto", "classical"))
+    scan, classical_scan = (af.genetics.scan(cohort, vcov=vcov) for vcov in ("auto", "classical"))
+    assert "standard errors are raised by" in " ".join(str(result.summary()).split())
+    effects = result.variant_effects()
+    raised = effects.std_error / classical.variant_effects().std_error
+    assert_allclose(raised, scan.std_error / classical_scan.std_error, rtol=0.01)
+    assert raised.min() > 1.03
 
 
 def test_a_scan_is_the_same_when_a_worker_dies_in_it(inbred, siblings, cohort_of, scheduler, tmp_path, monkeypatch):
@@ -271,11 +290,11 @@ def test_the_implicit_kinship_s_heritability_and_scores_are_those_of_its_matrix(
         return log_determinant + 849 * np.log(y @ P @ y)
 
     fitted, best = (
-        fit_mixed_model(kinship, y, ones),
+        fit_mixed_models(kinship, y[:, None], ones)[0],
         minimize_scalar(deviance, bounds=(0, 0.99), options={"xatol": 0.005}),
     )
     assert fitted.heritability == pytest.approx(best.x, abs=0.75 * fitted.std_error)
-    null = NullModel.of(Trait(y, GAUSSIAN), ones).among_relatives(kinship.without("2"), 0.5)
+    null = NullModel.of(Trait(y, GAUSSIAN), ones).among_relatives(kinship.without("2"), MixedModel(0.5))
     (correction,), tested = kinship.corrections([("2", null)], 0.5), own.chromosomes["2"]
     P, X, G = projection(np.delete(Z, tested, axis=1), 0.5)[0], null.columns(Z[:, tested]), Z[:, tested]
     assert np.corrcoef(X.T @ correction.residuals, G.T @ P @ y)[0, 1] > 0.9999

@@ -5,6 +5,7 @@ The mean model stays as it is, and the Pearson residuals get the correlation V. 
 one scoring step from it, a generalised least-squares regression of its residuals, is as efficient as any number.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -57,11 +58,24 @@ def refit(first: L, rows: Rows, covariance: RowCovariance) -> L:
         step=step,
         to_first=triangle,
     )
-    coefficients = replace(first.coefficients, value=first.coef + weights @ step, weights=weights)
-    free = None if first.without_constraints is None else partial(_without_constraints, first, rows, covariance)
+    coefficients = replace(
+        first.coefficients, value=first.coef + weights @ step, weights=weights * np.sqrt(covariance.inflation)
+    )
+    return _changed(first, partial(refit, rows=rows, covariance=covariance), coefficients, noise)
+
+
+def inflated(fitted: L, inflation: float) -> L:
+    """Return the fit with the variance of each estimate multiplied by `inflation`."""
+    coefficients = replace(fitted.coefficients, weights=fitted.coefficients.weights * np.sqrt(inflation))
+    return _changed(fitted, partial(inflated, inflation=inflation), coefficients, fitted.noise)
+
+
+def _changed(first: L, change: Callable[[Linear], Linear], coefficients: Estimates, noise: Noise) -> L:
+    """Return the changed fit, which makes the same `change` to its unconstrained form when that is asked for."""
+    free = None if first.without_constraints is None else partial(_without_constraints, first, change)
     return replace(first, coefficients=coefficients, noise=noise, without_constraints=free)
 
 
-def _without_constraints(first: Linear, rows: Rows, covariance: RowCovariance) -> Linear | None:
+def _without_constraints(first: Linear, change: Callable[[Linear], Linear]) -> Linear | None:
     free = first.unconstrained()
-    return refit(free, rows, covariance) if isinstance(free, Linear) else None
+    return change(free) if isinstance(free, Linear) else None

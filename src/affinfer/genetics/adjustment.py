@@ -19,15 +19,15 @@ from affinfer.genetics.genome.kinship import (
     FamilyKinship,
     GenomicKinship,
     Kinship,
-    require_dense,
 )
 from affinfer.genetics.genome.markers import Markers
+from affinfer.genetics.genome.mixed import MixedModel
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.genome.structure import Relatedness, assess_relatedness, influence_of
 
 CHOICES = ("auto", "kinship", "families", "none")
 
-_EVERY_PAIR = "the kinship of every pair"
+EVERY_PAIR = "the kinship of every pair"
 _TOLERATED = 0.1
 """The excess mean z² that a sparse kinship may leave to a wholly heritable trait. A trait with h² = ½ gets half."""
 _SMALL, _NEGLIGIBLE = 1000, 0.02
@@ -64,13 +64,15 @@ class Adjustment:
     def kind(self) -> str:
         return "kinship" if self.kinship else "components" if self.structure.components.size else "none"
 
-    def describe(self, heritability: float | None = None) -> str:
+    def describe(self, mixed: MixedModel | None = None) -> str:
         how = f"mixed model, with {self.structure.relatives}" if self.kinship else "plain regression"
         if count := self.structure.components.shape[1]:
             how += f" {'and' if self.kinship else 'with'} {counted(count, 'ancestry component')}"
         text = f"{how}. {self.structure.reason}"
-        if self.kinship and heritability is not None:
-            text += f" The genetic background is {heritability:.0%} of the unexplained variance."
+        if self.kinship and mixed:
+            text += f" The genetic background is {mixed.heritability:.0%} of the unexplained variance."
+            if (wider := f"{mixed.inflation**0.5 - 1:.0%}") != "0%":
+                text += f" Close relatives are more alike than that explains, so standard errors are raised by {wider}."
         return text
 
 
@@ -157,8 +159,7 @@ def _structure(cohort: Cohort, relatedness: str, scanning: bool) -> Structure:
         return plain
     quick = relatedness == "kinship" and seen.verdict == "unrelated" and cohort.n <= DENSE_LIMIT
     markers = None if seen.verdict == "too few" or quick else Markers.of(cohort.genotypes)
-    implicit = scanning and cohort.n > _EXACT_SCAN and relatedness != "families"
-    if markers and (found := _sparse(cohort, plain, markers, relatedness, implicit)):
+    if markers and (found := _sparse(cohort, plain, markers, relatedness)):
         left = _unexplained(cohort, found).inflation
         if left > 1 + _NEGLIGIBLE:
             found = replace(found, reason=f"{reason} Distant relatives could still inflate tests {left:.2f}-fold.")
@@ -167,21 +168,18 @@ def _structure(cohort: Cohort, relatedness: str, scanning: bool) -> Structure:
     if relatedness == "families":
         cause = seen.note if seen.verdict == "too few" else "Close relatives link most of these people."
         raise InputError(f"--relatedness families needs separate families. {cause} Leave it at its default.")
-    if markers and implicit:
-        return replace(plain, kinship=ImplicitKinship.of(markers), relatives=_EVERY_PAIR)
-    return replace(plain, kinship=GenomicKinship.of(cohort.genotypes), relatives=_EVERY_PAIR)
+    if markers and scanning and cohort.n > _EXACT_SCAN:
+        return replace(plain, kinship=ImplicitKinship.of(markers), relatives=EVERY_PAIR)
+    return replace(plain, kinship=GenomicKinship.of(cohort.genotypes), relatives=EVERY_PAIR)
 
 
-def _sparse(cohort: Cohort, plain: Structure, markers: Markers, relatedness: str, implicit: bool) -> Structure | None:
+def _sparse(cohort: Cohort, plain: Structure, markers: Markers, relatedness: str) -> Structure | None:
     """Return the model of families and components, or None if there are no separate families."""
     if (found := families(markers)) is None:
         return None
-    # One pedigree, cut in pieces, calls for hundreds of components, which take long and are seldom enough.
-    search = partial(ancestry_and_kinship, markers, found.label, covariate_basis(cohort.covariates))
-    ancestry = search(only_few=found.one_pedigree and relatedness != "families")
-    if ancestry is None and not implicit:
-        require_dense(cohort.n)
-        ancestry = search()
+    # One pedigree, cut in pieces, calls for so many components that standard errors are 6% above the dense kinship's.
+    only_few = found.one_pedigree and relatedness != "families"
+    ancestry = ancestry_and_kinship(markers, found.label, covariate_basis(cohort.covariates), only_few=only_few)
     if ancestry is None:
         return None
     components, kinship = ancestry

@@ -8,7 +8,7 @@ from typing import Any, overload
 from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError
 from affinfer.files import PathLike
-from affinfer.genetics.adjustment import Adjustment, choose_adjustments
+from affinfer.genetics.adjustment import EVERY_PAIR, Adjustment, choose_adjustments
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.filters import Filters
 from affinfer.genetics.formats.genotypes import Genotypes
@@ -85,7 +85,7 @@ def associate(
 def _associate(
     adjustment: Adjustment, sources: Sources, known: dict[str, Constraints], filters: Filters | None, options: Options
 ) -> Association:
-    options = replace(options, vcov=chosen_variance(adjustment.cohort, options.vcov))
+    options = replace(options, vcov=chosen_variance(adjustment, options.vcov))
     if not sources:
         return analyse_jointly(adjustment, list(known.values()), filters, options)
     plan, model, notes = plan_loci(adjustment, sources, known, filters, options)
@@ -101,15 +101,17 @@ def _associate(
     )
 
 
-def chosen_variance(cohort: Cohort, asked: str) -> str:
-    """A variant's carriers are like a random sample of the people, so their noise is everyone's.
+def chosen_variance(adjustment: Adjustment, asked: str) -> str:
+    """Return what `vcov="auto"` means for variants: the classical variance, with any corrections that it needs.
 
-    A robust variance would rest on those few carriers alone, and lose most of a rare variant's power.
+    A variant's carriers are like a random sample of the people, so their noise is everyone's. A robust variance would
+    rest on those few carriers alone, and lose most of a rare variant's power.
     """
+    cohort = adjustment.cohort
     if asked != "auto" or cohort.weights is not None or cohort.clusters is not None:
         return asked
     normal = not cohort.binary and looks_normal(residualised(cohort.y, covariate_basis(cohort.covariates)))
-    return "classical" if normal else "saddlepoint"
+    return "classical" if normal and adjustment.structure.relatives != EVERY_PAIR else "saddlepoint"
 
 
 def _named(given: Sequence[Constraints | PathLike]) -> dict[str, Constraints]:

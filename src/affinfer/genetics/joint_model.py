@@ -1,6 +1,6 @@
 """The regression of a cohort's outcome on some variants and its covariates, under any mixed model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from affinfer.genetics.genome.filling import fill_missing, informative_gaps, mea
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
 from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.measurement import fill_with_means
-from affinfer.genetics.genome.mixed import fit_mixed_model
+from affinfer.genetics.genome.mixed import MixedModel, fit_mixed_models
 from affinfer.genetics.genome.null_model import NullModel, Trait
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.inputs.design import Design
@@ -35,8 +35,7 @@ class JointModel:
     cohort: Cohort
     variants: Genotypes
     kinship: Kinship | None = None
-    heritability: float = 0.0
-    """The background's share of the variance that the columns leave."""
+    mixed: MixedModel = field(default_factory=MixedModel)
 
     @classmethod
     def of(cls, adjustment: Adjustment, variants: Genotypes, options: Options) -> "JointModel":
@@ -59,7 +58,12 @@ class JointModel:
         if cohort.weights is not None:
             root = np.sqrt(cohort.weights)
             kinship, y, fixed = kinship.weighted(root), y * root, np.column_stack([root, fixed * root[:, None]])
-        return cls(cohort, variants, kinship, fit_mixed_model(kinship, y, fixed).heritability)
+        return cls(cohort, variants, kinship, fit_mixed_models(kinship, y[:, None], fixed, options.vcov)[0])
+
+    @property
+    def heritability(self) -> float:
+        """The background's share of the variance that the columns leave."""
+        return self.mixed.heritability
 
     def take(self, people: Indices) -> "JointModel":
         kinship = self.kinship and self.kinship.take(people)
@@ -72,7 +76,7 @@ class JointModel:
 
     @cached_property
     def covariance(self) -> RowCovariance | None:
-        return None if self.kinship is None else self.kinship.covariance(self.heritability)
+        return None if self.kinship is None else self.mixed.covariance(self.kinship)
 
     @cached_property
     def design(self) -> Design:

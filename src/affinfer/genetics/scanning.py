@@ -112,7 +112,7 @@ class _Prepared:
 
 def _prepared(adjustment: Adjustment, sources: Sources, filters: Filters | None, options: Options) -> _Prepared:
     cohort, sources = adjustment.cohort, sources.for_trait(adjustment.cohort.trait)
-    options = replace(options, vcov=chosen_variance(cohort, options.vcov))
+    options = replace(options, vcov=chosen_variance(adjustment, options.vcov))
     trait = trait_of(cohort, options)
     chosen, notes = (cohort.chosen, ()) if filters is None else filter_variants(cohort.chosen, filters)
     if sources:
@@ -136,7 +136,7 @@ def _prepared(adjustment: Adjustment, sources: Sources, filters: Filters | None,
     facts = (
         ("People", f"{cohort.n:,}{cases}{dropped}"),
         ("Covariates", listing(cohort.covariate_names, 12) or "none"),
-        ("Relatedness", adjustment.describe(models.heritability)),
+        ("Relatedness", adjustment.describe(models.mixed)),
         *borrowed,
         ("Variance", "classical, with saddlepoint tails" if options.vcov == "saddlepoint" else options.vcov),
     )
@@ -145,7 +145,7 @@ def _prepared(adjustment: Adjustment, sources: Sources, filters: Filters | None,
 
 def _assessed(predictors: Sequence[Predictor], total: Matrix, models: NullModels) -> Scores:
     """An implicit kinship's null model has only an approximate covariance, so the scores' slopes are solved again."""
-    null, heritability = models.given_scores(), models.heritability_given_scores
+    null, heritability = models.given_scores(), models.mixed_given_scores.heritability
     scores = assess_scores(predictors, total, models.plain, null)
     if not (isinstance(models.kinship, ImplicitKinship) and heritability):
         return scores
@@ -182,7 +182,7 @@ def _tester(models: NullModels, regions: list[_Region]) -> _Tester:
     require_memory(size, f"The mixed model of {models.cohort.trait!r}", "Scan fewer traits at once.")
     # The first region runs alone, because it finds and caches everyone's nearest kin, which uses all the threads.
     tests = [*map(partial(_tests, models), regions[:1]), *local_map(partial(_tests, models), regions[1:])]
-    heritability = models.heritability_given_scores
+    heritability = models.mixed_given_scores.heritability
     if heritability and regions:
         nulls = [(key, replace(each.null)) for (key, _), each in zip(regions, tests, strict=True)]
         corrections = models.kinship.corrections(nulls, heritability)

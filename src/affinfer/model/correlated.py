@@ -7,7 +7,7 @@ import numpy as np
 from affinfer.arrays import Vector
 from affinfer.constraints.system import System
 from affinfer.estimators.base import Estimator
-from affinfer.estimators.correlated import refit
+from affinfer.estimators.correlated import inflated, refit
 from affinfer.estimators.linear import Linear
 from affinfer.estimators.problem import Problem
 from affinfer.family import FAMILIES, GAUSSIAN
@@ -36,7 +36,9 @@ def fit_rows(
         block = replace(block, y=eta + step, weights=weights * (1.0 if block.weights is None else block.weights))
         problem, options = replace(problem, family=GAUSSIAN.name), replace(options, family=GAUSSIAN.name, method=method)
     problem = replace(problem, rows=ArrayRows(whitened(block, covariance, problem.intercept)))
-    return problem, *choose_and_fit(problem, estimated, options, design)
+    method, fitted = choose_and_fit(problem, estimated, options, design)
+    # A sparse fit's variants are all in the kinship, which makes their tests conservative as it is.
+    return problem, method, inflated(fitted, covariance.inflation) if isinstance(fitted, Linear) else fitted
 
 
 def whitened(block: Block, covariance: RowCovariance, intercept: bool = True) -> Block:

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from affinfer.genetics.genome import heritability
 from affinfer.genetics.genome.heritability import moment_estimates
 from affinfer.genetics.genome.kinship import GenomicKinship
-from affinfer.genetics.genome.mixed import fit_mixed_model, fit_mixed_models
+from affinfer.genetics.genome.mixed import fit_mixed_models
 from affinfer.genetics.genome.structure import assess_relatedness
 
 
@@ -19,7 +19,7 @@ def gemma(stock_mice):
 def test_reml_matches_gemma(stock_mice, gemma):
     (kinship, reference), names = gemma, ["bmi", "hdl", "body_weight", "potassium", "cd8"]
     traits = np.column_stack([stock_mice.traits[name] for name in names])
-    found = [list(vars(model).values()) for model in fit_mixed_models(kinship, traits, stock_mice.covariates)]
+    found = [list(vars(model).values())[:4] for model in fit_mixed_models(kinship, traits, stock_mice.covariates)]
     expected = reference.loc[names, ["reml_h2", "reml_h2_se", "reml_vg", "reml_ve"]]
     assert_allclose(found, expected, rtol=1e-3)
 
@@ -48,9 +48,8 @@ def test_kinship_without_a_chromosome_and_apart_from_some_columns(as_genotypes, 
 def test_reml_at_its_limits(as_genotypes, draw_counts):
     K, none = GenomicKinship.of(as_genotypes(draw_counts(40, 200, siblings=4))), np.empty((40, 0))
     vectors = np.linalg.eigh(K.matrix)[1]
-    assert fit_mixed_model(K, vectors[:, 1], none).heritability == 0
-    assert fit_mixed_model(K, vectors[:, -1], none).heritability == 0.999
-    assert fit_mixed_model(K, np.ones(40), none).heritability == 0
+    traits = np.column_stack([vectors[:, 1], vectors[:, -1], np.ones(40)])
+    assert [model.heritability for model in fit_mixed_models(K, traits, none)] == [0, 0.999, 0]
 
 
 @pytest.mark.parametrize("streamed", [False, True])

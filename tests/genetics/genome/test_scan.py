@@ -8,7 +8,7 @@ from affinfer.genetics.formats.genotypes import open_genotypes
 from affinfer.genetics.formats.phenotypes import read_traits
 from affinfer.genetics.genome.centred import PackedBlock, missing_matrix
 from affinfer.genetics.genome.kinship import GenomicKinship
-from affinfer.genetics.genome.mixed import fit_mixed_model
+from affinfer.genetics.genome.mixed import fit_mixed_models
 from affinfer.genetics.genome.scan import scan
 
 
@@ -85,7 +85,7 @@ def test_the_mixed_scan_is_generalised_least_squares_without_the_chromosome(as_g
     hits = scan(genotypes, Y, C, kinship=kinship, folds=np.arange(120) % 5, p_threshold=p_threshold)
     for trait, variant in enumerate((5, 590)):
         has, others = ~np.isnan(Y[:, trait]), np.arange(600) // 200 != variant // 200
-        h2, K = fit_mixed_model(kinship, Y[:, trait], C).heritability, Z[has][:, others] @ Z[has][:, others].T
+        h2, K = fit_mixed_models(kinship, Y[:, [trait]], C)[0].heritability, Z[has][:, others] @ Z[has][:, others].T
         V = h2 * K / (K.trace() / len(K) - K.mean()) + (1 - h2) * np.eye(len(K))
         fit = sm.GLS(Y[has, trait], np.column_stack([G[:, variant], np.ones(120), C])[has], V).fit()
         (k,) = np.flatnonzero((hits.variant == variant) & (hits.trait == trait))

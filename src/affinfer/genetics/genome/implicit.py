@@ -17,8 +17,10 @@ from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import SolverError
 from affinfer.genetics.genome.kinship import HIGHEST, Kinship, Likelihood
 from affinfer.genetics.genome.markers import Markers
-from affinfer.genetics.genome.near_kin import NearCovariance, NearKin
+from affinfer.genetics.genome.mixed import MixedModel
+from affinfer.genetics.genome.near_kin import NearKin
 from affinfer.genetics.genome.null_model import NullModel
+from affinfer.genetics.genome.pedigree import INHERITED, NearCovariance, inflation_of
 from affinfer.genetics.genome.residuals import residualised
 from affinfer.genetics.genome.variant_tests import Correction
 from affinfer.kernels.linalg import nonzero, row_norms
@@ -30,8 +32,6 @@ _CALIBRATING = 8
 """The variants on which the multiple is measured. In the mice its error is then 0.8%, and a z-score's half that."""
 _NULL_VARIANTS = 2
 """The variants that are simulated to follow the pedigree, in order to measure the inflation from a shared home."""
-_INHERITED = 0.9
-"""They are drawn from Ṽ at this h², as K itself is singular. Their excess variance is divided by it to make up."""
 _TOLERANCE = 0.01
 """The solutions' relative error, which is about what it adds to a z-score."""
 _SETTLED = 0.001
@@ -80,6 +80,10 @@ class ImplicitKinship(Kinship):
         """Return the approximation Ṽ. Tests that use it need `corrections`."""
         return self.kin.covariance(heritability, self.left_out)
 
+    def inflation(self, heritability: float, basis: Matrix, residuals: Vector) -> float:
+        """It is measured in `corrections`, which solves for all that it needs in the same passes."""
+        return 1.0
+
     def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
         """Lanczos's method gives a quadrature for any function of K, and random probes its trace (Ubaru, 2017)."""
         probes = residualised(np.random.default_rng(0).choice([-1.0, 1.0], (len(basis), _PROBES)), basis)
@@ -111,8 +115,8 @@ class ImplicitKinship(Kinship):
     def corrections(self, models: Sequence[tuple[str, NullModel]], heritability: float) -> list[Correction]:
         """Each model has the Ṽ without some chromosome. Return what turns its tests into those of that V."""
         calibrating = self._calibrating(models, heritability)
-        whole, pedigree = models[0][1].among_relatives(self, heritability), self.covariance(_INHERITED)
-        probes = pedigree.colour(np.random.default_rng(0).choice([-1.0, 1.0], (len(whole.eta), _NULL_VARIANTS)))
+        whole, pedigree = models[0][1].among_relatives(self, MixedModel(heritability)), self.covariance(INHERITED)
+        probes = pedigree.draws(_NULL_VARIANTS)
         drawn = [("", whole, column) for column in (whole.residuals, *whole.columns(probes).T)]
         systems = [*((key, null, null.residuals) for key, null in models), *drawn, *calibrating]
         ends = len(models), len(models) + len(drawn)
@@ -121,12 +125,10 @@ class ImplicitKinship(Kinship):
         solved, given = self._solved(systems, heritability, tolerance), np.array([column for *_, column in systems])
         own, (trait, *of_probes), of_variants = np.split(np.vecdot(given, solved), ends)
         multiple = float(of_variants.sum() / np.sum(given[ends[1] :] ** 2))
-        # Siblings who share a home are more alike than K allows. The scores of variants that only follow the pedigree
-        # then vary more than the model expects.
-        u = cast(NearCovariance, whole.covariance).whiten_transposed(solved[ends[0], :, None])
-        scores = np.sum(pedigree.colour_transposed(u if whole.root is None else u * whole.root[:, None]) ** 2)
+        u = cast(NearCovariance, whole.covariance).whiten_transposed(solved[ends[0], :, None])[:, 0]
         expected = trait / (len(u) - whole.basis.shape[1]) * np.mean(of_probes)
-        inflation = 1 + max((scores / expected - 1) / _INHERITED, 0)
+        u = u if whole.root is None else u * whole.root
+        inflation = 1.0 if whole.trait.vcov == "classical" else inflation_of(pedigree, u, expected)
         return [
             Correction(e / multiple, float(np.sqrt(inflation * multiple * product / (e @ e))))
             for e, product in zip(solved, own, strict=False)
@@ -155,7 +157,7 @@ class ImplicitKinship(Kinship):
         chosen = (2 * np.arange(_CALIBRATING) + 1) * markers.m // (2 * _CALIBRATING)
         for key, own in markers.chromosomes.items():
             for j in chosen[(chosen >= own.start) & (chosen < own.stop)]:
-                null = known.get(key) or models[0][1].among_relatives(self.without(key), heritability)
+                null = known.get(key) or models[0][1].among_relatives(self.without(key), MixedModel(heritability))
                 systems.append((key, null, null.columns(markers.values[self.kin.people, j, None].astype(float))[:, 0]))
         return systems
 

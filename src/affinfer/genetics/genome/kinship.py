@@ -15,6 +15,7 @@ from scipy.linalg import blas, lapack
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background, required, standardised
+from affinfer.genetics.genome.pedigree import NearCovariance, inflation_of, pedigree_of
 from affinfer.genetics.genome.residuals import residualised
 from affinfer.limits import require_memory
 from affinfer.progress import track
@@ -24,6 +25,8 @@ DENSE_LIMIT = 8000
 """The most people for whom a dense kinship matrix is quick: its cost grows as their number cubed."""
 HIGHEST = 0.999
 """The largest h² that is fitted. K is singular, so some share must be left to the noise."""
+_NULL_VARIANTS = 32
+"""The draws from the pedigree that measure the inflation among n people. Their relative error is under 1/(4√n)."""
 
 Likelihood = Callable[[float], tuple[float, float]]
 """From h² to the restricted log-likelihood, and the total variance that attains it."""
@@ -42,6 +45,10 @@ class Kinship(ABC):
     @abstractmethod
     def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
         """Return each trait's likelihood, given its residuals on the covariates' orthonormal basis."""
+
+    @abstractmethod
+    def inflation(self, heritability: float, basis: Matrix, residuals: Vector) -> float:
+        """Return the mean z² that this model leaves to null variants, for one such trait. See `pedigree`."""
 
     @abstractmethod
     def take(self, people: Indices) -> "Kinship":
@@ -83,6 +90,20 @@ class DenseKinship(Kinship):
         reflectors, diagonal, beside, tau, _ = lapack.dsytrd(self.matrix.T, lower=True, lwork=work)
         rest = lapack.dormqr("L", "T", reflectors[1:, :-1], tau, columns[1:], 64 * columns.shape[1] + 4160)[0]
         return _likelihoods(diagonal / scale, beside / scale, np.vstack([columns[:1], rest]), basis.shape[1])
+
+    def inflation(self, heritability: float, basis: Matrix, residuals: Vector) -> float:
+        columns = np.column_stack([residuals, self._pedigree.draws(_NULL_VARIANTS)])
+        solved, solved_basis = np.hsplit(
+            self.covariance(heritability).solve(np.hstack([columns, basis])), [columns.shape[1]]
+        )
+        solved -= solved_basis @ np.linalg.solve(basis.T @ solved_basis, basis.T @ solved)
+        squares = np.vecdot(columns.T, solved.T)
+        expected = squares[0] / (len(basis) - basis.shape[1]) * squares[1:].mean()
+        return inflation_of(self._pedigree, solved[:, 0], expected)
+
+    @cached_property
+    def _pedigree(self) -> NearCovariance:
+        return pedigree_of(self.matrix, self.scale)
 
     def take(self, people: Indices) -> Kinship:
         return self if len(people) == len(self.matrix) else _Stored(self.matrix[np.ix_(people, people)])
@@ -203,6 +224,10 @@ class FamilyKinship(Kinship):
             diagonal[people], vectors = np.linalg.eigh(blocks)
             rotated[people] = vectors.mT @ columns[people]
         return _likelihoods(diagonal / self.scale, np.zeros(len(columns) - 1), rotated, basis.shape[1])
+
+    def inflation(self, heritability: float, basis: Matrix, residuals: Vector) -> float:
+        """This K is the pedigree itself, so the fitted h² already counts a shared home."""
+        return 1.0
 
     def take(self, people: Indices) -> Kinship:
         return FamilyKinship(self.matrix[people][:, people], self.family[people])

@@ -1,43 +1,48 @@
 """The mixed model y = Cb + u + e, with Cov(u + e) proportional to h²K + (1 − h²)I."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Matrix
 from affinfer.errors import InputError, counted
 from affinfer.genetics.genome.kinship import HIGHEST, Kinship, Likelihood
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, trait_residuals
 from affinfer.parallel import distribute
+from affinfer.row_covariance import RowCovariance
 
 
 @dataclass(frozen=True)
 class MixedModel:
-    heritability: float
-    std_error: float
+    heritability: float = 0.0
+    std_error: float = np.nan
     """Of the heritability. NaN where the likelihood is not curved, as it may not be at 0."""
-    genetic_variance: float
+    genetic_variance: float = 0.0
     """The multiple of K as it was given."""
-    residual_variance: float
+    residual_variance: float = 0.0
+    inflation: float = 1.0
+    """The mean z² that it leaves to null variants, by which their estimates' variances must be multiplied."""
+
+    def covariance(self, K: Kinship) -> RowCovariance:
+        return replace(K.covariance(self.heritability), inflation=self.inflation)
 
 
-def fit_mixed_model(K: Kinship, y: Vector, covariates: Matrix) -> MixedModel:
-    """Fit by restricted maximum likelihood, with an intercept, among the people whose y is not NaN."""
-    return _fit_pattern(K, y[:, None], covariates, np.zeros(1, np.intp))[0]
+def fit_mixed_models(K: Kinship, traits: Matrix, covariates: Matrix, vcov: str = "classical") -> list[MixedModel]:
+    """Fit each trait by restricted maximum likelihood, with an intercept, among the people for whom it is not NaN.
 
-
-def fit_mixed_models(K: Kinship, traits: Matrix, covariates: Matrix) -> list[MixedModel]:
-    """Fit each trait. Those that the same people have share one decomposition of K."""
+    Traits that the same people have share one decomposition of K. The classical variance takes the model at its word,
+    as GEMMA does. For any other, the inflation that the model leaves is measured.
+    """
     groups = [group for _, group in patterns(traits)]
-    task = partial(_fit_pattern, K, traits, covariates)
+    task = partial(_fit_pattern, K, traits, covariates, vcov)
     # A lone task would gain nothing from a cluster, to which K would have to travel.
     fitted = distribute(task, groups, "Fitting mixed models") if len(groups) > 1 else [task(groups[0])]
     models = [model for group in fitted for model in group]
     return [models[k] for k in np.argsort(np.concatenate(groups))]
 
 
-def _fit_pattern(K: Kinship, traits: Matrix, covariates: Matrix, group: Indices) -> list[MixedModel]:
+def _fit_pattern(K: Kinship, traits: Matrix, covariates: Matrix, vcov: str, group: Indices) -> list[MixedModel]:
     people = np.flatnonzero(~np.isnan(traits[:, group[0]]))
     basis = covariate_basis(covariates[people])
     n, c = basis.shape
@@ -47,11 +52,13 @@ def _fit_pattern(K: Kinship, traits: Matrix, covariates: Matrix, group: Indices)
             "Leave it out, or use --relatedness none."
         )
     own, residuals = K.take(people), trait_residuals(traits[np.ix_(people, group)], basis)
-    scale = own.scale
-    return [
-        _maximise(likelihood, scale) if trait.any() else MixedModel(0.0, np.nan, 0.0, 0.0)
-        for trait, likelihood in zip(residuals.T, own.likelihoods(basis, residuals), strict=True)
-    ]
+    scale, models = own.scale, []
+    for trait, likelihood in zip(residuals.T, own.likelihoods(basis, residuals), strict=True):
+        model = _maximise(likelihood, scale) if trait.any() else MixedModel()
+        if model.heritability and vcov != "classical":
+            model = replace(model, inflation=own.inflation(model.heritability, basis, trait))
+        models.append(model)
+    return models
 
 
 def _maximise(likelihood: Likelihood, scale: float) -> MixedModel:

@@ -20,7 +20,7 @@ from affinfer.estimators.problem import Problem
 from affinfer.family import Family
 from affinfer.genetics.genome.filling import informative_gaps
 from affinfer.genetics.genome.kinship import Kinship
-from affinfer.genetics.genome.mixed import fit_mixed_models
+from affinfer.genetics.genome.mixed import MixedModel, fit_mixed_models
 from affinfer.genetics.genome.residuals import covariate_basis, residualised, span, trait_residuals
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.row_covariance import INDEPENDENT, RowCovariance
@@ -61,8 +61,8 @@ class NullModel:
         eta = fixed @ (firth.fit(problem) if fit is None or fit.separated else fit).coef
         return cls(trait, fixed, eta, np.sqrt(trait.family.information(eta)))
 
-    def among_relatives(self, kinship: Kinship | None, heritability: float) -> "NullModel":
-        return replace(self, covariance=kinship.covariance(heritability)) if kinship and heritability else self
+    def among_relatives(self, kinship: Kinship | None, mixed: MixedModel) -> "NullModel":
+        return replace(self, covariance=mixed.covariance(kinship)) if kinship and mixed.heritability else self
 
     def whiten(self, columns: Matrix) -> Matrix:
         return self.covariance.whiten(columns if self.root is None else columns * self.root[:, None])
@@ -96,14 +96,15 @@ class NullModel:
         residuals, df = self.residuals - U @ along, len(X) - n_fitted
         scale = float(np.linalg.norm(residuals) / np.sqrt(df))
         non_estimable = directions[~seen].T * (np.abs(directions[~seen].T) > 1e-7) / length[:, None]
+        value, weights = weights @ along, weights * np.sqrt(self.covariance.inflation)
         if vcov == "classical" and clusters is None:
-            return Estimates(weights @ along, weights, non_estimable=non_estimable), Classical(scale, df)
+            return Estimates(value, weights, non_estimable=non_estimable), Classical(scale, df)
         # A robust variance needs the fixed columns' leverage too.
         basis = U if vcov == "saddlepoint" and clusters is None else np.hstack([U, self.basis])
         noise = Noise(scale, df, n_fitted, Influence(residuals, row_norms(basis) ** 2, clusters, basis))
         variance = estimate_variance(noise, ArrayRows(Block(X, self.residuals, None, clusters)), vcov)
         weights_on_basis = np.pad(weights, ((0, 0), (0, basis.shape[1] - U.shape[1])))
-        return Estimates(weights @ along, weights_on_basis, non_estimable=non_estimable), variance
+        return Estimates(value, weights_on_basis, non_estimable=non_estimable), variance
 
     def fit_groups(self, X: Matrix, missing: Mask, groups: list[Indices]) -> list[tuple[Estimates, Variance]]:
         """Add each group of X's columns in turn, and return their estimates. `missing` is where X was filled."""
@@ -132,12 +133,12 @@ class NullModel:
         return fit.estimate(np.arange(k)), estimate_variance(fit.noise, rows, trait.vcov)
 
 
-def heritabilities(kinship: Kinship | None, models: list[NullModel]) -> list[float]:
-    """Return the kinship's share of what each model leaves, by REML. They share the first one's fixed columns."""
+def mixed_models(kinship: Kinship | None, models: list[NullModel]) -> list[MixedModel]:
+    """Fit the kinship to each model's residuals, by REML. They share the first one's fixed columns."""
     if kinship is None:
-        return [0.0] * len(models)
+        return [MixedModel()] * len(models)
     residuals = np.column_stack([model.residuals for model in models])
-    return [each.heritability for each in fit_mixed_models(kinship, residuals, models[0].fixed)]
+    return fit_mixed_models(kinship, residuals, models[0].fixed, models[0].trait.vcov)
 
 
 def _require_rows(n: int, n_variants: int, n_fitted: int) -> None:

@@ -87,7 +87,7 @@ class VariantTests:
 
     @property
     def _fit(self) -> Correction:
-        return self.correction or Correction(self.null.residuals, 1.0)
+        return self.correction or Correction(self.null.residuals, math.sqrt(self.null.covariance.inflation))
 
     @cached_property
     def _unrelated(self) -> NullModel:

@@ -38,7 +38,7 @@ class Findings:
     """One for each GWAS."""
     scores: Scores
     model: JointModel
-    """With the mixed model's heritability."""
+    """With its fitted mixed model."""
     oversampling: Oversampling | None
 
 
@@ -63,7 +63,7 @@ class LocusPlan:
         cohort = model.cohort
         predictions = predict(cohort, self.predictors, self.rows, self.loci, self.estimable)
         models = NullModels.of(cohort, trait_of(cohort, self.options), model.kinship, predictions.scores)
-        model = replace(model, heritability=models.heritability)
+        model = replace(model, mixed=models.mixed)
         alone, own = regress_loci(model.variants, self.loci, self.estimable, models)
         given_scores = models.given_scores()
         scores = assess_scores(self.predictors, predictions.total, models.plain, given_scores)

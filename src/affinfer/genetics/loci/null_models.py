@@ -23,7 +23,8 @@ from affinfer.genetics.adjustment import with_sex
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.samples import MALE
 from affinfer.genetics.genome.kinship import Kinship
-from affinfer.genetics.genome.null_model import NullModel, Trait, heritabilities
+from affinfer.genetics.genome.mixed import MixedModel
+from affinfer.genetics.genome.null_model import NullModel, Trait, mixed_models
 from affinfer.variance.robust import LEVERAGE_POWER
 
 
@@ -64,9 +65,8 @@ class NullModels:
     kinship: Kinship | None
     plain: NullModel
     """On the covariates, as if nobody were related."""
-    heritability: float
-    """The mixed model's."""
-    heritability_given_scores: float
+    mixed: MixedModel
+    mixed_given_scores: MixedModel
     scores: Mapping[str, Matrix] = field(default_factory=dict)
     """For each chromosome, people × studies. Empty where they are not to be used."""
     oversampling: Oversampling | None = None
@@ -79,8 +79,8 @@ class NullModels:
             scores = scores if oversampling.score_helps else {}
         if scores and kinship:
             models.append(NullModel.of(trait, np.hstack([cohort.covariates, sum(scores.values())])))
-        shares = heritabilities(kinship, models)
-        return cls(cohort, kinship, models[0], shares[0], shares[-1], scores, oversampling)
+        mixed = mixed_models(kinship, models)
+        return cls(cohort, kinship, models[0], mixed[0], mixed[-1], scores, oversampling)
 
     @property
     def gain(self) -> float:
@@ -93,7 +93,7 @@ class NullModels:
 
     def given_scores(self) -> NullModel:
         """Return `plain` with the covariance that the scores leave to the relatives."""
-        return self.plain.among_relatives(self.kinship, self.heritability_given_scores)
+        return self.plain.among_relatives(self.kinship, self.mixed_given_scores)
 
     def on(self, chromosome: str, on_x: Mask) -> "ChromosomeModels":
         """`chromosome` is a key of `by_chromosome`. Sex is a covariate on X, as it is in PLINK 2."""
@@ -119,10 +119,10 @@ class ChromosomeModels:
     """What the standard errors are to be multiplied by."""
 
     def alone(self) -> NullModel:
-        return self.plain.among_relatives(self.kinship, self.genome.heritability)
+        return self.plain.among_relatives(self.kinship, self.genome.mixed)
 
     def given_scores(self) -> NullModel:
-        return self.plain_given_scores.among_relatives(self.kinship, self.genome.heritability_given_scores)
+        return self.plain_given_scores.among_relatives(self.kinship, self.genome.mixed_given_scores)
 
     @property
     def to_marginal(self) -> float:
