@@ -179,7 +179,7 @@ _SPARSE = [
     ("linear._LEAST_BOUND", np.inf, _linear(200, "50 rows")),
     ("linear._ALWAYS_MISSED", 0, _joint(120, "20 at the threshold")),
     ("linear._MISSED_PER_DF", 0, _joint(120, "20 at the threshold")),
-    ("linear._JOINT_INFLATION", 0, _joint(120, "20 at the threshold")),
+    ("linear._JOINT_FACTOR", 0, _joint(120, "20 at the threshold")),
     ("linear._MOST_FOR_A_TEST", 0.25, _many_coefficients(200)),
     ("loadings._HIGH_LEVERAGE", 0, _joint(120, "20 at the threshold")),
     ("loadings.MOST_BALANCED", 1, _linear(200, "weak")),

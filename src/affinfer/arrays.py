@@ -1,4 +1,4 @@
-"""Names for the kinds of array that cross function boundaries."""
+"""Names for the kinds of array that cross function boundaries, and the cutting of one into batches."""
 
 from typing import Any, TypeAlias
 
@@ -16,3 +16,8 @@ Loadings: TypeAlias = NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator
 Singles = NDArray[np.float32]
 """A matrix in single precision, whose products take half the time."""
+
+
+def batches(stop: int, size: int, start: int = 0) -> list[slice]:
+    """Cut the places from `start` to `stop` into runs of `size`. The last may be shorter."""
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Matrix, Vector, batches
 from affinfer.errors import InputError
 from affinfer.kernels.moments import Moments
 from affinfer.limits import require_memory
@@ -110,7 +110,7 @@ class ArrayRows(Rows):
     def _parts(self) -> list[slice]:
         # Narrow blocks stay in cache; wide ones are tall enough to dwarf the merging of p × p summaries.
         height = max(2**18 // (self.p + 1), TALL * self.p)
-        return [slice(start, start + height) for start in range(0, max(self.n, 1), height)]
+        return batches(max(self.n, 1), height)
 
     @contextmanager
     def fitting(self) -> Iterator[None]:

@@ -81,3 +81,11 @@ def test_effects_for_new_people(affinfer, trial, tmp_path, benefit, advice):
 def test_refusals(affinfer, trial, flags, message):
     words = trial[1][: trial[1].index("--treatment")] if "--treatment" in flags else trial[1]
     assert message in affinfer(*words, *flags, status=2).err
+
+
+def test_the_page_highlights_those_who_are_recommended_the_treatment(affinfer, trial, tmp_path):
+    affinfer(*trial[1], "--out", tmp_path)
+    table = pd.read_csv(tmp_path / "effects.csv")
+    recommended = (table.recommendation == "treatment").sum()
+    assert (tmp_path / "report.html").read_text().count('<tr class="marked">') == recommended
+    assert recommended > (table.p_holm < 0.05).sum()

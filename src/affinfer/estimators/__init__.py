@@ -29,6 +29,10 @@ class Method:
     """The further options that it honours. Any other is refused."""
     sparse: bool = False
     """Whether it selects terms, and so returns a `SparseEstimator`."""
+    title: str = ""
+    """For the summary, where the method's name does not say what it does for this family."""
+    shrinks_means: bool = False
+    """Whether its penalty draws the fitted means away from the observed ones, so that averages need correcting."""
 
     def fit(self, problem: "Problem") -> "Estimator":
         estimator: Estimator = import_module(f"{__name__}.{self.module}").fit(problem)
@@ -56,9 +60,15 @@ METHODS = {
     ),
 }
 for _family in (name for name in FAMILY_CLASSES if name != "gaussian"):
-    METHODS["least-squares", _family] = Method("likelihood", f"{_LINKED}, with several events for each coefficient")
+    METHODS["least-squares", _family] = Method(
+        "likelihood",
+        f"{_LINKED}, with several events for each coefficient",
+        title="maximum likelihood, by reweighted least-squares",
+    )
     METHODS["sparse", _family] = Method("sparse.likelihood", f"{_LINKED}, {_SPARSE}", sparse=True)
-METHODS["firth", "binomial"] = Method("firth", _LINKED, accepts=_USUAL)
+METHODS["firth", "binomial"] = Method(
+    "firth", _LINKED, accepts=_USUAL, title="maximum likelihood, with Firth's penalty", shrinks_means=True
+)
 METHODS["moments", "binomial"] = Method("moments", f"{_LINKED}, {_GAUSSIAN}", ("design_cov",), ())
 
 METHOD_NAMES = ("auto", *dict.fromkeys(name for name, _ in METHODS))

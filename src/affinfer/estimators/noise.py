@@ -1,7 +1,7 @@
 """The noise behind a fit's errors, as a classical or a robust variance needs to know it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import add
 from typing import Any, TypeVar
@@ -41,7 +41,7 @@ class Influence:
         return found
 
     @property
-    def inflation(self) -> Vector | float:
+    def search_correction(self) -> Vector | float:
         """The factor that restores each squared residual, where a search for columns has shrunk it beyond leverage."""
         if self.unpenalised is None or self.basis is not None:
             return 1.0
@@ -71,6 +71,8 @@ class Noise:
     """The number of free parameters behind the residuals, for small-sample corrections."""
     influence: Influence | Influencer | None = None
     """For robust variances: that of all rows, or a picklable function that gives it, with a basis, by block."""
+    from_constraints: bool = field(default=False, kw_only=True)
+    """Whether the rows left no residual, so that `scale` came from their gaps with estimated constraints."""
     working: bool = False
     """The classical covariance is only good for weighing constraints, and intervals always use the sandwich."""
     joint: bool = True

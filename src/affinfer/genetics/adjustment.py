@@ -28,15 +28,25 @@ from affinfer.genetics.genome.structure import Relatedness, assess_relatedness, 
 CHOICES = ("auto", "kinship", "families", "none")
 
 EVERY_PAIR = "the kinship of every pair"
+_QUICK = 3000
+"""The most people for whom a dense kinship is factored for each chromosome in some ten seconds. A scan of more never
+forms it."""
+_NEGLIGIBLE = 0.02
+"""The excess mean z² that families and components may leave to a wholly heritable trait, which is 1% of a standard
+error. With more, the kinship of every pair is used. In a sample from an isolate, keeping them gives a mean z² of 1.03
+for 1.00, and errors that are 14% larger."""
 _TOLERATED = 0.1
-"""The excess mean z² that a sparse kinship may leave to a wholly heritable trait. A trait with h² = ½ gets half."""
-_SMALL, _NEGLIGIBLE = 1000, 0.02
-"""Up to this many people, only this excess is tolerated, since even that implies that many pairs are related. In a
-cohort of any size, a larger excess is reported."""
+"""The same for `associate` with more than `_QUICK` people, where the dense kinship is slow. A trait with h² = ½ gets
+half of it, so its 95% intervals still cover 0.944. The excess is reported."""
 _NEARLY_ALL = 0.8
-"""A trait that over this share of the people have uses the structure that was found for everyone."""
-_EXACT_SCAN = 3000
-"""The most people for whom a scan factors a dense kinship for each chromosome. That takes some ten seconds."""
+"""To save time, a trait that over this share of the people have is not checked against everyone's structure. What that
+structure misses can inflate its tests by only 1/0.8 of what it would everyone's."""
+_PEOPLE_FOR_A_COMPONENT = 20
+"""A trait with fewer people for each of everyone's components gets its own, since those would add over 5% to each
+variance."""
+_SEX_UNEXPLAINED = 0.1
+"""The covariates are taken to hold sex if they leave under this share of its variance, as they do if the files disagree
+about up to 2.5% of the people. A second column would then only single those people out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,8 +125,10 @@ def _for_trait(cohort: Cohort, shared: Structure, everyone: Cohort, choose: Call
     cohort = cohort.take(cohort.genotypes.samples.order())
     if isinstance(found.kinship, ImplicitKinship):
         return found if cohort.n > _NEARLY_ALL * everyone.n else choose(cohort)
-    # Components that serve everyone would use up a few people's degrees of freedom.
-    if 20 * found.components.shape[1] < cohort.n and _unexplained(cohort, found).verdict != "related":
+    if (
+        _PEOPLE_FOR_A_COMPONENT * found.components.shape[1] < cohort.n
+        and _unexplained(cohort, found).verdict != "related"
+    ):
         return found
     return choose(cohort)
 
@@ -136,8 +148,7 @@ def _adjusted(cohort: Cohort, n_repeats: int, found: Structure) -> Adjustment:
 def with_sex(cohort: Cohort) -> Cohort:
     """Return the cohort with sex among its covariates, as tests on X have it in PLINK 2, unless it is there already."""
     sex = np.nan_to_num(cohort.genotypes.samples.sex, nan=1.5)
-    # A few people's recorded sex may be unknown, or differ between the files.
-    if np.var(residualised(sex, covariate_basis(cohort.covariates))) <= 0.1 * np.var(sex) + 1e-12:
+    if np.var(residualised(sex, covariate_basis(cohort.covariates))) <= _SEX_UNEXPLAINED * np.var(sex) + 1e-12:
         return cohort
     covariates = np.column_stack([cohort.covariates, sex])
     return replace(cohort, covariates=covariates, covariate_names=(*cohort.covariate_names, "genetic sex"))
@@ -163,12 +174,12 @@ def _structure(cohort: Cohort, relatedness: str, scanning: bool) -> Structure:
         left = _unexplained(cohort, found).inflation
         if left > 1 + _NEGLIGIBLE:
             found = replace(found, reason=f"{reason} Distant relatives could still inflate tests {left:.2f}-fold.")
-        if relatedness == "families" or left <= 1 + (_TOLERATED if cohort.n > _SMALL else _NEGLIGIBLE):
+        if relatedness == "families" or left <= 1 + (_NEGLIGIBLE if scanning or cohort.n <= _QUICK else _TOLERATED):
             return found
     if relatedness == "families":
         cause = seen.note if seen.verdict == "too few" else "Close relatives link most of these people."
         raise InputError(f"--relatedness families needs separate families. {cause} Leave it at its default.")
-    if markers and scanning and cohort.n > _EXACT_SCAN:
+    if markers and scanning and cohort.n > _QUICK:
         return replace(plain, kinship=ImplicitKinship.of(markers), relatives=EVERY_PAIR)
     return replace(plain, kinship=GenomicKinship.of(cohort.genotypes), relatives=EVERY_PAIR)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError, counted
+from affinfer.estimators import METHODS
 from affinfer.genetics.adjustment import Adjustment
 from affinfer.genetics.constraint_matching import Transferred, transfer
 from affinfer.genetics.formats.filters import Filters, filter_variants, well_called
@@ -31,7 +32,8 @@ def analyse_jointly(
         )
     cohort = adjustment.cohort
     # The methods that need design_cov or spectrum debias every column alike, and take no unpenalised ones.
-    if options.method in ("sparse", "hits") or (options.design_cov is None and options.spectrum is None):
+    named = METHODS.get((options.method, options.family))
+    if (named and named.sparse) or (options.design_cov is None and options.spectrum is None):
         options = replace(options, unpenalised=[*cohort.covariate_names, *(options.unpenalised or ())])
     variants, origin = _choose(adjustment, constraints, filters, options)
     called, remarks = well_called(variants, variants.tally().called)

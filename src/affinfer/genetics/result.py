@@ -145,7 +145,8 @@ class Association:
             how = "at one locus" if count == 1 else f"fitted one locus at a time at {count:,} loci"
         yield "Variants", f"{len(self.variants):,}, {how}, in {self.units} for each copy of the effect allele"
         yield "Covariates", listing(cohort.covariate_names, 12) or "none"
-        yield "Relatedness", self.adjustment.describe(self.model.mixed)
+        mixed = replace(self.model.mixed, inflation=1.0) if self.fit.assumes_sparsity else self.model.mixed
+        yield "Relatedness", self.adjustment.describe(mixed)
         yield "Source", self.origin.description
         yield "Alleles", self.origin.match.note if self.origin.match and self.scores is None else ""
 

@@ -13,10 +13,6 @@ _DEPENDENT = 1e-6
 """A column with less than this share of its length left after projection is a combination of those projected out."""
 
 
-def batches(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
-
-
 @compiled
 def _sums(X: Matrix, weights: Vector, origin: Vector) -> tuple[Vector, Vector]:
     """Return Σw(x − origin) and Σw(x − origin)² for each column, reading X row by row."""

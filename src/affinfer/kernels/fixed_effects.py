@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Vector, batches
 from affinfer.errors import SolverError
-from affinfer.kernels.gradients import Gradients, coarse_groups
+from affinfer.kernels.conjugate_gradients import ConjugateGradients, coarse_groups
 from affinfer.kernels.groups import summing
 from affinfer.kernels.linalg import nonzero, pivoted_cholesky, row_norms, triangular_inverse
 from affinfer.parallel import local_map, thread_count, threads_for
@@ -58,7 +58,7 @@ class FixedEffects:
         columns = np.empty((X.shape[1] + 1, len(y)))
         origin = np.append(X[0], y[0])  # A large common level would cost digits.
         step, summing = max(2**17 // len(y), 1), self._summing
-        parts = [slice(start, min(start + step, X.shape[1])) for start in range(0, X.shape[1], step)]
+        parts = batches(X.shape[1], step)
         parts.append(slice(-1, None))
 
         def read(part: slice) -> tuple[Vector, Matrix]:
@@ -200,10 +200,10 @@ class FixedEffects:
         """Run conjugate gradients until each column's residual is negligible. Each thread takes some of the columns."""
         totals, cells = nonzero(self._totals[self.sizes[0] :]), np.diff(self._shares.indptr).astype(float)
         parts = np.array_split(np.arange(len(lengths)), min(len(lengths), thread_count()) if self._long else 1)
-        runs = [Gradients(targets.T[part], totals, _TOLERANCE * lengths[part]) for part in parts]
+        runs = [ConjugateGradients(targets.T[part], totals, _TOLERANCE * lengths[part]) for part in parts]
         pairs = np.sum(cells**2)
         first = _FIRST_STEPS + int(2 * pairs / cells.sum() / len(lengths))
-        advance = partial(Gradients.advance, steps=first, times=self._schur)
+        advance = partial(ConjugateGradients.advance, steps=first, times=self._schur)
         for count in track(iter(range((most := 1000 + 10 * len(totals)) // _ROUND + 1)), "Fixed effects"):
             list(local_map(advance, runs))
             if not any(len(run.live) for run in runs):

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Vector, batches
 from affinfer.errors import SolverError
-from affinfer.kernels.columns import Columns, batches
+from affinfer.kernels.columns import Columns
 from affinfer.kernels.jit import compiled
 from affinfer.kernels.lasso import SOLVED, STALLED, UNBOUNDED, minimise
 from affinfer.kernels.linalg import nonzero

@@ -31,7 +31,7 @@ class Means:
         eta, penalty = loadings @ theta, np.zeros(len(shares))
         slopes = family.variance(eta) * shares
         constants = penalty if family.linear else shares @ family.mean(eta) - slopes @ eta
-        if fit.method == "firth" and fit.layout.design.intercept and fit.problem.exact is None:
+        if fit.method_entry.shrinks_means and fit.layout.design.intercept and fit.problem.exact is None:
             arm = fit.layout.design.rows.whole()
             weights = np.ones((len(shares), len(arm.y))) if members is None else members
             weights = weights * (1.0 if arm.weights is None else arm.weights)

@@ -5,7 +5,6 @@ from functools import partial
 
 from affinfer.constraints.value import FROM_MARGINAL
 from affinfer.errors import InputError
-from affinfer.estimators import METHODS
 from affinfer.estimators.update import has_covariance
 from affinfer.evidence.knowledge import Evidence, Knowledge
 from affinfer.evidence.pooling import Comparison, joint_gaps, judge_all, pool
@@ -54,7 +53,7 @@ def _independent(study: Evidence, verdict: Verdict, alone: Fitted) -> bool:
     Marginal z-scores are read through the rows' own correlations. Least squares and the sparse methods take those as
     given, but the methods that are told the rows' distribution count them as noise.
     """
-    random_design = bool(METHODS[alone.method, alone.family].needs)
+    random_design = bool(alone.method_entry.needs)
     return not verdict.too_close and not (study.learned_by == FROM_MARGINAL and random_design)
 
 

@@ -81,6 +81,11 @@ def choose_and_fit(
     return name, options.lookup(name, design).fit(problem)
 
 
+def method_for_both(first: str, second: str) -> str:
+    """Given what `"auto"` chose for two sets of rows, return the one that it tries later, which can fit either."""
+    return max(first, second, key=lambda name: {"least-squares": 0, "firth": 1}.get(name, 2))
+
+
 def _mostly_identified(coefficients: Estimates) -> bool:
     return bool(coefficients.identified.mean() > 0.5)
 
@@ -115,7 +120,7 @@ def _with_noise_level(estimator: Estimator, problem: Problem, estimated: System 
     df = float(np.sum((gaps.data_share * ratios[best] / variances[best]) ** 2))  # From Fisher's information.
     if df < 0.99:  # Less than one, apart from the grid's coarseness.
         return None
-    noise = replace(estimator.noise, scale=guess * float(np.sqrt(ratios[best, 0])), df=df)
+    noise = replace(estimator.noise, scale=guess * float(np.sqrt(ratios[best, 0])), df=df, from_constraints=True)
     note = "The rows alone leave no residual, so σ comes from the constraints, which therefore go untested."
     return replace(estimator, noise=noise, notes=(note,))
 

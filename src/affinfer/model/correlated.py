@@ -37,7 +37,7 @@ def fit_rows(
         problem, options = replace(problem, family=GAUSSIAN.name), replace(options, family=GAUSSIAN.name, method=method)
     problem = replace(problem, rows=ArrayRows(whitened(block, covariance, problem.intercept)))
     method, fitted = choose_and_fit(problem, estimated, options, design)
-    # A sparse fit's variants are all in the kinship, which makes their tests conservative as it is.
+    # Where variants outnumber the people, as in a sparse fit, they stay in the kinship, which deflates their tests.
     return problem, method, inflated(fitted, covariance.inflation) if isinstance(fitted, Linear) else fitted
 
 

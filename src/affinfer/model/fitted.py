@@ -13,7 +13,7 @@ import numpy as np
 from affinfer.arrays import Loadings, Mask, Vector
 from affinfer.constraints.region import Region
 from affinfer.constraints.system import System
-from affinfer.estimators import METHODS
+from affinfer.estimators import METHODS, Method
 from affinfer.estimators.base import Estimator
 from affinfer.estimators.problem import Problem
 from affinfer.estimators.update import compare, has_covariance
@@ -95,18 +95,23 @@ class Fitted:
         self.variance = variance or estimate_variance(noise, problem.rows, options.vcov, dependence)
 
     @property
+    def method_entry(self) -> Method:
+        """The line of `METHODS` that describes this fit's method."""
+        return METHODS[self.method, self.family]
+
+    @property
     def assumes(self) -> str:
         """What must be true for the method's intervals to hold."""
-        return METHODS[self.method, self.family].assumes.format(scale=FAMILIES[self.family].scale)
+        return self.method_entry.assumes.format(scale=FAMILIES[self.family].scale)
 
     @property
     def assumes_sparsity(self) -> bool:
-        return METHODS[self.method, self.family].sparse
+        return self.method_entry.sparse
 
     @property
     def stands_alone(self) -> bool:
         """`False` where the rows leave no residual, and estimated constraints had to supply the noise level."""
-        return self.method not in ("least-squares", "projected") or self.estimator.noise.n_fitted < self.n_obs
+        return not self.estimator.noise.from_constraints
 
     @cached_property
     def compatibility(self) -> Test | None:

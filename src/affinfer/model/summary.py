@@ -49,11 +49,7 @@ def _model_facts(fit: Fitted) -> Iterator[tuple[str, str]]:
 
 
 def method_name(fit: Fitted) -> str:
-    names = {
-        "least-squares": "maximum likelihood, by reweighted least-squares",
-        "firth": "maximum likelihood, with Firth's penalty",
-    }
-    return fit.method if FAMILIES[fit.family].linear else names.get(fit.method, fit.method)
+    return fit.method_entry.title or fit.method
 
 
 def variance_kind(fit: Fitted) -> str:
@@ -127,7 +123,7 @@ def _gain(fit: Fitted, shown: Inference) -> str:
 def _cautions(fit: Fitted) -> Iterator[str]:
     if fit.restricted is not None:
         yield "The standard errors are those without the inequalities. The intervals and p-values allow for them."
-    ordinary = fit.method == "least-squares" and FAMILIES[fit.family].linear
+    ordinary = FAMILIES[fit.family].linear and not (fit.assumes_sparsity or fit.method_entry.needs)
     if ordinary and fit.df_resid < min(_FEW_DEGREES, fit.n_obs / 2):
         yield (
             "Few degrees of freedom are left, so the intervals are long. The sparse method shortens them if few "

@@ -29,6 +29,7 @@ from affinfer.kernels.linalg import first_copies, row_norms
 from affinfer.kernels.tails import log_t_tail
 from affinfer.model.api import fit_design
 from affinfer.model.averages import average_effect, ratio_links, ratios
+from affinfer.model.choice import method_for_both
 from affinfer.model.companions import with_companions
 from affinfer.model.layout import Layout
 from affinfer.model.options import Options
@@ -247,7 +248,7 @@ def _fit_alike(arms: Sequence[Design], constraints: Any, options: Options) -> li
             raise InputError(f"In the {name} arm: {error}") from error
     if fits[0].method == fits[1].method:
         return fits
-    needed = max((fit.method for fit in fits), key=lambda method: {"least-squares": 0, "firth": 1}.get(method, 2))
+    needed = method_for_both(fits[0].method, fits[1].method)
     return _fit_alike(arms, constraints, replace(options, method=needed))
 
 

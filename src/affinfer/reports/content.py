@@ -41,6 +41,8 @@ class ReportTable:
     """The columns that the page shows, in order, if not all. One that the table lacks is passed over."""
     in_order: bool = False
     """Whether the page keeps the order of the rows, however many they are."""
+    highlighted: "tuple[Mask, str] | None" = None
+    """The rows that the page highlights, and a sentence that says why, if not those significant after Holm's."""
 
     @property
     def heading(self) -> str:

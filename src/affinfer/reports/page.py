@@ -67,8 +67,9 @@ def _interval_sheet(table: ReportTable) -> _Sheet:
         at = np.sort(strongest(table, _MOST_ROWS_IN_ORDER))
     columns = rounded(inference, table.holm if table.tested else None, at)
     extra = {name: [as_text(values[j]) for j in at] for name, values in table.extra.items()}
-    marked = table.tested & (table.holm.p_value[at] < 1 - inference.level)
-    sentences = ["Highlighted rows are significant after Holm’s correction."] if marked.any() else []
+    significant = table.tested & (table.holm.p_value < 1 - inference.level)
+    marked, why = table.highlighted or (significant, "Highlighted rows are significant after Holm’s correction.")
+    sentences = [why] if marked[at].any() else []
     if inference.alone is not None:
         alone = list(rounded(inference.alone, inference.alone, at).values())
         columns |= {"estimate alone": alone[1], "std error alone": alone[2]}
@@ -87,7 +88,7 @@ def _interval_sheet(table: ReportTable) -> _Sheet:
     if n > len(at):
         sentences.append(f"These are {len(at):,} of {n:,} rows; {table.name}.csv has them all.")
     words = {"term", *(name for name, values in table.extra.items() if n and isinstance(values[0], str))}
-    rows = list(zip(marked, zip(*columns.values(), strict=True), strict=True))
+    rows = list(zip(marked[at], zip(*columns.values(), strict=True), strict=True))
     headings = [name.replace("_", " ") for name in columns]
     return _Sheet(headings, [name in words for name in columns], rows, " ".join(sentences))
 

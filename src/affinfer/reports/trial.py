@@ -2,16 +2,17 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from affinfer.display.text import format_number
+from affinfer.model.trial import TREAT, TrialEffects
 from affinfer.reports.content import Report, ReportTable, fit_record, test_record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from affinfer.model.trial import TrialEffects
 
-
-def trial_report(effects: "TrialEffects") -> Report:
+def trial_report(effects: TrialEffects) -> Report:
     """Return each person's effect as the table, with the average and both arms' fits in the record."""
     individual, average, advice = effects.individual, effects.average, effects.recommendation
     treated, control = effects.treated, effects.control
@@ -28,7 +29,8 @@ def trial_report(effects: "TrialEffects") -> Report:
         "average_effect": {name: values[0] for name, values in average.columns().items() if name != "term"},
         "share_benefiting": effects.share_benefiting,
     }
-    tables = [ReportTable("effects", individual, {"recommendation": advice}, essential=("recommendation",))]
+    benefit = np.array(advice) == TREAT, "Highlighted people clearly benefit."
+    tables = [ReportTable("effects", individual, {"recommendation": advice}, ("recommendation",), highlighted=benefit)]
     if effects.ratios is not None:
         columns = effects.ratios.columns()
         for at, ratio in enumerate(columns.pop("term")):

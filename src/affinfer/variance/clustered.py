@@ -105,7 +105,7 @@ class Clustered(Variance):
             ]
         self.directions = found = Directions.of(influence.fitted_basis, groups)
         residuals += ((found.adjustment(power) - 1) * (found.rows @ residuals)) @ found.rows
-        labels, sums = _by_cluster(influence.clusters, residuals * influence.inflation**power)
+        labels, sums = _by_cluster(influence.clusters, residuals * influence.search_correction**power)
         self.noise_root = (sums if self.on_rows else sums @ influence.basis).T
         self.members = _by_cluster(influence.clusters, np.ones(len(residuals)))[1] if self.on_rows else None
         return labels

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector, batches
 from affinfer.errors import InputError, counted
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.noise import Influence, Noise
@@ -15,7 +15,7 @@ from affinfer.estimators.problem import Problem
 from affinfer.estimators.sparse.exact_constraints import Restriction
 from affinfer.estimators.sparse.loadings import Parts, dense, split, widespread
 from affinfer.estimators.sparse.repeated_rows import Distinct
-from affinfer.kernels.columns import Columns, batches
+from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso import UNBOUNDED
 from affinfer.kernels.lasso_duals import RAISED, GatheredColumns, Programs, shortest
 from affinfer.kernels.linalg import nonzero, row_norms

@@ -12,13 +12,12 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
-from affinfer.arrays import Indices, Loadings, Matrix, Vector
+from affinfer.arrays import Indices, Loadings, Matrix, Vector, batches
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.sparse.debiased import Debiased
 from affinfer.estimators.sparse.loadings import ApproximateErrors, dense, involved, most_balanced, split, widespread
 from affinfer.estimators.sparse.point_estimate import correction
 from affinfer.estimators.update import Gaps, compare
-from affinfer.kernels.columns import batches
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
 
 

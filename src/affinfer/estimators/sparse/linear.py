@@ -52,7 +52,7 @@ _ALWAYS_MISSED, _MISSED_PER_DF = 1, 1 / 3
 
 A 5% test of 150 dense equations in "20 at the threshold" has size 0.08: 0.21 without the first, and 0.79 without
 the second."""
-_JOINT_INFLATION = 1.5
+_JOINT_FACTOR = 1.5
 """A joint question about k loadings multiplies that number by this times k/n, if that is over 1.
 
 Without it, the same test has size 0.12."""
@@ -110,8 +110,8 @@ class Sparse(Debiased):
     near_threshold: Vector = field(kw_only=True)
     """(p,): how narrowly each column was selected. See `selection.borderline`."""
     clusters: Indices | None = field(kw_only=True)
-    inflation: float = field(default=1.0, kw_only=True)
-    """A factor on the bias variance of undetected effects. See `_JOINT_INFLATION`."""
+    joint_factor: float = field(default=1.0, kw_only=True)
+    """A factor on the bias variance of undetected effects. See `_JOINT_FACTOR`."""
 
     @staticmethod
     def pilot(given: Columns, y: Vector, clusters: Indices | None = None) -> tuple[Columns, Vector, Vector]:
@@ -141,7 +141,7 @@ class Sparse(Debiased):
         undetected = (_ALWAYS_MISSED + search_df(self.columns, self.near_threshold) * _MISSED_PER_DF) * (
             detection_threshold(p) * self.noise.scale
         ) ** 2
-        bias_variance[has_small] = self.inflation * undetected / max(p, n) * row_norms(small) ** 2
+        bias_variance[has_small] = self.joint_factor * undetected / max(p, n) * row_norms(small) ** 2
         non_estimable = parts.non_estimable
         if non_estimable.size and lenient.any():
             # The data say nothing of a constant column's effect, so a large entry on it stays non-estimable.
@@ -177,7 +177,7 @@ class Sparse(Debiased):
         columns, near_threshold = self.columns.with_unpenalised(at), self.near_threshold.copy()
         near_threshold[at] = 0.0
         # Many loadings together detect the missed effects that there are, which may be more than the expected number.
-        inflation = max(_JOINT_INFLATION * len(loadings) / span, 1.0)
+        joint_factor = max(_JOINT_FACTOR * len(loadings) / span, 1.0)
         coef, residuals = self.imposed(self.coef + columns.regress(self.residuals)), columns.residual(self.residuals)
         noise = self.renewed_noise(columns, residuals, near_threshold)
         return replace(
@@ -187,7 +187,7 @@ class Sparse(Debiased):
             residuals=residuals,
             noise=noise,
             near_threshold=near_threshold,
-            inflation=inflation,
+            joint_factor=joint_factor,
         )
 
     def support(self, free: Debiased) -> Mask:

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import chdtrc, ndtr, stdtrit
 
-from affinfer.arrays import Indices, Vector
+from affinfer.arrays import Indices, Vector, batches
 from affinfer.errors import SolverError, counted
-from affinfer.kernels.columns import Columns, batches
+from affinfer.kernels.columns import Columns
 from affinfer.kernels.lasso import SOLVED, minimise
 from affinfer.kernels.linalg import row_norms, triangular_inverse
 

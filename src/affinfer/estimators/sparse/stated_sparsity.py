@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Matrix, Vector, batches
 from affinfer.estimators.base import BoundedBias
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.problem import Problem
@@ -23,7 +23,7 @@ from affinfer.estimators.sparse.loadings import split
 from affinfer.estimators.sparse.repeated_rows import distinct
 from affinfer.estimators.sparse.selection import detection_threshold
 from affinfer.family import FAMILIES
-from affinfer.kernels.columns import Columns, batches
+from affinfer.kernels.columns import Columns
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.progress import track
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from affinfer.arrays import Indices, Mask, Matrix, Singles
+from affinfer.arrays import Indices, Mask, Matrix, Singles, batches
 from affinfer.errors import InputError, counted, listing
 from affinfer.files import PathLike
 from affinfer.genetics.formats.bed import open_bed
@@ -106,7 +106,7 @@ class Genotypes:
     def blocks(self) -> list[slice]:
         """Cut the variants into blocks of a size that suits `read`."""
         width = min(max(_BLOCK_CALLS // max(self.n, 1), 32), 4096)
-        return [slice(start, min(start + width, self.m)) for start in range(0, self.m, width)]
+        return batches(self.m, width)
 
     def tally(self) -> Tally:
         """Summarise every variant, in one pass, and the males' calls on X in another."""

@@ -18,14 +18,23 @@ from affinfer.genetics.genome.residuals import residualised, span
 from affinfer.progress import track
 
 _WIDTHS = (16, 64, 256)
-"""The directions that are sought at once. The next is tried where half of them are real."""
+"""The directions that are sought at once. The next is tried where half of them are real. With only sixteen,
+40 villages have a mean z² of 1.49, not 1.01."""
 _DEPTH, _MOST_PASSES = 3, 10
-"""The products with the kinship that a search for directions takes, and the most that refining them may take."""
+"""The products with the kinship that a search for directions takes, and the most that refining them may take. With
+one product in either step, those villages have a mean z² of 1.10 or 1.07."""
 _SETTLED = 0.05
-"""Refining stops once a pass changes the components' mean eigenvalue by less than this."""
+"""Refining stops once a pass changes the components' mean eigenvalue by less than this. Going on changes nothing."""
+_BEYOND_EDGE = 3
+"""An eigenvalue must pass Marchenko and Pastur's edge by this many of its standard deviations, so that chance adds a
+component to about one cohort in a thousand at most."""
+_NARROWLY = 2
+"""For each eigenvalue under this multiple of the edge, one more direction is kept, since another is likely to lie just
+under the edge. Without it, 1,500 people of 40 villages have a mean z² of 1.06, not 1.00."""
 _LOPSIDED = 0.6
 """A direction with four times the variance in one half as in the other belongs to a locus, such as an inversion. This
-is the difference of those variances over their sum, (4 − 1)/(4 + 1)."""
+is the difference of those variances over their sum, (4 − 1)/(4 + 1). Without it, an inversion whose frequency differs
+between villages becomes a component, and its own standard error is up to five times larger."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,10 +109,8 @@ def _shared_directions(first: _Half, second: _Half, basis: Matrix) -> Iterator[M
         leading = space @ vectors[:, -width:]
         values, vectors = np.linalg.eigh(second.between(leading))
         chance = np.sum(residualised(images, leading) ** 2) / probes.shape[1] / n
-        # Marchenko and Pastur's edge for so many directions, and three standard deviations of any one.
-        edge = 2 * np.sqrt(width * chance) + width * chance + 3 * np.sqrt(2 * chance)
-        # One that barely passes is likely to have another just under the edge, and one too many does little harm.
-        count = np.sum(values > edge) + np.sum((values > edge) & (values < 2 * edge))
+        edge = 2 * np.sqrt(width * chance) + width * chance + _BEYOND_EDGE * np.sqrt(2 * chance)
+        count = np.sum(values > edge) + np.sum((values > edge) & (values < _NARROWLY * edge))
         yield (found := leading @ vectors[:, ::-1][:, :count])
         if 2 * count <= width:
             break

@@ -13,6 +13,8 @@ from affinfer.parallel import distribute
 
 _MOST_VARIANTS = 50_000
 """The most variants in a dense kinship, whose cost grows with their number."""
+_LEAST_CALLED = 0.9
+"""The share of the people who must have a variant's call. It is the default of PLINK's `--geno`."""
 
 
 def background(genotypes: Genotypes, most: int = _MOST_VARIANTS, maf: float = 0.01) -> Genotypes:
@@ -22,7 +24,7 @@ def background(genotypes: Genotypes, most: int = _MOST_VARIANTS, maf: float = 0.
         candidates = _evenly(autosomal, looked_at)
         tally = genotypes.select(variants=candidates).tally()
         common = (np.minimum(tally.mean, 2 - tally.mean) >= 2 * maf - 1e-9) & (tally.variance > 1e-12)
-        found = candidates[common & (tally.called >= 0.9 * genotypes.n)]
+        found = candidates[common & (tally.called >= _LEAST_CALLED * genotypes.n)]
         if len(found) >= most or len(candidates) == len(autosomal):
             break
     return genotypes.select(variants=_evenly(found, most))

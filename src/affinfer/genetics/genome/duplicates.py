@@ -10,7 +10,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import betainc
 
-from affinfer.arrays import Indices, Mask, Vector
+from affinfer.arrays import Indices, Mask, Vector, batches
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background
 from affinfer.parallel import local_map
@@ -79,7 +79,7 @@ def _genomes(genotypes: Genotypes) -> Indices:
 
     first, second = np.divmod(np.unique(np.concatenate(list(local_map(neighbours, range(bands))))), n)
     same = np.zeros(len(first), dtype=bool)
-    for part in (slice(start, start + 4096) for start in range(0, len(first), 4096)):
+    for part in batches(len(first), 4096):
         same[part] = _alike(calls[:, first[part]].T, calls[:, second[part]].T, tally.variance)
     graph = coo_array((np.ones(same.sum()), (first[same], second[same])), shape=(n, n))
     labels: Indices = connected_components(graph, directed=False)[1].astype(np.intp)

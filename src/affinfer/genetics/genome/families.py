@@ -27,8 +27,6 @@ _SCREEN_ERRORS = 3.5
 """The screen's threshold, in standard errors. One unrelated pair in 4,000 passes, and nearly all half-siblings."""
 _SAMPLED_PAIRS = 20_000
 """The random pairs from which the median and the standard error of φ are measured."""
-_SHORTLIST = 2
-"""For each nearest relative that is wanted, the screen passes this many candidates to be compared on all variants."""
 _LARGEST = 200
 """The most people in a family, whose cost grows as its size squared. Larger ones are split at their weakest links."""
 
@@ -114,27 +112,24 @@ def families(markers: Markers) -> Families | None:
 
 def nearest_kin(markers: Markers, people: Indices, count: int) -> Indices:
     """Return, for each of these people, the places of their closest kin among those before them, or −1."""
-    screen, listed = _screen(markers), _SHORTLIST * count
+    screen = _screen(markers)
     planes = empty_planes(len(people), screen.planes.shape[2])
     planes[: len(people)] = screen.planes[people]
     homozygous = np.bitwise_count(planes[:, 0]).sum(axis=1, dtype=np.int32)
 
-    def shortlist(start: int) -> Indices:
+    def closest(start: int) -> Indices:
         """Unlike a product, a distance does not favour those whose ancestry is extreme."""
         stop = min(start + 64, len(planes))
-        products = np.zeros((stop - start, max(stop, listed + 1)), np.int32)
+        products = np.zeros((stop - start, max(stop, count + 1)), np.int32)
         add_products(planes[start:stop], planes[:stop], products)
         products[:, :stop] -= homozygous[:stop] // 2
         later = np.arange(start, products.shape[1]) >= np.arange(start, stop)[:, None]
         products[:, start:][later] = -2 * _SCREEN
-        return np.argpartition(products, -listed)[:, -listed:].copy()
+        return np.argpartition(products, -count)[:, -count:].copy()
 
-    strips = track(local_map(shortlist, starts := range(0, len(people), 64)), "Finding relatives", len(starts))
+    strips = track(local_map(closest, starts := range(0, len(people), 64)), "Finding relatives", len(starts))
     others = np.vstack(list(strips))[: len(people)]
-    own, kinship = np.broadcast_to(np.arange(len(people))[:, None], others.shape), np.full(others.shape, -np.inf)
-    before = others < own
-    kinship[before] = markers.kinship(markers.whole, people[own[before]], people[others[before]])
-    return np.take_along_axis(np.where(before, others, -1), np.argsort(-kinship)[:, :count], axis=1)
+    return np.where(others < np.arange(len(people))[:, None], others, -1)
 
 
 def _screen(markers: Markers) -> _Calls:

@@ -19,6 +19,9 @@ Solve = Callable[[Matrix], Matrix]
 
 _MOST_STEPS = 50
 """The most steps of expectation-maximisation for the covariance of a locus's variants."""
+_CLEAR, _LEAST_SHIFT = 4, 0.01
+"""Missing calls go with a disease if they predict it at this z-score, and shift the called people's mean residual by
+this many standard deviations. Where nine tenths of the controls lack a call, ignoring that gives a mean z² of 2.7."""
 _HARMLESS = 0.2
 """A bias of up to this many standard errors is tolerated. It takes a 95% interval's coverage to 0.945."""
 
@@ -58,8 +61,8 @@ def informative_gaps(missing: Mask, residuals: Vector) -> Matrix:
     """
     patterns = np.unique(missing[missing.any(axis=1)], axis=0).astype(float)
     share, shift = patterns.mean(axis=1), patterns @ residuals / (len(residuals) * residuals.std())
-    clear = np.abs(shift) > 4 * np.sqrt(share * (1 - share) / len(residuals))
-    return np.asarray(patterns[clear & (np.abs(shift) > 0.01 * (1 - share))].T)
+    clear = np.abs(shift) > _CLEAR * np.sqrt(share * (1 - share) / len(residuals))
+    return np.asarray(patterns[clear & (np.abs(shift) > _LEAST_SHIFT * (1 - share))].T)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from affinfer.arrays import Indices, Matrix, Vector
+from affinfer.arrays import Indices, Matrix, Vector, batches
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.kernels.bit_calls import selection_bits
 from affinfer.kernels.bit_gram import add_gram, centred_gram, empty_planes, split_calls
@@ -40,7 +40,7 @@ class GenotypeRows(Rows):
 
     def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         height = max(2**21 // (self.p + 1), 2 * self.p)
-        parts = [slice(start, start + height) for start in range(0, self.n, height)]
+        parts = batches(self.n, height)
         summaries = local_map(lambda part: summarise(self._block(part)), parts)
         return functools.reduce(merge, track(summaries, "Reading genotypes", len(parts)))
 
@@ -98,7 +98,7 @@ class GenotypeRows(Rows):
 
         def of_block(block: slice) -> Matrix:
             rows, fill = view.variant_rows[block], self.tally.mean[block]
-            parts = (slice(start, start + _CHUNK) for start in range(0, self.n, _CHUNK))
+            parts = batches(self.n, _CHUNK)
             products = (view.calls.filled(rows, people[part], fill) @ centred[part] for part in parts)
             return sum(products, np.zeros((len(rows), centred.shape[1])))
 

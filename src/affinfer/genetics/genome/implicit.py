@@ -23,6 +23,7 @@ from affinfer.genetics.genome.null_model import NullModel
 from affinfer.genetics.genome.pedigree import INHERITED, NearCovariance, inflation_of
 from affinfer.genetics.genome.residuals import residualised
 from affinfer.genetics.genome.variant_tests import Correction
+from affinfer.kernels.conjugate_gradients import ConjugateGradients
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.progress import track
 
@@ -31,7 +32,8 @@ _PROBES = 15
 _CALIBRATING = 8
 """The variants on which the multiple is measured. In the mice its error is then 0.8%, and a z-score's half that."""
 _NULL_VARIANTS = 2
-"""The variants that are simulated to follow the pedigree, in order to measure the inflation from a shared home."""
+"""The variants that are simulated to follow the pedigree, in order to measure the inflation from a shared home.
+Among 3,000 people or more, each measures it to √(2/n), so these add at most 1% to a standard error."""
 _TOLERANCE = 0.01
 """The solutions' relative error, which is about what it adds to a z-score."""
 _SETTLED = 0.001
@@ -163,23 +165,21 @@ class ImplicitKinship(Kinship):
 
     def _solved(self, systems: Sequence[_System], heritability: float, tolerance: Vector) -> Matrix:
         """Return a row for each solution, by conjugate gradients. Once Ṽ has whitened it, V is nearly the identity."""
-        residual = np.array([column for *_, column in systems])
-        solved, direction, squares = np.zeros(residual.shape), residual.copy(), np.vecdot(residual, residual)
-        enough = tolerance**2 * squares
-        for _ in track(iter(range(_MOST_STEPS)), "Solving the mixed model"):
-            if not (at := np.flatnonzero(squares > enough).tolist()):
-                return solved
-            keys, nulls, _ = zip(*(systems[k] for k in at), strict=True)
-            own, near = direction[at], [cast(NearCovariance, null.covariance) for null in nulls]
-            plain = np.hstack([each.whiten_transposed(row[:, None]) for each, row in zip(near, own, strict=True)])
+        targets = np.array([column for *_, column in systems])
+        solver = ConjugateGradients(targets, np.ones(targets.shape[1]), tolerance * row_norms(targets))
+
+        def times(columns: Matrix) -> Matrix:
+            keys, nulls, _ = zip(*(systems[k] for k in solver.live.tolist()), strict=True)
+            near = [cast(NearCovariance, null.covariance) for null in nulls]
+            plain = np.hstack([each.whiten_transposed(own[:, None]) for each, own in zip(near, columns.T, strict=True)])
             plain = heritability * self.times(plain, keys) + (1 - heritability) * plain
-            whitened = (each.whiten(row[:, None])[:, 0] for each, row in zip(near, plain.T, strict=True))
-            image = np.array([residualised(row, null.basis) for row, null in zip(whitened, nulls, strict=True)])
-            step = (squares[at] / np.vecdot(own, image))[:, None]
-            solved[at] += step * own
-            residual[at] -= step * image
-            before, squares[at] = squares[at], row_norms(residual[at]) ** 2
-            direction[at] = residual[at] + (squares[at] / before)[:, None] * own
+            whitened = (each.whiten(own[:, None])[:, 0] for each, own in zip(near, plain.T, strict=True))
+            return np.array([residualised(own, null.basis) for own, null in zip(whitened, nulls, strict=True)]).T
+
+        for _ in track(iter(range(_MOST_STEPS)), "Solving the mixed model"):
+            solver.advance(1, times)
+            if not len(solver.live):
+                return solver.solution
         raise SolverError(_UNSOLVED)
 
 

@@ -23,6 +23,9 @@ _BAND, _PEOPLE_FOR_CUTS = 200, 500
 _TILE, _TILES = 32, 100
 """Correlations are computed for tiles of this many variants, and this many tiles are read at once. Both set speed
 only."""
+_CLEAR = 4
+"""A correlation of this many standard errors is taken for LD. Chance gives that to one pair in 16,000, and omitting a
+variant with less LD biases an estimate by under 4/√n of that variant's own z-score."""
 _SIZE_COST = 1e-4
 """Blocks minimise Σ(r² across a cut + this·size²). If each cut costs 1, the best size is 1/√this, or 100 variants."""
 
@@ -85,6 +88,11 @@ class LD:
         whole, ends = self.standardised(np.concatenate(blocks)), np.cumsum([len(block) for block in blocks])
         return [whole.take(slice(end - len(block), end)) for block, end in zip(blocks, ends, strict=True)]
 
+    @property
+    def beyond_chance(self) -> float:
+        """The r² above which two variants are taken to be in LD."""
+        return _CLEAR**2 / self.n
+
     def blocks(self, chromosomes: list[Indices], position: Indices) -> list[Indices]:
         """Cut each chromosome's variants, which are in order, where the least LD crosses."""
         found = distribute(partial(_cut, self.among(_PEOPLE_FOR_CUTS), position), chromosomes, "Finding LD blocks")
@@ -93,13 +101,13 @@ class LD:
 
 def _cut(ld: LD, position: Indices, variants: Indices) -> list[Indices]:
     """Cut one chromosome into blocks. A cut costs the r² that crosses it, and 1 more between `NEAR` variants."""
-    changes, beyond_chance = np.zeros(len(variants) + _TILE + _BAND), 16 / ld.n  # Four standard errors.
+    changes = np.zeros(len(variants) + _TILE + _BAND)
     for first in range(0, len(variants), step := _TILE * _TILES):
         rows = ld.unit_rows(variants[first : first + step + _BAND])
         if lacking := min(-(-len(rows) // _TILE) * _TILE, step) + _BAND - len(rows):
             rows = np.pad(rows, ((0, lacking), (0, 0)))
         bands = sliding_window_view(rows, _TILE + _BAND, axis=0)[::_TILE].mT
-        add_crossings(bands @ bands[:, :_TILE].mT, beyond_chance, changes[first:])
+        add_crossings(bands @ bands[:, :_TILE].mT, ld.beyond_chance, changes[first:])
     near: Mask = np.diff(position[variants], prepend=-NEAR) < NEAR
     starts = run_starts(np.append(0, np.cumsum(changes[: len(variants) - 1])) + near, _SIZE_COST, _LARGEST_BLOCK)
     edges = [len(variants)]

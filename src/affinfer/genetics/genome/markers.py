@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from affinfer.arrays import Indices, Matrix, Singles, Vector
+from affinfer.arrays import Indices, Matrix, Singles, Vector, batches
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background
 from affinfer.genetics.genome.kinship import by_size
@@ -23,7 +23,10 @@ _MOST = 20_000
 """Components from m variants leave a null variant an inflation of about v·(n/m)²/λ, where λ is a component's eigenvalue
 and v the trait's share along it. For 30,000 people in 40 villages that explain 30% of it, this many make that 0.02."""
 _PEOPLE_FOR_LD = 500
-"""The people in whom LD is measured for pruning. Unpruned, a long block of LD would be among the leading components."""
+"""The people in whom LD is measured for pruning."""
+_PRUNED_AT = 0.5
+"""The r² at which variants are pruned. Unpruned, one long block of LD drowns the weaker components, and 40 villages
+have a mean z² of 1.09, not 1.03."""
 _TILE = 256, 2048
 """The people and variants that are made floats at once."""
 _CALLS_AT_ONCE, _PAIRS_AT_ONCE = 2**20, 2**14
@@ -47,7 +50,7 @@ class Markers:
     def of(cls, genotypes: Genotypes) -> "Markers":
         variants = background(genotypes, _MOST, maf=0.05)
         few = variants.select(people=slice(None, None, genotypes.n // _PEOPLE_FOR_LD + 1))
-        variants = variants.select(variants=prune(few, window=100, step=50, r2=0.5))
+        variants = variants.select(variants=prune(few, window=100, step=50, r2=_PRUNED_AT))
         first, second = halves(variants)
         variants, n = variants.select(variants=np.append(first, second)), genotypes.n
         require_memory(n * variants.m, f"The ancestry of {n:,} people", "Use --keep, or --relatedness none.")
@@ -84,9 +87,9 @@ class Markers:
         X = columns.astype(np.float32)
 
         def strip(own: slice) -> Singles:
-            return reduce(iadd, (X[rows].T @ self._tile(rows, own) for rows in _cut(slice(0, self.n), _TILE[0]))).T
+            return reduce(iadd, (X[rows].T @ self._tile(rows, own) for rows in batches(self.n, _TILE[0]))).T
 
-        return _stacked(strip, _cut(part, _TILE[1]), part)
+        return _stacked(strip, batches(part.stop, _TILE[1], part.start), part)
 
     def scores(self, part: slice, loadings: Matrix) -> Matrix:
         """Return Z·loadings/√m."""
@@ -94,9 +97,9 @@ class Markers:
         X[part] = loadings
 
         def strip(rows: slice) -> Singles:
-            return reduce(iadd, (self._tile(rows, own) @ X[own] for own in _cut(part, _TILE[1])))
+            return reduce(iadd, (self._tile(rows, own) @ X[own] for own in batches(part.stop, _TILE[1], part.start)))
 
-        return _stacked(strip, _cut(slice(0, self.n), _TILE[0]), part)
+        return _stacked(strip, batches(self.n, _TILE[0]), part)
 
     def _tile(self, people: slice, variants: slice) -> Singles:
         return self.values[people, variants].astype(np.float32)
@@ -105,7 +108,7 @@ class Markers:
         """Return these entries of ZZᵀ/m."""
         products = local_map(
             lambda own: pair_products(self.values, part.start, part.stop, first[own], second[own]),
-            _cut(slice(0, len(first)), _PAIRS_AT_ONCE) or [slice(0)],
+            batches(len(first), _PAIRS_AT_ONCE) or [slice(0)],
         )
         return np.asarray(np.concatenate(list(products)) / (STEPS**2 * (part.stop - part.start)))
 
@@ -116,10 +119,6 @@ class Markers:
         first, second = first[first >= second], second[first >= second]
         lower = scipy.sparse.csr_array((self.kinship(half, first, second), (first, second)), (self.n, self.n))
         return scipy.sparse.csr_array(lower + scipy.sparse.tril(lower, -1).T)
-
-
-def _cut(whole: slice, most: int) -> list[slice]:
-    return [slice(start, min(start + most, whole.stop)) for start in range(whole.start, whole.stop, most)]
 
 
 def _stacked(strip: Callable[[slice], Singles], strips: list[slice], part: slice) -> Matrix:

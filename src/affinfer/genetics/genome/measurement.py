@@ -19,6 +19,7 @@ from affinfer.genetics.formats.calls import Tally
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.samples import MALE
 from affinfer.genetics.genome.residuals import covariate_basis
+from affinfer.kernels.conjugate_gradients import ConjugateGradients
 from affinfer.kernels.linalg import nonzero, row_norms
 
 _LEAST_KEPT = 0.1
@@ -175,17 +176,9 @@ def slopes_among_called(filled: Matrix, called: Mask, basis: Matrix) -> Matrix:
     weights = np.where(called, 1.0, 1 / len(basis))
     slopes = filled @ basis
     residual = ((filled - np.dot(slopes, basis.T)) * weights) @ basis
-    direction, size, enough = residual.copy(), row_norms(residual) ** 2, (1e-5 * row_norms(filled)) ** 2
-    for _ in range(basis.shape[1]):
-        if (size <= enough).all():
-            break
-        moved = (np.dot(direction, basis.T) * weights) @ basis
-        step = (size / nonzero(np.vecdot(direction, moved)))[:, None]
-        slopes += step * direction
-        residual -= step * moved
-        size, before = row_norms(residual) ** 2, size
-        direction = residual + (size / nonzero(before))[:, None] * direction
-    return np.asarray(slopes)
+    solver = ConjugateGradients(residual, np.ones(basis.shape[1]), 1e-5 * row_norms(filled))
+    solver.advance(basis.shape[1], lambda steps: ((np.dot(steps.T, basis.T) * weights[solver.live]) @ basis).T)
+    return np.asarray(slopes + solver.solution)
 
 
 def _quality(genotypes: Genotypes, variants: Indices, tally: Tally) -> Vector:

@@ -5,21 +5,27 @@ from typing import Literal
 
 import numpy as np
 
-from affinfer.arrays import Indices, Mask, Matrix, Singles, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Singles, Vector, batches
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.genome.background import background, standardised
+from affinfer.genetics.genome.background import background
 from affinfer.genetics.genome.markers import halves
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
+from affinfer.kernels.linalg import nonzero
 from affinfer.parallel import local_map
 
 _FEWEST_VARIANTS = 1000
-"""With fewer common variants than this, no verdict is given."""
+"""With fewer common variants than this, no verdict is given. Among n unrelated people, chance alone gives the
+inflation an error of about 2.8/m for m independent variants, and LD can make m a small part of the variants."""
 _SAMPLE = 2000
 """The most people who are compared, since the cost grows as their number squared."""
 _AT_ONCE = 128
 """The variants that one task reads."""
+_UNEVEN = 5
+"""A few people carry a trait if its residuals' kurtosis is over this: 3 is a normal trait's, and 5 a 15% disease's.
+Without its further test, 25 cases from one village, among 10,000 people, give a mean z² of 2.5."""
 _CLEAR = 4.0
-"""The z-score from which the two halves are taken to agree."""
+"""The z-score from which the two halves are taken to agree. Unrelated people pass it in one cohort of 30,000, and
+adjusting them would cost only time."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,7 @@ class Relatedness:
 def influence_of(y: Vector, covariates: Matrix) -> Vector | None:
     """Return each person's share of the trait's squared residuals, if a few carry most of them, as rare cases do."""
     squares = residualised(y, covariate_basis(covariates)) ** 2
-    # A normal trait is worth a third of its people in this way.
-    return squares / squares.sum() if 5 * squares.sum() ** 2 < len(y) * (squares @ squares) else None
+    return squares / squares.sum() if _UNEVEN * squares.sum() ** 2 < len(y) * (squares @ squares) else None
 
 
 def assess_relatedness(
@@ -117,10 +122,11 @@ def _excess_kinship(variants: Genotypes, basis: Matrix) -> Singles:
     """Return the kinship of the residuals, less its expectation for unrelated people, with a zero diagonal."""
     Z, Q = np.empty((variants.m, variants.n), np.float32), basis.astype(np.float32)
 
-    def read(start: int) -> None:
-        Z[start : start + _AT_ONCE] = standardised(variants, slice(start, start + _AT_ONCE)).T
+    def read(part: slice) -> None:
+        rows, tally = variants.centred(part)
+        Z[part] = rows / nonzero(np.sqrt(tally.variance * tally.called / variants.n)).astype(np.float32)[:, None]
 
-    list(local_map(read, range(0, variants.m, _AT_ONCE)))
+    list(local_map(read, batches(variants.m, _AT_ONCE)))
     K = Z.T @ Z
     K /= variants.m
     KQ = K @ Q

@@ -30,10 +30,10 @@ COLUMNS = ("beta", "std_error", "log10_p", "frequency", "n")
 
 _FEW_MISSING = 0.02
 """Up to this share of missing calls is filled from the covariates alone, which is quicker than using the relatives
-too. That shrinks an estimate in the mice by 1.4%."""
+too. That shrinks an estimate in the mice by 1.4%. Where siblings lack 30% of their calls, it would be 8%."""
 _FEW_CARRIERS = 30
 """A sandwich variance from k carriers has a relative error of about √(2/k). With fewer than this, that is over a
-quarter, and the variance may be near zero by chance."""
+quarter, and the variance may be near zero by chance. With six carriers, its 5% test has a size of 15%."""
 
 
 @dataclass(frozen=True, eq=False)

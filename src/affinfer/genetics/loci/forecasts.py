@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from affinfer.arrays import Indices, Mask, Matrix
+from affinfer.arrays import Indices, Mask, Matrix, batches
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.ld import ranks
@@ -14,7 +14,6 @@ from affinfer.genetics.genome.measurement import GenotypeErrors, fill_with_means
 from affinfer.genetics.genome.residuals import covariate_basis, residualised, span
 from affinfer.genetics.loci.calibration import expected_genotypes, members, score_weights
 from affinfer.genetics.other_studies.predictors import Predictor
-from affinfer.kernels.columns import batches
 from affinfer.kernels.dosages import add_weighted
 from affinfer.parallel import distribute
 

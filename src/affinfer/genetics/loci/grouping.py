@@ -27,7 +27,7 @@ def group_loci(variants: Genotypes, ld: LD | None = None) -> Indices:
 
 def _linked(ld: LD, own: Indices, near: Mask, most: float) -> Indices:
     require_memory(16 * len(own) ** 2, f"The LD of {len(own):,} variants", "Choose fewer with --extract.")
-    correlated = ld.matrix(own) ** 2 > 16 / ld.n  # Four standard errors.
+    correlated = ld.matrix(own) ** 2 > ld.beyond_chance
 
     def components(neighbours: Mask) -> Indices:
         found: Indices = connected_components(csr_array(correlated | np.diag(neighbours, 1)), directed=False)[1]

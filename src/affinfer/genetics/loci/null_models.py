@@ -27,6 +27,10 @@ from affinfer.genetics.genome.mixed import MixedModel
 from affinfer.genetics.genome.null_model import NullModel, Trait, mixed_models
 from affinfer.variance.robust import LEVERAGE_POWER
 
+_CLEAR = 3
+"""On X, errors are changed only where the sexes' noise differs by this many standard errors, so that they are otherwise
+PLINK 2's. Among 1,000 people, a difference that is missed moves a standard error by about 2%."""
+
 
 @dataclass(frozen=True)
 class Oversampling:
@@ -141,4 +145,4 @@ def _noise_on_x(null: NullModel, male: Mask) -> float:
     squares = null.residuals**2 / np.mean(null.residuals**2)
     share = (1 + male) / np.sum(1 + male)
     excess, error = share @ squares - 1, squares.std() * np.linalg.norm(share - share.mean())
-    return float(np.sqrt(1 + excess)) if abs(excess) > 3 * error else 1.0
+    return float(np.sqrt(1 + excess)) if abs(excess) > _CLEAR * error else 1.0

@@ -27,6 +27,9 @@ from affinfer.genetics.other_studies.rows import score_rows, signal_rows
 from affinfer.genetics.sources import Sources
 from affinfer.model.options import Options
 
+_INBRED = 1.25
+"""Genotypes have 1 + F times the variance of Hardy and Weinberg's. Human ancestry groups give an F of 0.15 at most,
+which says nothing of the other study. Beyond this, both it and the cohort are taken for inbred lines."""
 _FEWEST_COPIES = 5
 """A signal that fails the default filter on frequency is still estimated if it has this many copies of its minor
 allele. With fewer, its estimate would come near to showing single people's traits."""
@@ -96,9 +99,8 @@ def scale_of(cohort: Cohort, tally: Tally, options: Options) -> Scale:
     trait_sd = residual_sd(cohort.y, cohort.covariates)
     if not trait_sd > 0:
         raise InputError(f"{cohort.trait!r} does not vary, given the covariates. Choose another trait or covariates.")
-    # Ancestry groups raise a genotype's variance by a tenth or so, which says nothing of the other study.
     inbreeding = float(tally.variance.sum() / (tally.expected_variance.sum() or 1))
-    return Scale(trait_sd, inbreeding if inbreeding > 1.25 else 1.0, not FAMILIES[options.family].linear)
+    return Scale(trait_sd, inbreeding if inbreeding > _INBRED else 1.0, not FAMILIES[options.family].linear)
 
 
 def each_once(

@@ -13,8 +13,11 @@ Product = Callable[[Matrix], Matrix]
 """Multiplies columns by a symmetric, positive semi-definite matrix."""
 
 
-class Gradients:
-    """Solves Mx = b for each row b of `targets`, until the residual is within `tolerance` on `diagonal`'s scale."""
+class ConjugateGradients:
+    """Solves Mx = b for each row b of `targets`, until the residual is within `tolerance` on `diagonal`'s scale.
+
+    `live` lists the rows that are not solved yet. Only their columns are multiplied, so each may have its own M.
+    """
 
     def __init__(self, targets: Matrix, diagonal: Vector, tolerance: Vector) -> None:
         self.solution, self.live = np.zeros(targets.shape), np.arange(len(targets))
