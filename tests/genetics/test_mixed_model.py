@@ -147,6 +147,19 @@ def test_a_trait_of_a_few_people_gets_their_own_structure(as_genotypes, cohort_o
     assert af.genetics.scan(few, relatedness="none").inflation > 1.5
 
 
+def test_the_kinship_of_every_pair_keeps_the_ancestry_components(as_genotypes, cohort_of, monkeypatch):
+    """Each village has its own environment. Without the components, the mean z² is 1.95."""
+    monkeypatch.setattr(adjustment, "_NEGLIGIBLE", -1)  # So that components alone are never enough.
+    rng = np.random.default_rng(8)
+    counts, village = villages(rng, 6000, 1600, 12, 0.02)
+    genetic = counts[:, :800] @ rng.normal(0, 0.04, 800)
+    found = af.genetics.scan(
+        cohort_of(as_genotypes(counts, 8), genetic + rng.normal(size=12)[village] + rng.normal(size=6000))
+    )
+    assert "every pair and 11 ancestry components" in dict(found.facts)["Relatedness"]
+    assert np.mean((found.beta / found.std_error)[800:] ** 2) == pytest.approx(1, abs=0.15)
+
+
 def test_the_cohort_s_size_does_not_choose_the_model(siblings, cohort_of, monkeypatch):
     cohort = cohort_of(siblings[0], siblings[1][:, 0], listed=siblings[0].select(variants=slice(50)))
     usual = af.genetics.scan(cohort)

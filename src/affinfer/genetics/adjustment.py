@@ -120,15 +120,13 @@ def _for_trait(cohort: Cohort, shared: Structure, everyone: Cohort, choose: Call
         shared, components=shared.components[people], kinship=shared.kinship and shared.kinship.take(people)
     )
     typical = cohort.n > _NEARLY_ALL * everyone.n and influence_of(cohort.y, cohort.covariates) is None
-    if typical or isinstance(found.kinship, DenseKinship):
+    affordable = _PEOPLE_FOR_A_COMPONENT * found.components.shape[1] < cohort.n
+    if typical or (affordable and isinstance(found.kinship, DenseKinship)):
         return found
     cohort = cohort.take(cohort.genotypes.samples.order())
     if isinstance(found.kinship, ImplicitKinship):
         return found if cohort.n > _NEARLY_ALL * everyone.n else choose(cohort)
-    if (
-        _PEOPLE_FOR_A_COMPONENT * found.components.shape[1] < cohort.n
-        and _unexplained(cohort, found).verdict != "related"
-    ):
+    if affordable and _unexplained(cohort, found).verdict != "related":
         return found
     return choose(cohort)
 
@@ -176,6 +174,10 @@ def _structure(cohort: Cohort, relatedness: str, scanning: bool) -> Structure:
             found = replace(found, reason=f"{reason} Distant relatives could still inflate tests {left:.2f}-fold.")
         if relatedness == "families" or left <= 1 + (_NEGLIGIBLE if scanning or cohort.n <= _QUICK else _TOLERATED):
             return found
+        # With many more people than markers, a kinship leaves much of an environment that differs between ancestry
+        # groups. For 30,000 villagers and 2,000 markers, the mean z² is 2.4 without the components and 1.04 with them.
+        if cohort.n > max(markers.m, _QUICK):
+            plain = replace(plain, components=found.components)
     if relatedness == "families":
         cause = seen.note if seen.verdict == "too few" else "Close relatives link most of these people."
         raise InputError(f"--relatedness families needs separate families. {cause} Leave it at its default.")
