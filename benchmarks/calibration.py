@@ -57,7 +57,7 @@ def mice(seed: int, traits: int = 100) -> list[str]:
     return [f"{everyone.n:,} mice", *mean_squares(af.genetics.scan(cohorts)), plain]
 
 
-def power(folder: Path, seed: int, seeds: int = 4) -> Iterator[list[str]]:
+def power(folder: Path, seed: int, seeds: int = 12) -> Iterator[list[str]]:
     designs = {"A quantity": {}, "Siblings": {"siblings": True}, "A disease of 30%": {"prevalence": 0.3}}
     for name, settings in designs.items():
         found = []
@@ -78,7 +78,7 @@ def show(header: list[str], *parts: Iterator[list[str]]) -> None:
         print("| " + " | ".join(row) + " |", flush=True)
 
 
-def main(seed: int = 700) -> None:
+def main(seed: int = 9104) -> None:
     with TemporaryDirectory() as name:
         show(
             ["Cohort", "Quantity", "Disease of 10%", "Unadjusted quantity"],

@@ -174,9 +174,10 @@ def _structure(cohort: Cohort, relatedness: str, scanning: bool) -> Structure:
             found = replace(found, reason=f"{reason} Distant relatives could still inflate tests {left:.2f}-fold.")
         if relatedness == "families" or left <= 1 + (_NEGLIGIBLE if scanning or cohort.n <= _QUICK else _TOLERATED):
             return found
-        # With many more people than markers, a kinship leaves much of an environment that differs between ancestry
-        # groups. For 30,000 villagers and 2,000 markers, the mean z² is 2.4 without the components and 1.04 with them.
-        if cohort.n > max(markers.m, _QUICK):
+        # As the people come to outnumber the markers, a kinship leaves more of an environment that differs between
+        # ancestry groups. Without the components, 8,000 villagers with 10,000 markers have a mean z² of 1.06, and
+        # 30,000 with 2,000 have 2.4.
+        if cohort.n > max(markers.m / 2, _QUICK):
             plain = replace(plain, components=found.components)
     if relatedness == "families":
         cause = seen.note if seen.verdict == "too few" else "Close relatives link most of these people."
