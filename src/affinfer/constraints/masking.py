@@ -5,6 +5,13 @@ do two cohorts one person apart. Rounding is not enough, since the direction in 
 
 So a sum of products of standardised values gets Gaussian noise of standard deviation `noise_size`. If one value of a
 person enters k of the sums, it moves them by a vector of length about √k, and the noise in each sum is over twice that.
+
+In the 1,940 mice of Valdar and others (2006), a reconstruction of one individual correlates with the truth as follows:
+
+    The reader has                           And seeks          Unmasked    Masked
+    Two variants that differ in one mouse    Its scores         1.00        0.03 to 0.05
+    Two files that differ by one mouse       Its genotypes      1.00        under 0.1; from the LD, as chance: 0.2
+    Two simulated files, and its genotypes   Its other traits   0.96 to 1   0.1 to 0.35
 """
 
 from hashlib import blake2b

@@ -3,6 +3,9 @@
 The constraints are solved for q of the coefficients and substituted into the regression, which leaves an
 ordinary one on the other d = P − q. So only d need be less than n, and rank is judged on the data and the
 constraints together. Columns are centred first, which moves the intercept to the mean of the data.
+
+The result is β₀ + V(VᵀXᵀXV)⁻¹VᵀXᵀ(y − Xβ₀), for any β₀ that satisfies the constraints and any basis V of A's null
+space. Its classical t intervals, on n − d degrees of freedom, are exact for Gaussian noise.
 """
 
 from dataclasses import replace

@@ -2,6 +2,8 @@
 
 If the log odds are normal with mean a and deviation s, Stein's lemma gives V = Σ⁻¹Cov(x, y) = f·β, where f is
 the mean slope of the logistic curve. So E[y] and U = VᵀΣV = f²s² determine a and s, hence f, and β = V/f.
+
+U is estimated from pairs of distinct rows, and standard errors are by the delta method.
 """
 
 import numpy as np

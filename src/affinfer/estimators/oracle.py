@@ -1,4 +1,8 @@
-"""Σ⁻¹Xᵀy/n for a known Σ, projected onto the constraints (Sankaranarayanan and others, 2025)."""
+"""Σ⁻¹Xᵀy/n for a known Σ, projected onto the constraints (Sankaranarayanan and others, 2025).
+
+With an intercept it is Σ⁻¹ times the sample covariance of X and y. It is a mean of n terms, whose empirical covariance
+gives t intervals.
+"""
 
 import numpy as np
 

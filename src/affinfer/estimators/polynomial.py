@@ -1,4 +1,10 @@
-"""β = Σ⁻¹E[xy] for an unknown Σ, by Chebyshev's polynomial and U-statistics (Sankaranarayanan and others, 2025)."""
+"""β = Σ⁻¹E[xy] for an unknown Σ, by Chebyshev's polynomial and U-statistics (Sankaranarayanan and others, 2025).
+
+Σ⁻¹ is replaced by the polynomial q(Σ) with the least δ = max |1 − x·q(x)| over the spectrum. Each power of Σ is
+estimated without bias by a product whose factors come from different blocks of rows. The estimate is unbiased for
+q(Σ)Σβ, which is within δ‖β‖ of β. Its variance is the jackknife over blocks, which overstates a U-statistic's, plus the
+square of the worst bias. The default degree is the one that should give the shortest intervals.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial

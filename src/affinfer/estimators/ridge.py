@@ -2,6 +2,9 @@
 
 On whitened rows Z, a ridge fit t̂ with residuals r and df degrees of freedom gives t̃ = t̂ + Zᵀr/(n − df). Its
 error along a unit vector a has variance (‖r‖² + ‖I − H‖²·(aᵀ(t̂ − t))²)/(n − df)², with H the hat matrix.
+
+The penalty maximises the marginal likelihood. Cross-validation would minimise the very variance that is then reported,
+and so bias it downwards.
 """
 
 from dataclasses import dataclass, replace

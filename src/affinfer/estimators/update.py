@@ -3,6 +3,9 @@
 The gap â − c between the data's estimate of Aθ and the constraints' value is an estimate of zero. Subtracting
 the multiple of it that best predicts another estimate's error gives t̂ + C(K + Ω)⁻¹(c − â), the mixed estimator
 of Theil and Goldberger. The multiple comes from classical covariances, whatever variance is reported later.
+
+Its classical covariance is Cov(t̂) − C(K + Ω)⁻¹Cᵀ. A multiple that was built from a noisy robust K would undercover
+badly. If X lacks full rank, the constraints first identify what it cannot, and only the rest are tested.
 """
 
 from dataclasses import dataclass, replace

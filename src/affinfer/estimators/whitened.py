@@ -2,6 +2,9 @@
 
 With β = origin + basis·t, the regression of y − X·origin on Z = X·basis has coefficients t. Each method
 estimates t by something like a mean of n terms, and their empirical covariance gives the intervals.
+
+The slopes' intervals do not use σ, about which the data say little if p > n and the signal is strong. Estimated
+constraints are weighted as if the estimates' covariance were proportional to Σ⁻¹, which is stable for any number.
 """
 
 from dataclasses import dataclass

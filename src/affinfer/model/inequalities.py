@@ -1,6 +1,11 @@
 """A fit under inequalities: its restricted point, the bounds on each loading, and the χ̄² tests.
 
 The estimator itself knows only the equalities, so its errors stay normal, and every interval is built from those.
+
+The point is the nearest allowed one in the metric of the classical covariance, which is restricted least squares. A
+likelihood is then maximised under the inequalities, and a sparse fit moves each term in proportion to its variance. An
+interval is extended to hold that point. A loading with no bound, such as one mean in an ordering, keeps its usual
+interval, and one-sided and simultaneous intervals are only cut at the bounds.
 """
 
 from dataclasses import dataclass, replace

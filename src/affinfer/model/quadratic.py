@@ -3,6 +3,9 @@
 The form is Q = Σ_ab K_ab·β_aᵀMβ_b over fits a and b. Around the point estimates b it is
 Q(b) + gradientᵀ(β − b) + Q(β − b). The middle term is a loading, which every estimator can estimate. The last
 is small, and matters only where the gradient is small too: its mean is removed and its variance added.
+
+Where M is the sample covariance, its own sampling variance is added too. A form that cannot be negative is clipped at
+zero, and under least squares its p-value is from Satterthwaite's χ² approximation.
 """
 
 from collections.abc import Sequence

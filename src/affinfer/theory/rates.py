@@ -1,6 +1,15 @@
 """How short an interval for ηᵀβ can be when β is sparse (Cai and Guo, 2017; Cai, Cai and Guo).
 
 These are rates: they hold up to unknown constants, so they compare settings and are not lengths to quote.
+
+For k non-zero coefficients, of which only a bound k_u ≤ √n / log p is known:
+
+    Entries in η    Minimax length           Adaptive length
+    up to k²        ‖η‖₂/√n                  the same
+    up to k_u²      ‖η‖∞·k·√(log p / n)      ‖η‖₂/√n
+    more            ‖η‖∞·k·√(log p / n)      ‖η‖∞·k_u·√(log p / n)
+
+The detection boundaries have the same rates.
 """
 
 from dataclasses import dataclass

@@ -9,6 +9,8 @@ cut further for that, so that the standard errors themselves stay those of other
 
 Neither is enough for a series that is short for its persistence. With the default lags, an estimate then takes its
 error from an autoregression instead, if that gives the longer interval.
+
+With T times and d fitted terms, the variance is multiplied by T/(T − 1)·(n − 1)/(n − d).
 """
 
 from dataclasses import replace

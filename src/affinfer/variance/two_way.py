@@ -3,6 +3,9 @@
 With V₁ and V₂ clustered each way, and V₁₂ by their intersections, it is V₁ + V₂ − V₁₂ (Cameron, Gelbach and Miller,
 2011). That difference can be too small or even negative, so the cautious form is V₁₂ + (V₁ − V₁₂)₊ + (V₂ − V₁₂)₊,
 which is never below either one-way variance.
+
+The plain form has one degree of freedom less than the smaller number of clusters, and where it is negative the larger
+of V₁ and V₂ is used. A sparse fit's joint tests use V₁ + V₂.
 """
 
 from dataclasses import replace

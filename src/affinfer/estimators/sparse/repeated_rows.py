@@ -1,4 +1,8 @@
-"""Rows that repeat one another, which a search for columns would mistake for independent evidence."""
+"""Rows that repeat one another, which a search for columns would mistake for independent evidence.
+
+Exact copies are merged into weights. Rows that share only X count towards σ̂, but not towards the rows that can balance
+columns.
+"""
 
 from dataclasses import dataclass, replace
 

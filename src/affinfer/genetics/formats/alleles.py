@@ -1,4 +1,14 @@
-"""Match one study's variants to another's, and say which way round each pair's alleles are."""
+"""Match one study's variants to another's, and say which way round each pair's alleles are.
+
+1. Variants are matched by ID, and the rest by position, unless `_builds_differ`.
+2. Alleles must be identical, swapped, complemented, or both. A lone effect allele must be one of the target's two,
+   and PLINK's allele 0 matches any. A GWAS's alleles 1 to 4 are A, C, G and T, unless the target's are digits too.
+3. A/T and C/G variants share the others' strand, if ten or more others match and 99% of those are on one strand.
+   Otherwise, or if frequencies contradict a quarter of them, frequencies decide, and the unclear ones are dropped.
+4. An insertion and a deletion at one site can have the same alleles. So indels are not matched if their rsIDs or
+   frequencies differ, or if they are swapped and neither confirms the match.
+5. Repeated IDs are resolved by alleles and then by position, or else dropped.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal

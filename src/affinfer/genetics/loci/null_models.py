@@ -11,6 +11,13 @@ A disease differs in two ways. Let the scores explain the share R² of its varia
   takes a share κR² of its signal (Pirinen, Donnelly and Spencer, 2012). κ is 0 in a sample of the population, and 1 for
   the cases of a rare disease. It is measured on the scores of single chromosomes, which stand in for variants. The
   score then shortens an interval by √(1 − R²)/(1 − κR²), so it is used only if κ is clearly under a half.
+
+With a score that explains 35% of the liability in 3,000 people, the mean z of true variants was:
+
+    Prevalence  Cases sampled  κ     Never adjusting  Always  This rule
+    20%         20%            0     2.78             3.08    3.08
+    5%          50%            0.55  4.32             4.29    4.32
+    1%          50%            0.76  5.38             4.77    5.38
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,9 @@
-"""A published GWAS, lined up with a cohort's variants, alleles and units."""
+"""A published GWAS, lined up with a cohort's variants, alleles and units.
+
+Z-scores have no units, so effects are scaled to the cohort's trait as if both had the same variance. Log odds keep
+their own scale. A linear model's effects on risk, and plain z-scores, become log odds through the study's cases and
+controls, or else its size is taken as the effective one.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
