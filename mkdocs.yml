@@ -39,3 +39,5 @@ plugins:
             show_root_full_path: false
             show_source: false
             merge_init_into_class: true
+validation:
+  anchors: warn

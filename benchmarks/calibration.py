@@ -1,4 +1,4 @@
-"""Measure the mixed model's calibration and the scan's power. It prints the manual's two tables.
+"""Measure the mixed model's calibration and the scan's power.
 
 uv run python benchmarks/calibration.py [SEED]
 """

@@ -1,4 +1,4 @@
-"""Run the benchmarks beside their peers, and print the table that the manual shows.
+"""Run the benchmarks beside their peers, and print a table for each area.
 
 uv run --group benchmarks python benchmarks/run.py [AREA ...]
 """

@@ -1,4 +1,4 @@
-"""Measure `associate --gwas` against the truth, on the shared two-ancestry simulator. It prints the manual's table.
+"""Measure `associate --gwas` against the truth, on the shared two-ancestry simulator.
 
 uv run python benchmarks/transfer.py [FIRST_SEED [SEEDS [PATTERN]]]
 """
