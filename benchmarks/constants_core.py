@@ -215,6 +215,7 @@ SWITCHES = [
     Switch("variance.serial._QUANTILE_SLOPE", np.inf, series(300, 0.7, 500, lags=4)),
     Switch("variance.serial._SHORT", np.inf, series(600, 0.8, 500)),
     Switch("variance.serial._SHORT", 0, SHORT),
+    Switch("variance.autoregressive._QUANTILES", (0.499, 0.5), series(100, 0.9, 400)),
     Switch("variance.serial._COMPARED_AT", 0.6, SHORT),
     Switch("variance.serial._EQUATION_COST", 0, eight_slopes_in_time),
     Switch("variance.clustered._MOST_FITTED_EXACTLY", 1.0, one_treated_cluster),

@@ -20,6 +20,7 @@ DESIGNS = {
     "African": {"loci": 220},
     "strong": {"loci": 44, "gwas_n": 1_000_000},
     "polygenic": {"loci": 220, "causal": 0.5, "gwas_n": 20_000},
+    "overlap": {"loci": 220, "african": 0, "overlap": True, "gwas_n": 6000},
     "few rows": {"loci": 22, "gwas_n": 20_000, "n": 300, "heritability": 0.03, "correlation": 0.9},
 }
 
@@ -75,6 +76,9 @@ SWITCHES = [
     Switch("genetics.other_studies.posterior._MOST_CANCELLED", 1e9, WRONG_SIGNS),
     Switch("genetics.other_studies.signals._LEAST_MARGINAL", 0, WRONG_SIGNS),
     Switch("genetics.loci.scores._SLOPE_SD", 100, FEW_ROWS),
+    Switch("genetics.other_studies.overlap._CLEAR", np.inf, partial(measure, "overlap", 12)),
+    Switch("genetics.genome.ld._SIZE_COST", 0.1, partial(measure, "African", 3)),
+    Switch("genetics.genome.ld._CLEAR", 0, NO_PANEL),
     Switch("evidence.transfer._PRIOR_COUNT", 1e-6, FEW_ROWS),
     Switch("evidence.transfer._DEFAULT", np.full(len(transfer._DEFAULT), 1 / len(transfer._DEFAULT)), FEW_ROWS),
 ]

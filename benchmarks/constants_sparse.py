@@ -187,6 +187,7 @@ _SPARSE = [
     ("debiased._HIDDEN", 0, _copied_column(400)),
     ("selection._CONCAVITY", np.inf, _linear(100, "crowded")),
     ("selection._PENALTIES", ((1, 1),), _linear(100, "crowded")),
+    ("selection._CROWDING", 0, _linear(100, "crowded")),
     ("selection._DF_PER_COLUMN", 0, _linear(400, "40 rows")),
     ("selection._MOST_SEARCH_DF", 0, _linear(400, "40 rows")),
     ("selection._BANDWIDTH", 0.4, _linear(400, "40 rows")),

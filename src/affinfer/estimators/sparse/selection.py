@@ -21,7 +21,8 @@ _PENALTIES = ((1.0, 1.0), (0.8, 0.8), (0.6, 0.8))
 Many effects inflate the first estimate of σ and so hide one another, and smaller penalties uncover them. With the
 first attempt alone, intervals in "crowded" are 74% longer."""
 _CROWDING = 0.5
-"""To save time, a further attempt is made only if the support's size times τ² is over this share of n."""
+"""To save time, a further attempt is made only if the support's size times τ² is over this share of n. Making
+every attempt changes no interval in "crowded"."""
 _DF_PER_COLUMN = 0.5
 """Attempts are compared by (n − this·k)·log RSS + τ²k, for k columns, which is stricter where k nears n.
 

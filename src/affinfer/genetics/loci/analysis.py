@@ -28,7 +28,8 @@ from affinfer.model.result import Fit
 from affinfer.row_covariance import INDEPENDENT
 
 _FOLDS = 20
-"""Each row's prior is learned on the other chromosomes. With under half this many, loci form these folds."""
+"""Each row's prior is learned on the other chromosomes. With under half this many, loci form these folds.
+Leaving one out then loses a twentieth of the rows, as leaving out a human chromosome does."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,8 +17,6 @@ from affinfer.kernels.linalg import nonzero, row_norms
 _SLOPE, _SLOPE_SD = 0.8, 0.4
 """The prior for the trait's slope on another population's score for it: a little under 1, and seldom negative. With a
 weak score and 300 people, a flat prior raises the pooled squared error from 0.24 to 0.33."""
-_OTHER_TRAIT_SD = 0.3
-"""The prior standard deviation of its correlation with a score for another trait, around zero."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,8 @@ def _slopes(predictors: Sequence[Predictor], null: NullModel, columns: Matrix, w
     """Return the posterior mean and precision of the trait's slopes on these columns, which are parts of `whole`."""
     own_trait, noise = np.array([predictor.in_trait_units for predictor in predictors]), np.mean(null.residuals**2)
     expected = _SLOPE * own_trait / max(own_trait.sum(), 1)
-    precision = np.where(own_trait, 1 / _SLOPE_SD**2, nonzero(whole.var(axis=0)) / noise / _OTHER_TRAIT_SD**2)
+    # For another trait's score, all that is known is that its correlation with this trait is at most 1 in size.
+    precision = np.where(own_trait, 1 / _SLOPE_SD**2, nonzero(whole.var(axis=0)) / noise)
     total = np.diag(precision) + columns.T @ columns / noise
     return np.linalg.solve(total, precision * expected + null.residuals @ columns / noise), total
 
