@@ -198,7 +198,7 @@ _GENOME = [
     ("variant_tests._FEW_CARRIERS", 0, rare_variants(measure=robust_size)),
     ("filling._CLEAR", np.inf, controls_who_lack_calls(measure=each_alone)),
     ("near_kin.KIN", 1, ITERATIVE),
-    ("near_kin._LARGE", 1, ITERATIVE),
+    ("near_kin.LARGE", 1, ITERATIVE),
     ("implicit._PROBES", 1, ITERATIVE),
     ("implicit._CALIBRATING", 1, ITERATIVE),
     ("implicit._NULL_VARIANTS", 1, ITERATIVE),

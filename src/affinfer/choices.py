@@ -24,8 +24,9 @@ VARIANCE_CLASSES = {
     "HAC": VarianceClass("variance.serial.NeweyWest", serial=True),
 }
 
-VARIANCES = ("auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife", *VARIANCE_CLASSES)
-"""The first eight each have a form for independent rows, for clusters, and for two ways of clustering."""
+BASIC_VARIANCES = ("auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife")
+"""Each has a form for independent rows, for clusters, for two ways of clustering, and for a scan."""
+VARIANCES = (*BASIC_VARIANCES, *VARIANCE_CLASSES)
 ROW_VARIANCES = tuple(name for name in VARIANCES if not (name in VARIANCE_CLASSES and VARIANCE_CLASSES[name].serial))
 
 POLICIES = ("auto", "protect", "drop", "widen", "ignore")

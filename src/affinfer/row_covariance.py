@@ -1,6 +1,7 @@
 """A known covariance between the rows' noise, up to a scale: V = LLᵀ. Regression on L⁻¹X and L⁻¹y has independent rows.
 
 L is lower triangular, so a whitened row is what is new in one row given those before it, and keeps that row's place.
+(An approximate covariance that serves only a scan need not keep the rows apart in this way.)
 """
 
 from abc import ABC, abstractmethod

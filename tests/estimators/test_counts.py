@@ -148,3 +148,11 @@ def test_a_tall_fit_is_exact_even_if_its_starting_sample_misleads(family, carrie
     expected = sm.GLM(y, sm.add_constant(X - [2000, 0, 0]), law).fit(tol=1e-12)
     np.testing.assert_allclose(found.estimate, expected.params[1:], rtol=1e-9)
     np.testing.assert_allclose(found.std_error, expected.bse[1:], rtol=1e-6)
+
+
+@pytest.mark.parametrize("weight", [1, 3])
+def test_weights_that_only_choose_rows_keep_the_least_dispersion_of_counts(weight):
+    rng = np.random.default_rng(0)
+    X, y, kept = rng.normal(size=(120, 2)), rng.binomial(4, 0.5, 120), np.arange(120) % 3 > 0
+    weighted, chosen = af.fit(X, y, family="poisson", weights=weight * kept), af.fit(X[kept], y[kept], family="poisson")
+    assert_allclose(weighted.coefficients().std_error, chosen.coefficients().std_error)

@@ -19,7 +19,7 @@ from affinfer.genetics.adjustment import choose_adjustments
 from affinfer.genetics.genome import implicit, markers
 from affinfer.genetics.genome.families import families
 from affinfer.genetics.genome.implicit import ImplicitKinship
-from affinfer.genetics.genome.kinship import DenseKinship, FamilyKinship
+from affinfer.genetics.genome.kinship import DenseKinship, FamilyKinship, GenomicKinship
 from affinfer.genetics.genome.markers import Markers
 from affinfer.genetics.genome.mixed import MixedModel, fit_mixed_models
 from affinfer.genetics.genome.null_model import NullModel, Trait
@@ -260,12 +260,27 @@ def test_associate_allows_for_a_shared_home_as_the_scan_does(sharing_homes, save
     cohort = replace(sharing_homes, y=1.0 * (y > 0.5) if disease else y, binary=disease, extracted=listed)
     score = {"score": saved("rsid\teffect_allele\tother_allele\teffect_weight\nrs7\tA\tG\t1\n")} if by_locus else {}
     result, classical = (af.genetics.associate(cohort, **score, vcov=vcov) for vcov in ("auto", "classical"))
-    scan, classical_scan = (af.genetics.scan(cohort, vcov=vcov) for vcov in ("auto", "classical"))
+    scan = af.genetics.scan(cohort)
     assert "standard errors are raised by" in " ".join(str(result.summary()).split())
     effects = result.variant_effects()
     raised = effects.std_error / classical.variant_effects().std_error
-    assert_allclose(raised, scan.std_error / classical_scan.std_error, rtol=0.01)
+    assert_allclose(effects.std_error, scan.std_error, rtol=0.025)
     assert raised.min() > 1.03
+
+
+def test_inbred_lines_that_share_nothing_keep_their_standard_errors(shared):
+    lines, rng = af.genetics.open_genotypes(bfile=shared / "arabidopsis" / "arabidopsis"), np.random.default_rng(0)
+    genetic = lines.filled() @ rng.normal(size=(lines.m, 100))
+    traits = genetic / genetic.std(axis=0) + rng.normal(size=genetic.shape)
+    models = fit_mixed_models(GenomicKinship.of(lines), traits, np.empty((lines.n, 0)), "auto")
+    raised = np.sqrt([model.inflation for model in models])
+    assert raised.mean() < 1.02
+    assert raised.max() < 1.1
+
+
+def test_a_scan_refuses_a_variance_that_it_cannot_give(siblings, cohort_of):
+    with pytest.raises(af.InputError, match="vcov"):
+        af.genetics.scan(cohort_of(siblings[0], siblings[1][:, 0]), vcov="HAC")
 
 
 def test_a_scan_is_the_same_when_a_worker_dies_in_it(inbred, siblings, cohort_of, scheduler, tmp_path, monkeypatch):

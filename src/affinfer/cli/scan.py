@@ -6,13 +6,12 @@ from typing import Annotated
 
 from typer import Option
 
+from affinfer.choices import BASIC_VARIANCES
 from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, Scores, refuse_unused
 from affinfer.cli.console import tell
 from affinfer.cli.gwas import ClumpFlags, GwasFlags
 from affinfer.cli.options import Scheduler, choice
 from affinfer.errors import InputError
-
-_VARIANCES = ("auto", "classical", "saddlepoint", "HC0", "HC1", "HC2", "HC3", "jackknife")
 
 
 def scan(
@@ -23,7 +22,7 @@ def scan(
     score: Scores = None,
     quality: FilterFlags,
     family: Family = "auto",
-    vcov: Annotated[str, choice("--vcov", _VARIANCES, "The variance")] = "auto",
+    vcov: Annotated[str, choice("--vcov", BASIC_VARIANCES, "The variance")] = "auto",
     out: Annotated[Path, Option(metavar="FILE", help="Write GWAS-SSF here, and the plots beside it.")],
     scheduler: Scheduler = None,
 ) -> None:

@@ -35,6 +35,7 @@ class CorrelatedNoise(Noise):
     """Turns weights on this fit's ε into weights on the first one's."""
 
     def before_step(self, estimates: Estimates) -> Estimates:
+        """The step is taken back on the scale of the weights, so that a tail found from here keeps their inflation."""
         value, weights = estimates.value - estimates.weights @ self.step, estimates.weights @ self.to_first
         return replace(estimates, value=value, weights=weights)
 

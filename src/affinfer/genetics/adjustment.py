@@ -27,7 +27,7 @@ from affinfer.genetics.genome.structure import Relatedness, assess_relatedness, 
 
 CHOICES = ("auto", "kinship", "families", "none")
 
-EVERY_PAIR = "the kinship of every pair"
+_EVERY_PAIR = "the kinship of every pair"
 _QUICK = 3000
 """The most people for whom a dense kinship is factored for each chromosome in some ten seconds. A scan of more never
 forms it."""
@@ -59,6 +59,10 @@ class Structure:
     relatives: str = ""
     """The kinship, in words."""
 
+    @property
+    def every_pair(self) -> bool:
+        return isinstance(self.kinship, DenseKinship | ImplicitKinship)
+
 
 @dataclass(frozen=True, eq=False)
 class Adjustment:
@@ -81,8 +85,8 @@ class Adjustment:
         text = f"{how}. {self.structure.reason}"
         if self.kinship and mixed:
             text += f" The genetic background is {mixed.heritability:.0%} of the unexplained variance."
-            if (wider := f"{mixed.inflation**0.5 - 1:.0%}") != "0%":
-                text += f" Close relatives are more alike than that explains, so standard errors are raised by {wider}."
+            if (wider := mixed.inflation**0.5 - 1) >= _NEGLIGIBLE:
+                text += f" That model would still inflate tests, so standard errors are raised by {wider:.0%}."
         return text
 
 
@@ -183,8 +187,8 @@ def _structure(cohort: Cohort, relatedness: str, scanning: bool) -> Structure:
         cause = seen.note if seen.verdict == "too few" else "Close relatives link most of these people."
         raise InputError(f"--relatedness families needs separate families. {cause} Leave it at its default.")
     if markers and scanning and cohort.n > _QUICK:
-        return replace(plain, kinship=ImplicitKinship.of(markers), relatives=EVERY_PAIR)
-    return replace(plain, kinship=GenomicKinship.of(cohort.genotypes), relatives=EVERY_PAIR)
+        return replace(plain, kinship=ImplicitKinship.of(markers), relatives=_EVERY_PAIR)
+    return replace(plain, kinship=GenomicKinship.of(cohort.genotypes), relatives=_EVERY_PAIR)
 
 
 def _sparse(cohort: Cohort, plain: Structure, markers: Markers, relatedness: str) -> Structure | None:

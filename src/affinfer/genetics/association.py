@@ -8,7 +8,7 @@ from typing import Any, overload
 from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError
 from affinfer.files import PathLike
-from affinfer.genetics.adjustment import EVERY_PAIR, Adjustment, choose_adjustments
+from affinfer.genetics.adjustment import Adjustment, choose_adjustments
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.filters import Filters
 from affinfer.genetics.formats.genotypes import Genotypes
@@ -111,7 +111,7 @@ def chosen_variance(adjustment: Adjustment, asked: str) -> str:
     if asked != "auto" or cohort.weights is not None or cohort.clusters is not None:
         return asked
     normal = not cohort.binary and looks_normal(residualised(cohort.y, covariate_basis(cohort.covariates)))
-    return "classical" if normal and adjustment.structure.relatives != EVERY_PAIR else "saddlepoint"
+    return "classical" if normal and not adjustment.structure.every_pair else "saddlepoint"
 
 
 def _named(given: Sequence[Constraints | PathLike]) -> dict[str, Constraints]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Seed, Vector, batches
 from affinfer.constraints.api import Constraints
 from affinfer.constraints.reference import FOLDS, cross_fit, deal_folds, score_constraints
 from affinfer.constraints.value import FROM_REFERENCE
@@ -18,8 +18,8 @@ from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.alleles import unsettled
 from affinfer.genetics.formats.filters import Filters, filter_variants
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.genome.background import standardised
 from affinfer.genetics.genome.kinship import Kinship
+from affinfer.genetics.genome.ld import LD
 from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, span, trait_residuals
 from affinfer.genetics.genome.scan import scan
@@ -153,13 +153,14 @@ def _select(
 
 def _proxies(candidates: Genotypes, kept: Indices) -> Indices:
     """Return, for each candidate, the kept variant on its chromosome that is most correlated with it."""
-    few = candidates.select(people=candidates.samples.order()[:_PEOPLE_FOR_PROXIES])
+    ld = LD.of(candidates).among(_PEOPLE_FOR_PROXIES)
     proxy = np.zeros(candidates.m, dtype=np.intp)
     for own in candidates.variants.by_chromosome().values():
-        near, view = np.flatnonzero(np.isin(kept, own)), few.select(variants=own)
-        Z = standardised(few.select(variants=kept[near]), slice(None))
-        for block in view.blocks():
-            proxy[own[block]] = near[np.abs(standardised(view, block).T @ Z).astype(np.float32).argmax(axis=1)]
+        near = np.flatnonzero(np.isin(kept, own))
+        rows = ld.unit_rows(kept[near])
+        for part in batches(len(own), 2048):
+            # Rounding lets the first of several equal proxies win, whatever the order of the sums.
+            proxy[own[part]] = near[np.abs(ld.unit_rows(own[part]) @ rows.T).round(4).argmax(axis=1)]
     proxy[kept] = np.arange(len(kept))
     return proxy
 

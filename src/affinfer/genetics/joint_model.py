@@ -49,16 +49,21 @@ class JointModel:
         if not FAMILIES[options.family].linear:
             y = NullModel.of(trait_of(cohort, options), fixed).residuals
         # With more variants than people there would be no background left, so then the whole of it is kept.
-        if variants.m + fixed.shape[1] < cohort.n - _FEWEST_DEGREES:
+        if apart := variants.m + fixed.shape[1] < cohort.n - _FEWEST_DEGREES:
             X, chromosomes = variants.filled(), variants.variants.by_chromosome()
             kinship = kinship.apart_from({key: covariate_basis(X[:, own]) for key, own in chromosomes.items()})
             fixed = np.hstack([X, fixed])
         if kinship.scale < 1e-8:
             return cls(cohort, variants)
+        weighted, columns = kinship, fixed
         if cohort.weights is not None:
             root = np.sqrt(cohort.weights)
-            kinship, y, fixed = kinship.weighted(root), y * root, np.column_stack([root, fixed * root[:, None]])
-        return cls(cohort, variants, kinship, fit_mixed_models(kinship, y[:, None], fixed, options.vcov)[0])
+            weighted, y, columns = kinship.weighted(root), y * root, np.column_stack([root, fixed * root[:, None]])
+        (mixed,) = fit_mixed_models(weighted, y[:, None], columns, options.vcov)
+        if apart and mixed.heritability and options.vcov != "classical":
+            understated = kinship.understatement(mixed.heritability, variants, fixed)
+            mixed = replace(mixed, inflation=mixed.inflation * understated)
+        return cls(cohort, variants, weighted, mixed)
 
     @property
     def heritability(self) -> float:

@@ -8,7 +8,8 @@ from typing import Any, overload
 import numpy as np
 
 from affinfer.arrays import Indices, Matrix
-from affinfer.errors import InputError, counted, listing
+from affinfer.choices import BASIC_VARIANCES
+from affinfer.errors import InputError, check_choice, counted, listing
 from affinfer.files import PathLike
 from affinfer.genetics.adjustment import Adjustment, choose_adjustments
 from affinfer.genetics.association import chosen_variance
@@ -82,6 +83,7 @@ def scan(
     cohorts, sources = [cohort] if isinstance(cohort, Cohort) else list(cohort), Sources.of(gwas, ld_panel, score)
     if any(each.weights is not None or each.clusters is not None for each in cohorts):
         raise InputError("A scan uses no weights or clusters. Load the cohort without them.")
+    check_choice("vcov", vcov, BASIC_VARIANCES)
     options = [Options(family=each.family(family), vcov=vcov) for each in cohorts]
     adjustments = choose_adjustments(cohorts, relatedness, scanning=True)
     traits = [_prepared(each, sources, filters, own) for each, own in zip(adjustments, options, strict=True)]
@@ -136,7 +138,7 @@ def _prepared(adjustment: Adjustment, sources: Sources, filters: Filters | None,
     facts = (
         ("People", f"{cohort.n:,}{cases}{dropped}"),
         ("Covariates", listing(cohort.covariate_names, 12) or "none"),
-        ("Relatedness", adjustment.describe(models.mixed)),
+        ("Relatedness", adjustment.describe(models.reported)),
         *borrowed,
         ("Variance", "classical, with saddlepoint tails" if options.vcov == "saddlepoint" else options.vcov),
     )

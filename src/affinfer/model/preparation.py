@@ -5,7 +5,7 @@ from operator import add
 
 import numpy as np
 
-from affinfer.arrays import Indices
+from affinfer.arrays import Indices, Vector
 from affinfer.errors import InputError, counted
 from affinfer.family import BINOMIAL, FAMILIES
 from affinfer.inputs.design import Design
@@ -72,17 +72,27 @@ def _informative_rows(design: Design, options: Options) -> Design:
 def least_dispersion(design: Design, options: Options) -> float | None:
     """Return the least dispersion that may be estimated, or `None` where the family's own variance is used.
 
-    It is 1 for counts, which seldom vary less than the family says. It is 0 for amounts and weighted rows, whose
-    units are arbitrary.
+    It is 1 for counts, which seldom vary less than the family says. Equal weights, as when 0 and 1 choose the rows,
+    only multiply that. It is 0 for amounts and for unequal weights, whose units are arbitrary.
     """
     family = FAMILIES[options.family]
     if family.linear or options.vcov in ("classical", "saddlepoint") or (family is BINOMIAL and not design.trials):
         return None
-    return 0.0 if design.weighted or (not design.trials and design.rows.reduce(_fractions, add)) else 1.0
+    if design.trials:
+        return 0.0 if design.weighted else 1.0
+    fractions, heaviest, minus_lightest = design.rows.reduce(_extremes, _larger)
+    return float(heaviest) if not fractions and heaviest == -minus_lightest else 0.0
 
 
-def _fractions(block: Block) -> int:
-    return int(np.count_nonzero(block.y != np.rint(block.y)))
+def _larger(first: Vector, second: Vector) -> Vector:
+    return np.maximum(first, second)
+
+
+def _extremes(block: Block) -> Vector:
+    """Return whether any outcome is a fraction, the largest weight, and minus the smallest."""
+    weights = np.ones(len(block.y)) if block.weights is None else block.weights
+    fractions = np.any(block.y != np.rint(block.y))
+    return np.array([fractions, weights.max(initial=0), -weights.min(initial=np.inf)])
 
 
 def net_of_known(rows: Rows, design: Design, options: Options) -> tuple[Rows, FixedEffects | None]:

@@ -12,16 +12,19 @@ from affinfer.family import FAMILIES
 from affinfer.inference.intervals import Inference
 from affinfer.inference.joint import Test
 from affinfer.inputs.design import INTERCEPT
+from affinfer.kernels.tails import t_quantile
 from affinfer.model.fitted import Fitted
 
 _FEW_DEGREES = 10
 """With fewer residual degrees of freedom, the summary suggests another method."""
+_FEWEST_USUAL = 4
+"""With fewer degrees of freedom, a 95% interval reaches over 2.8 standard errors each way, and the summary says why."""
 _FEW_CLUSTERS = 30
 """With fewer clusters, the summary suggests the default variance."""
 
 
 def summarise(fit: Fitted, shown: Inference) -> Summary:
-    notes = (*fit.layout.design.notes, *fit.knowledge.notes, *fit.estimator.notes, *shown.notes, *_cautions(fit))
+    notes = (*fit.layout.design.notes, *fit.knowledge.notes, *fit.estimator.notes, *shown.notes, *_cautions(fit, shown))
     facts = (*_model_facts(fit), *_constraint_facts(fit, shown))
     return Summary(f"{FAMILIES[fit.family].title} of {fit.outcome}", facts, tuple(dict.fromkeys(notes)))
 
@@ -120,7 +123,7 @@ def _gain(fit: Fitted, shown: Inference) -> str:
     return "; ".join(findings) or "no intervals to compare"
 
 
-def _cautions(fit: Fitted) -> Iterator[str]:
+def _cautions(fit: Fitted, shown: Inference) -> Iterator[str]:
     if fit.restricted is not None:
         yield "The standard errors are those without the inequalities. The intervals and p-values allow for them."
     ordinary = FAMILIES[fit.family].linear and not (fit.assumes_sparsity or fit.method_entry.needs)
@@ -128,6 +131,17 @@ def _cautions(fit: Fitted) -> Iterator[str]:
         yield (
             "Few degrees of freedom are left, so the intervals are long. The sparse method shortens them if few "
             "coefficients are large, and ridge if the rows' covariance is known."
+        )
+    elif (
+        np.any(
+            shown.conf_high - shown.conf_low
+            > 2 * t_quantile((1 + shown.level) / 2, _FEWEST_USUAL) * shown.std_error * (1 + 1e-9)
+        )
+        and fit.variance.df_varies
+    ):
+        yield (
+            f"Some estimates rest on so few rows, clusters or times that they have under {_FEWEST_USUAL} degrees of "
+            "freedom. Their intervals are much longer than their standard errors suggest."
         )
     if (
         fit.variance.clustered

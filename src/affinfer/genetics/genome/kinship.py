@@ -17,6 +17,7 @@ from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background, required, standardised
 from affinfer.genetics.genome.pedigree import NearCovariance, inflation_of, pedigree_of
 from affinfer.genetics.genome.residuals import residualised
+from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.limits import require_memory
 from affinfer.progress import track
 from affinfer.row_covariance import DenseCovariance, RowCovariance, SparseCovariance
@@ -27,6 +28,8 @@ HIGHEST = 0.999
 """The largest h² that is fitted. K is singular, so some share must be left to the noise."""
 _NULL_VARIANTS = 32
 """The draws from the pedigree that measure the inflation among n people. Their relative error is under 1/(4√n)."""
+_MEASURED = 8
+"""The fitted variants of each chromosome on which `understatement` is measured."""
 
 Likelihood = Callable[[float], tuple[float, float]]
 """From h² to the restricted log-likelihood, and the total variance that attains it."""
@@ -65,6 +68,13 @@ class Kinship(ABC):
     def apart_from(self, columns: Mapping[str, Matrix]) -> "Kinship":
         """Return the kinship for fitting some variants jointly, given orthonormal columns for each chromosome's."""
         return self
+
+    def understatement(self, heritability: float, variants: Genotypes, fixed: Matrix) -> float:
+        """Return a null variant's mean variance in a fit `apart_from` it, over that which this model gives it.
+
+        The variants are the first of the `fixed` columns. With five chromosomes it can be 1.15, and with twenty 1.03.
+        """
+        return 1.0
 
 
 class DenseKinship(Kinship):
@@ -157,6 +167,30 @@ class GenomicKinship(DenseKinship):
     def apart_from(self, columns: Mapping[str, Matrix]) -> Kinship:
         """An effect then means what it does with its chromosome left out, yet one matrix serves for all of them."""
         return replace(self, removed=columns)
+
+    def understatement(self, heritability: float, variants: Genotypes, fixed: Matrix) -> float:
+        """`apart_from` took a variant's own chromosome out along it, and unlike `without` put nothing in its place.
+
+        For its weights w, that chromosome's part of wᵀKw is replaced here by as much as the others have for their size.
+        """
+        # Each column of V⁻¹F(FᵀV⁻¹F)⁻¹ holds the weights of one coefficient.
+        columns, m = np.column_stack([fixed, np.ones(len(fixed))]), self.variants.m
+        solved = self.covariance(heritability).solve(columns := columns - np.append(fixed.mean(axis=0), 0))
+        length = nonzero(row_norms(columns.T))
+        weights = solved / length @ np.linalg.pinv((columns / length).T @ (solved / length), 1e-12, hermitian=True)
+        background, ratios = self.variants.variants.by_chromosome(), []
+        for key, own in variants.variants.by_chromosome().items():
+            w = weights[:, own[:: -(-len(own) // _MEASURED)]]
+            view = self.variants.select(variants=background.get(key, own[:0]))
+            if not 0 < view.m < m:
+                ratios += [1.0] * len(own)
+                continue
+            apart, genetic = residualised(w, self.removed[key]), np.vecdot(w.T, (self.matrix @ w).T)
+            its_own = sum(row_norms(apart.T @ standardised(view, block)) ** 2 for block in view.blocks()) / m
+            noise = (1 - heritability) / heritability * self.scale * row_norms(w.T) ** 2
+            ratio = ((genetic - its_own) * m / (m - view.m) + noise + 1e-300) / (genetic + noise + 1e-300)
+            ratios += [float(ratio.mean())] * len(own)
+        return max(float(np.mean(ratios)), 1.0)
 
     def _summed(self, groups: Mapping[str, Indices]) -> Matrix:
         """Return these chromosomes' share of ZZᵀ/m."""

@@ -12,12 +12,7 @@ from affinfer.arrays import Indices, Matrix, Singles, Vector
 from affinfer.genetics.genome.ancestry import leading_directions
 from affinfer.genetics.genome.families import nearest_kin
 from affinfer.genetics.genome.markers import Markers
-from affinfer.genetics.genome.pedigree import KIN, NearCovariance
-
-_LARGE = 0.005
-"""A direction is kept whole if it holds this share of the genotypes' variance. Few variants have over ten times the
-mean share along a direction, so one that is dropped seldom holds 5% of a variant's. In two isolates, standard errors
-are then within 1% of the dense kinship's, and 2% with no such direction."""
+from affinfer.genetics.genome.pedigree import KIN, LARGE, NearCovariance
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +25,7 @@ class NearKin:
 
     @classmethod
     def of(cls, markers: Markers) -> "NearKin":
-        directions = leading_directions(markers, _LARGE * markers.n)
+        directions = leading_directions(markers, LARGE * markers.n)
         large = markers.loadings(markers.whole, directions) if directions.size else np.empty((markers.m, 0))
         return cls(markers, np.arange(markers.n), large)
 

@@ -1,4 +1,7 @@
-"""Thin variants that are in linkage disequilibrium, as PLINK's `--indep-pairwise` does."""
+"""Thin variants that are in linkage disequilibrium, as PLINK's `--indep-pairwise` does.
+
+It has its own correlations, and not those of `ld.LD`, so that it keeps exactly the variants that PLINK keeps.
+"""
 
 import numpy as np
 

@@ -64,7 +64,7 @@ class LocusPlan:
         cohort = model.cohort
         predictions = predict(cohort, self.predictors, self.rows, self.loci, self.estimable)
         models = NullModels.of(cohort, trait_of(cohort, self.options), model.kinship, predictions.scores)
-        model = replace(model, mixed=models.mixed)
+        model = replace(model, mixed=models.reported)
         alone, own = regress_loci(model.variants, self.loci, self.estimable, models)
         given_scores = models.given_scores()
         scores = assess_scores(self.predictors, predictions.total, models.plain, given_scores)

@@ -21,7 +21,7 @@ With a score that explains 35% of the liability in 3,000 people, the mean z of t
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -92,6 +92,11 @@ class NullModels:
             models.append(NullModel.of(trait, np.hstack([cohort.covariates, sum(scores.values())])))
         mixed = mixed_models(kinship, models)
         return cls(cohort, kinship, models[0], mixed[0], mixed[-1], scores, oversampling)
+
+    @property
+    def reported(self) -> MixedModel:
+        """The trait's own heritability, with the inflation that the tests given the scores allow for."""
+        return replace(self.mixed, inflation=self.mixed_given_scores.inflation)
 
     @property
     def gain(self) -> float:
