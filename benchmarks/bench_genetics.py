@@ -37,11 +37,11 @@ import sys, numpy as np
 from affinfer.genetics.formats.filters import filter_variants
 from affinfer.genetics.formats.genotypes import open_genotypes
 from affinfer.genetics.formats.phenotypes import read_covariates, read_traits
-from affinfer.genetics.genome.scan import scan
+from affinfer.genetics.genome.many_traits import scan_traits
 genotypes, _ = filter_variants(open_genotypes(bfile=sys.argv[1]))
 traits = read_traits(sys.argv[1] + ".pheno", genotypes.samples).values
 covariates = read_covariates(sys.argv[1] + ".covar", genotypes.samples).values
-print(scan(genotypes, traits, covariates, p_threshold=5e-8, folds=np.arange(genotypes.n) % 5).variant)
+print(scan_traits(genotypes, traits, covariates, p_threshold=5e-8, folds=np.arange(genotypes.n) % 5).variant)
 """
 
 

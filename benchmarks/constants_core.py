@@ -221,7 +221,7 @@ SWITCHES = [
     Switch("variance.clustered._MOST_FITTED_EXACTLY", 1.0, one_treated_cluster),
     Switch("variance.absorbed._DOMINANT", np.inf, one_treated_state),
     Switch("variance.clustered._MOST_KURTOSIS", np.inf, rare_events_in_clusters),
-    Switch("variance.tails.NEAREST", 0.0, skewed_noise),
+    Switch("variance.tails.LEAST_SADDLEPOINT_Z", 0.0, skewed_noise),
     Switch("kernels.saddlepoint._NEGLIGIBLE", 0.0, skewed_noise),
     Switch("inference.joint.ROWS_FOR_EACH_EQUATION", 0, many_equations(100, 20, imposed=False)),
     Switch("inference.joint._CAUTIOUS_ROWS", 10, many_equations(200, 20, imposed=True)),

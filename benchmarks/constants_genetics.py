@@ -76,9 +76,9 @@ SWITCHES = [
     Switch("genetics.other_studies.posterior._MOST_CANCELLED", 1e9, WRONG_SIGNS),
     Switch("genetics.other_studies.signals._LEAST_MARGINAL", 0, WRONG_SIGNS),
     Switch("genetics.loci.scores._SLOPE_SD", 100, FEW_ROWS),
-    Switch("genetics.other_studies.overlap._CLEAR", np.inf, partial(measure, "overlap", 12)),
+    Switch("genetics.other_studies.overlap._Z_THRESHOLD", np.inf, partial(measure, "overlap", 12)),
     Switch("genetics.genome.ld._SIZE_COST", 0.1, partial(measure, "African", 3)),
-    Switch("genetics.genome.ld._CLEAR", 0, NO_PANEL),
+    Switch("genetics.genome.ld._Z_THRESHOLD", 0, NO_PANEL),
     Switch("evidence.transfer._PRIOR_COUNT", 1e-6, FEW_ROWS),
     Switch("evidence.transfer._DEFAULT", np.full(len(transfer._DEFAULT), 1 / len(transfer._DEFAULT)), FEW_ROWS),
 ]

@@ -173,7 +173,7 @@ _dense = cache(lambda first, *others: af.genetics.scan([first, *others]))
 def against_the_dense_kinship(given):
     """The spread of the iterative scan's errors about the dense one's, and of its estimates in standard errors."""
     exact = _dense(*given)
-    with patch("affinfer.genetics.adjustment._QUICK", 0):
+    with patch("affinfer.genetics.adjustment._MOST_FOR_DENSE_SCAN", 0):
         pairs = list(zip(af.genetics.scan(given), exact, strict=True))
     return {
         "errors": np.sqrt(np.nanmean([np.log(a.std_error / b.std_error) ** 2 for a, b in pairs])),
@@ -192,12 +192,12 @@ _GENOME = [
     ("ancestry._BEYOND_EDGE", 0, villages(1500)),
     ("ancestry._LOPSIDED", 1.1, inversions(15, 200, 0.4, measure=largest_error)),
     ("markers._PRUNED_AT", 1, villages(2000, 200)),
-    ("structure._CLEAR", np.inf, villages(1500)),
+    ("structure._Z_THRESHOLD", np.inf, villages(1500)),
     ("structure._UNEVEN", np.inf, related_cases()),
     ("variant_tests._FEW_MISSING", 1, siblings_who_lack_calls(0.3, measure=slope_of_copies)),
     ("variant_tests._FEW_CARRIERS", 0, rare_variants(measure=robust_size)),
-    ("filling._CLEAR", np.inf, controls_who_lack_calls(measure=each_alone)),
-    ("near_kin.KIN", 1, ITERATIVE),
+    ("filling._Z_THRESHOLD", np.inf, controls_who_lack_calls(measure=each_alone)),
+    ("near_kin.N_NEAREST_KIN", 1, ITERATIVE),
     ("near_kin.LARGE", 1, ITERATIVE),
     ("implicit._PROBES", 1, ITERATIVE),
     ("implicit._CALIBRATING", 1, ITERATIVE),

@@ -26,13 +26,13 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def suggestion(name: str, known: Collection[str]) -> str:
-    """Return a sentence that offers the nearest known name, or else lists them."""
+def suggestion(name: str, known: Collection[str], otherwise: str = "") -> str:
+    """Return a sentence that offers the nearest known name; or else `otherwise`, or a list of the names."""
     by_lower_case = {word.lower(): word for word in known}
     nearest = get_close_matches(name.lower(), by_lower_case, n=1)
     if nearest:
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
-    return f"Choose from: {listing(known, 10)}." if known else "There is none to choose from."
+    return otherwise or (f"Choose from: {listing(known, 10)}." if known else "There is none to choose from.")
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:

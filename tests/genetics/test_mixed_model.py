@@ -201,7 +201,7 @@ def test_a_scan_that_never_forms_the_kinship_agrees_with_one_that_does(inbred, c
     age, last = np.random.default_rng(1).normal(size=(900, 1)), genotypes.select(variants=slice(-550, None))
     cohort = cohort_of(genotypes, 1.0 * (y > 0.5) if disease else y, age, listed=last)
     exact = af.genetics.scan(cohort, vcov=vcov)
-    monkeypatch.setattr(adjustment, "_QUICK", 100)
+    monkeypatch.setattr(adjustment, "_MOST_FOR_DENSE_SCAN", 100)
     monkeypatch.setattr(markers, "prune", lambda few, **_: slice(None))  # The dense kinship is not pruned.
     assert isinstance(choose_adjustments([cohort], "auto", scanning=True)[0].kinship, ImplicitKinship)
     found = af.genetics.scan(cohort, vcov=vcov)
@@ -220,7 +220,7 @@ def test_a_score_s_slope_does_not_depend_on_whether_the_kinship_is_formed(inbred
     monkeypatch.setattr(markers, "prune", lambda few, **_: slice(None))
     found = []
     for limit in (3000, 100):
-        monkeypatch.setattr(adjustment, "_QUICK", limit)
+        monkeypatch.setattr(adjustment, "_MOST_FOR_DENSE_SCAN", limit)
         fact = dict(af.genetics.scan(cohort, score=score).facts)["Score"]
         found.append([float(number) for number in re.findall(r"is (\S+) \(standard error (\S+)\)", fact)[0]])
     (slope, error), (implicit_slope, implicit_error) = found
@@ -229,7 +229,7 @@ def test_a_score_s_slope_does_not_depend_on_whether_the_kinship_is_formed(inbred
 
 
 def test_an_implicit_kinship_that_is_not_solved_says_so(inbred, cohort_of, monkeypatch):
-    monkeypatch.setattr(adjustment, "_QUICK", 100)
+    monkeypatch.setattr(adjustment, "_MOST_FOR_DENSE_SCAN", 100)
     monkeypatch.setattr(implicit, "_TOLERANCE", 0.0)
     for steps in (2, 25):  # The first stops the search for h², and the second the conjugate gradients.
         monkeypatch.setattr(implicit, "_MOST_STEPS", steps)
@@ -247,7 +247,7 @@ def sharing_homes(as_genotypes, draw_counts, cohort_of, monkeypatch):
 
 @pytest.mark.parametrize("most_for_dense", [3000, 100])
 def test_a_shared_home_inflates_only_the_classical_scan(sharing_homes, monkeypatch, most_for_dense):
-    monkeypatch.setattr(adjustment, "_QUICK", most_for_dense)
+    monkeypatch.setattr(adjustment, "_MOST_FOR_DENSE_SCAN", most_for_dense)
     found, classical = (af.genetics.scan(sharing_homes, vcov=vcov) for vcov in ("auto", "classical"))
     assert np.mean((found.beta / found.std_error) ** 2) == pytest.approx(1, abs=0.06)
     assert np.mean((classical.beta / classical.std_error) ** 2) > 1.15
@@ -292,7 +292,7 @@ def test_a_scan_is_the_same_when_a_worker_dies_in_it(inbred, siblings, cohort_of
             os.kill(os.getpid(), signal.SIGKILL)
         return pickle.loads(healthy)(*arguments)
 
-    monkeypatch.setattr(adjustment, "_QUICK", 100)
+    monkeypatch.setattr(adjustment, "_MOST_FOR_DENSE_SCAN", 100)
     cohorts = cohort_of(*inbred), cohort_of(siblings[0], siblings[1][:, 0])
     here = [af.genetics.scan(cohort).log10_p for cohort in cohorts]
     monkeypatch.setattr(scanning, "_test_piece", dying)

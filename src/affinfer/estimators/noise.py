@@ -73,7 +73,7 @@ class Noise:
     """For robust variances: that of all rows, or a picklable function that gives it, with a basis, by block."""
     from_constraints: bool = field(default=False, kw_only=True)
     """Whether the rows left no residual, so that `scale` came from their gaps with estimated constraints."""
-    working: bool = False
+    sandwich_only: bool = False
     """The classical covariance is only good for weighing constraints, and intervals always use the sandwich."""
     joint: bool = True
     """`False` where each estimate's variance can be trusted, but not the covariances between them."""

@@ -57,7 +57,7 @@ class Whitened:
         """Describe errors of size about `scale` as sums of independent terms, one in each row of these."""
         basis = terms if self.centre is None else np.column_stack([level_terms, terms])
         n = len(basis)
-        return Noise(scale, df, 0, Influence(np.ones(n), np.zeros(n), basis=basis), working=True)
+        return Noise(scale, df, 0, Influence(np.ones(n), np.zeros(n), basis=basis), sandwich_only=True)
 
 
 def whiten(problem: Problem, within: Equations | None = None) -> Whitened:

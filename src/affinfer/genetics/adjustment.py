@@ -22,13 +22,15 @@ from affinfer.genetics.genome.kinship import (
 )
 from affinfer.genetics.genome.markers import Markers
 from affinfer.genetics.genome.mixed import MixedModel
+from affinfer.genetics.genome.pedigree import LARGE
 from affinfer.genetics.genome.residuals import covariate_basis, residualised
 from affinfer.genetics.genome.structure import Relatedness, assess_relatedness, influence_of
+from affinfer.kernels.linalg import row_norms
 
 CHOICES = ("auto", "kinship", "families", "none")
 
 _EVERY_PAIR = "the kinship of every pair"
-_QUICK = 3000
+_MOST_FOR_DENSE_SCAN = 3000
 """The most people for whom a dense kinship is factored for each chromosome in some ten seconds. A scan of more never
 forms it."""
 _NEGLIGIBLE = 0.02
@@ -36,8 +38,8 @@ _NEGLIGIBLE = 0.02
 error. With more, the kinship of every pair is used. In a sample from an isolate, keeping them gives a mean z² of 1.03
 for 1.00, and errors that are 14% larger."""
 _TOLERATED = 0.1
-"""The same for `associate` with more than `_QUICK` people, where the dense kinship is slow. A trait with h² = ½ gets
-half of it, so its 95% intervals still cover 0.944. The excess is reported."""
+"""The same for `associate` with more than `_MOST_FOR_DENSE_SCAN` people, where the dense kinship is slow. A trait with
+h² = ½ gets half of it, so its 95% intervals still cover 0.944. The excess is reported."""
 _NEARLY_ALL = 0.8
 """To save time, a trait that over this share of the people have is not checked against everyone's structure. What that
 structure misses can inflate its tests by only 1/0.8 of what it would everyone's."""
@@ -176,19 +178,31 @@ def _structure(cohort: Cohort, relatedness: str, scanning: bool) -> Structure:
         left = _unexplained(cohort, found).inflation
         if left > 1 + _NEGLIGIBLE:
             found = replace(found, reason=f"{reason} Distant relatives could still inflate tests {left:.2f}-fold.")
-        if relatedness == "families" or left <= 1 + (_NEGLIGIBLE if scanning or cohort.n <= _QUICK else _TOLERATED):
+        if relatedness == "families" or left <= 1 + (
+            _NEGLIGIBLE if scanning or cohort.n <= _MOST_FOR_DENSE_SCAN else _TOLERATED
+        ):
             return found
-        # As the people come to outnumber the markers, a kinship leaves more of an environment that differs between
-        # ancestry groups. Without the components, 8,000 villagers with 10,000 markers have a mean z² of 1.06, and
-        # 30,000 with 2,000 have 2.4.
-        if cohort.n > max(markers.m / 2, _QUICK):
-            plain = replace(plain, components=found.components)
+        if cohort.n > max(markers.m / 2, _MOST_FOR_DENSE_SCAN):
+            plain = replace(plain, components=_faint(found.components, markers))
     if relatedness == "families":
         cause = seen.note if seen.verdict == "too few" else "Close relatives link most of these people."
         raise InputError(f"--relatedness families needs separate families. {cause} Leave it at its default.")
-    if markers and scanning and cohort.n > _QUICK:
+    if markers and scanning and cohort.n > _MOST_FOR_DENSE_SCAN:
         return replace(plain, kinship=ImplicitKinship.of(markers), relatives=_EVERY_PAIR)
     return replace(plain, kinship=GenomicKinship.of(cohort.genotypes), relatives=_EVERY_PAIR)
+
+
+def _faint(components: Matrix, markers: Markers) -> Matrix:
+    """Return the components that a kinship measures too poorly to stand in for, once people rival markers in number.
+
+    It then leaves part of an environment that differs between ancestry groups. Without them, 8,000 villagers with
+    10,000 markers have a mean z² of 1.06, and 30,000 with 2,000 have 2.4. The `LARGE` ones are not needed, and would
+    add 8% to the mice's standard errors.
+    """
+    if not components.size:
+        return components
+    shares = (row_norms(markers.loadings(markers.whole, components).T) / markers.n) ** 2
+    return components[:, shares < LARGE]
 
 
 def _sparse(cohort: Cohort, plain: Structure, markers: Markers, relatedness: str) -> Structure | None:

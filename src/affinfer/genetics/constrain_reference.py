@@ -20,9 +20,9 @@ from affinfer.genetics.formats.filters import Filters, filter_variants
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.ld import LD
+from affinfer.genetics.genome.many_traits import scan_traits
 from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, residualised, span, trait_residuals
-from affinfer.genetics.genome.scan import scan
 from affinfer.genetics.joint_model import JointModel
 from affinfer.genetics.keywords import naming_keywords
 from affinfer.genetics.privacy import SourceVariants, shareable, without_private
@@ -127,7 +127,7 @@ def _select(
     ambiguous = unsettled(scanned.variants)
     scanned, private = without_private(scanned.select(variants=~ambiguous))
     threshold = pruning.p_threshold
-    hits = scan(scanned, traits.values, cohort.covariates, p_threshold=threshold, folds=folds, kinship=kinship)
+    hits = scan_traits(scanned, traits.values, cohort.covariates, p_threshold=threshold, folds=folds, kinship=kinship)
     in_fold = hits.log10_p_without <= np.log10(threshold)
     if not in_fold.any():
         raise InputError(

@@ -10,7 +10,7 @@ from affinfer.family import FAMILIES
 from affinfer.genetics.adjustment import Adjustment, with_sex
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.genotypes import Genotypes
-from affinfer.genetics.genome.filling import fill_missing, informative_gaps, mean_would_bias
+from affinfer.genetics.genome.filling import fill_missing, informative_missingness, mean_would_bias
 from affinfer.genetics.genome.genotype_rows import GenotypeRows
 from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.measurement import fill_with_means
@@ -42,7 +42,7 @@ class JointModel:
         """Under a mixed model, keep the variants' own signal out of the kinship."""
         cohort, kinship = adjustment.cohort, adjustment.kinship
         cohort = with_sex(cohort) if variants.variants.on_x().any() else cohort
-        cohort = cohort if FAMILIES[options.family].linear else _with_gaps(cohort, variants)
+        cohort = cohort if FAMILIES[options.family].linear else _with_missingness_indicators(cohort, variants)
         if kinship is None:
             return cls(cohort, variants)
         fixed, y = cohort.covariates, cohort.y
@@ -51,7 +51,7 @@ class JointModel:
         # With more variants than people there would be no background left, so then the whole of it is kept.
         if apart := variants.m + fixed.shape[1] < cohort.n - _FEWEST_DEGREES:
             X, chromosomes = variants.filled(), variants.variants.by_chromosome()
-            kinship = kinship.apart_from({key: covariate_basis(X[:, own]) for key, own in chromosomes.items()})
+            kinship = kinship.projecting_out({key: covariate_basis(X[:, own]) for key, own in chromosomes.items()})
             fixed = np.hstack([X, fixed])
         if kinship.scale < 1e-8:
             return cls(cohort, variants)
@@ -123,12 +123,12 @@ class JointModel:
         return left * varies * varies[:, None] / df, df
 
 
-def _with_gaps(cohort: Cohort, variants: Genotypes) -> Cohort:
+def _with_missingness_indicators(cohort: Cohort, variants: Genotypes) -> Cohort:
     incomplete = variants.select(variants=variants.tally().called < cohort.n)
     if not incomplete.m:
         return cohort
     missing = np.vstack([np.isnan(incomplete.read(block).T) for block in incomplete.blocks()])
-    gaps = informative_gaps(missing, residualised(cohort.y, covariate_basis(cohort.covariates)))
+    gaps = informative_missingness(missing, residualised(cohort.y, covariate_basis(cohort.covariates)))
     names = (*cohort.covariate_names, *(f"missing calls {k + 1}" for k in range(gaps.shape[1])))
     return replace(cohort, covariates=np.hstack([cohort.covariates, gaps]), covariate_names=names)
 

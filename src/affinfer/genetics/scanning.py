@@ -194,7 +194,7 @@ def _tester(models: NullModels, regions: list[_Region]) -> _Tester:
 
 def _tests(models: NullModels, region: _Region) -> VariantTests:
     own = models.on(region[0], np.array(region[1]))
-    return VariantTests(own.given_scores(), own.to_marginal, own.noise)
+    return VariantTests(own.given_scores(), own.to_marginal, own.error_factor)
 
 
 def _afresh(tests: dict[_Region, VariantTests], region: _Region) -> VariantTests:

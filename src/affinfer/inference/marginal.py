@@ -16,7 +16,7 @@ from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.tails import t_quantile
 from affinfer.progress import track
 from affinfer.variance.base import Variance
-from affinfer.variance.tails import NEAREST
+from affinfer.variance.tails import LEAST_SADDLEPOINT_Z
 
 BATCH = 4096
 """Loadings whose weights are held in memory at once."""
@@ -91,13 +91,14 @@ class Marginals:
         if self.log_p is None or not np.any(self.log_p > _LEAST_LOG_P):
             return result
         # The saddlepoint's p-value becomes the standard error at which Student's test would give it. Where that test
-        # does not reject, the interval takes that error too, so that it holds zero. `NEAREST` bounds the widening.
+        # does not reject, the interval takes that error too, so that it holds zero.
+        # `LEAST_SADDLEPOINT_Z` bounds the widening.
         t = -t_quantile(np.exp(np.clip(self.log_p, _LEAST_LOG_P, -1e-3)) / 2, self.df)
         tested, wider = (
             with_errors(
                 np.maximum(self.std_error, np.where(self.log_p > _LEAST_LOG_P, np.abs(self.value) / quantile, 0))
             )
-            for quantile in (t, np.maximum(t, NEAREST))
+            for quantile in (t, np.maximum(t, LEAST_SADDLEPOINT_Z))
         )
         accepted = tested.p_value > 1 - level
         low, high = np.where(accepted, [wider.conf_low, wider.conf_high], [result.conf_low, result.conf_high])

@@ -139,7 +139,9 @@ class Encoder:
     def __call__(self, data: Any) -> Matrix:
         """Return X for a user's new rows, with NaN for each row that lacks a value."""
         frame = frames.as_pandas(data, "X_new")
-        frame = frame.iloc[:, positions(self.variables, list(frame.columns), "The new rows lack a column")]
+        frame = frame.iloc[
+            :, positions(self.variables, list(frame.columns), "The new rows lack a column", "Add it to them.")
+        ]
         frame = frames.typed(frame, {*self.levels, *self.declared})
         for name in frames.non_numbers(frame):
             if name not in self.levels:

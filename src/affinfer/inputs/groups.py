@@ -38,7 +38,7 @@ class Grouping:
         """Return the level of each row of `new`, or −1 where no row of the `fitted` frame has it."""
         import pandas as pd
 
-        positions(self.columns, list(new.columns), "The new rows lack a fixed effect's column")
+        positions(self.columns, list(new.columns), "The new rows lack a fixed effect's column", "Add it to them.")
         example = np.empty(self.size, dtype=np.intp)
         example[self.codes] = np.arange(len(self.codes))
         known, asked = (

@@ -69,10 +69,10 @@ def distinct_names(names: Sequence[object], what: str) -> tuple[str, ...]:
     return words
 
 
-def positions(wanted: Sequence[str], known: Sequence[str], what: str) -> Indices:
+def positions(wanted: Sequence[str], known: Sequence[str], what: str, remedy: str = "") -> Indices:
     """Return where each wanted name stands among the known ones."""
     place = {name: position for position, name in enumerate(known)}
     for name in wanted:
         if name not in place:
-            raise InputError(f"{what}: there is no {name!r}. {suggestion(name, known)}")
+            raise InputError(f"{what}: there is no {name!r}. {suggestion(name, known, remedy)}")
     return np.array([place[name] for name in wanted], dtype=np.intp)

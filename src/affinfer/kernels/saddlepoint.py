@@ -21,7 +21,7 @@ _CHI_SQUARE_99 = 9.21
 """The upper 1% point of χ² on two degrees of freedom."""
 
 
-def matters(third: Vector, fourth: Vector, z: Vector) -> Mask:
+def needs_saddlepoint(third: Vector, fourth: Vector, z: Vector) -> Mask:
     """Whether a standardised sum with these cumulants has another tail at z than the normal, by Cramér's series."""
     reach = np.minimum(np.abs(z), FARTHEST)
     return np.asarray(np.abs(third) * reach**3 / 6 + fourth * reach**4 / 24 > _NEGLIGIBLE)

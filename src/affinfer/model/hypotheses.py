@@ -41,7 +41,7 @@ def hypothesis_test(fit: Fitted, hypothesis: Any) -> Test:
     gaps = compare(seen, system.c, fit.estimator.noise.scale, system.error_root)
     if system.error_root is None and len(gaps.data_share) < len(system):
         raise InputError(f"{counted(len(system), 'equation')} are too many for these rows. Use test_group.")
-    return wald_test(gaps, fit.variance, listing(system.labels, 3), heavy_tails=fit.estimator.noise.working)
+    return wald_test(gaps, fit.variance, listing(system.labels, 3), heavy_tails=fit.estimator.noise.sandwich_only)
 
 
 def _inequality_test(fit: Fitted, stated: Knowledge, exact: System | None) -> Test:

@@ -129,7 +129,7 @@ class Layout:
         else:
             X, names = as_matrix(X_new, "X_new"), column_names(X_new)
             if names is not None:
-                X = X[:, positions(design.columns, names, "The new rows lack a column")]
+                X = X[:, positions(design.columns, names, "The new rows lack a column", "Add it to them.")]
             elif len(design.columns) == 1 and np.ndim(X_new) == 1:
                 X = X.T
             X = place_columns(X, None, design.columns, False, "X_new")

@@ -19,9 +19,9 @@ _WITH_CLUSTERS = {"auto": "HC2", "saddlepoint": "HC2", "classical": "HC1"}
 def estimate_variance(noise: Noise, rows: Rows, kind: str, dependence: Dependence | None = None) -> Variance:
     """Return the variance that `kind` names, in its form for these rows: independent, clustered or in time."""
     dependence = dependence or Dependence()
-    has_residuals = noise.influence is not None and (rows.n > noise.n_fitted or noise.working)
+    has_residuals = noise.influence is not None and (rows.n > noise.n_fitted or noise.sandwich_only)
     if not rows.clustered and kind not in LEVERAGE_POWER and kind not in VARIANCE_CLASSES:
-        if noise.working:
+        if noise.sandwich_only:
             return Sandwich(noise, rows, "HC0")
         if kind == "classical" or not has_residuals:
             return Classical(noise.scale, noise.df)

@@ -54,7 +54,9 @@ class Clustered(Variance):
     """Sparse where the weights are on the rows themselves."""
 
     def __init__(self, noise: Noise, rows: Rows, kind: str, *, cautious: bool) -> None:
-        self.independent = Saddlepoint(noise, rows) if cautious and not noise.working and noise.scale > 0 else None
+        self.independent = (
+            Saddlepoint(noise, rows) if cautious and not noise.sandwich_only and noise.scale > 0 else None
+        )
         power, self.is_cr2, self.df_varies = LEVERAGE_POWER[kind], kind == "HC2", kind == "HC2"
         self.on_rows = isinstance(noise.influence, Influence) and noise.influence.basis is None
         labels = self._from_rows(noise, rows, kind) if power or self.on_rows else self._from_sums(noise, rows)

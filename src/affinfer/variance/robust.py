@@ -34,7 +34,7 @@ class Sandwich(Variance):
     """Σ wᵢ²rᵢ², with the residuals r rescaled as `kind` says."""
 
     def __init__(self, noise: Noise, rows: Rows, kind: str) -> None:
-        self.name, self.df, self.n_units = "empirical" if noise.working else kind, noise.df, rows.n
+        self.name, self.df, self.n_units = "empirical" if noise.sandwich_only else kind, noise.df, rows.n
         power, factor = LEVERAGE_POWER[kind], np.sqrt(small_sample_factor(kind, rows.n, rows.n, noise))
         if isinstance(noise.influence, Influence) and noise.influence.basis is None:
             self.noise_root = factor * scaled_residuals(noise.influence, noise.scale, power)

@@ -17,12 +17,12 @@ from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.noise import Influence, Noise
 from affinfer.family import BINOMIAL
 from affinfer.kernels.linalg import nonzero, row_norms
-from affinfer.kernels.saddlepoint import bernoulli_score, matters, related_score, resampled_score
+from affinfer.kernels.saddlepoint import bernoulli_score, needs_saddlepoint, related_score, resampled_score
 from affinfer.kernels.tails import log_t_tail
 from affinfer.row_covariance import RowCovariance
 from affinfer.rows import Rows
 
-NEAREST = 1.6
+LEAST_SADDLEPOINT_Z = 1.6
 """Within this many standard errors of zero, the normal curve is used, to save time. With log-normal noise and rare
 columns, that leaves 95% and 99% intervals as they are, and moves the coverage of 80% ones from 0.86 to 0.85."""
 
@@ -45,11 +45,11 @@ class Saddlepoint:
         t = estimates.value / nonzero(self.noise.scale * length)
         # Another study's error makes an estimate more normal, and ties it to more than these rows.
         unpooled = True if estimates.outside is None else ~estimates.outside.any(axis=1)
-        at = np.flatnonzero((np.abs(t) > NEAREST) & (length > 0) & estimates.identified & unpooled)
+        at = np.flatnonzero((np.abs(t) > LEAST_SADDLEPOINT_Z) & (length > 0) & estimates.identified & unpooled)
         if not len(at) or not self.noise.scale > 0:
             return log_p
         unit = estimates.weights[at] / length[at, None]
-        skewed = matters(*self.cumulants(unit, t[at]), t[at])
+        skewed = needs_saddlepoint(*self.cumulants(unit, t[at]), t[at])
         at, unit = at[skewed], unit[skewed]
         for start in range(0, len(at), step := max(2**24 // self.rows.n, 1)):
             found = self.noise.whole(self.rows, unit[start : start + step])
@@ -104,7 +104,9 @@ def resampled_log_p(weights: Vector, null_residuals: Vector, df: float) -> float
     e /= e.std() or 1
     observed = float(a @ null_residuals / (np.sqrt(np.mean(null_residuals**2)) or 1))
     a2, e2 = a * a, e * e
-    if not matters((a2 @ a) * (e2 @ e) / len(e), (a2 @ a2) * max(e2 @ e2 / len(e) - 3, 0), np.array(observed)):
+    if not needs_saddlepoint(
+        (a2 @ a) * (e2 @ e) / len(e), (a2 @ a2) * max(e2 @ e2 / len(e) - 3, 0), np.array(observed)
+    ):
         return -np.inf
     z = resampled_score(a, e, observed)
     # The score statistic z has the estimate's own part in its denominator, which t leaves out.

@@ -38,7 +38,7 @@ def test_kinship_without_a_chromosome_and_apart_from_some_columns(as_genotypes, 
     kinship = GenomicKinship.of(genotypes)
     assert_allclose(kinship.matrix, Z @ Z.T / 40, atol=1e-12)
     assert_allclose(kinship.without("1").matrix, Z[:, 10:] @ Z[:, 10:].T / 30, atol=1e-12)
-    apart = kinship.apart_from({"1": np.linalg.qr(Z[:, :10])[0]})
+    apart = kinship.projecting_out({"1": np.linalg.qr(Z[:, :10])[0]})
     assert_allclose(apart.matrix, Z[:, 10:] @ Z[:, 10:].T / 40, atol=1e-12)
     assert_allclose(kinship.take(np.arange(30)).without("1").matrix, Z[:30, 10:] @ Z[:30, 10:].T / 30, atol=1e-12)
     whiten = kinship.covariance(0.4).whiten

@@ -19,7 +19,7 @@ Solve = Callable[[Matrix], Matrix]
 
 _MOST_STEPS = 50
 """The most steps of expectation-maximisation for the covariance of a locus's variants."""
-_CLEAR, _LEAST_SHIFT = 4, 0.01
+_Z_THRESHOLD, _LEAST_SHIFT = 4, 0.01
 """Missing calls go with a disease if they predict it at this z-score, and shift the called people's mean residual by
 this many standard deviations. Where nine tenths of the controls lack a call, ignoring that gives a mean z² of 2.7."""
 _HARMLESS = 0.2
@@ -54,14 +54,14 @@ def mean_would_bias(variants: Genotypes, basis: Matrix, residuals: Vector) -> bo
     return bool(np.abs(np.concatenate(list(local_map(shifts, variants.blocks())))).max() > _HARMLESS * residuals.std())
 
 
-def informative_gaps(missing: Mask, residuals: Vector) -> Matrix:
+def informative_missingness(missing: Mask, residuals: Vector) -> Matrix:
     """Return people × indicators, for each pattern of missing calls that clearly goes with a disease.
 
     Those who are called then have another share of cases, and so other weights. A fit needs the indicator to see that.
     """
     patterns = np.unique(missing[missing.any(axis=1)], axis=0).astype(float)
     share, shift = patterns.mean(axis=1), patterns @ residuals / (len(residuals) * residuals.std())
-    clear = np.abs(shift) > _CLEAR * np.sqrt(share * (1 - share) / len(residuals))
+    clear = np.abs(shift) > _Z_THRESHOLD * np.sqrt(share * (1 - share) / len(residuals))
     return np.asarray(patterns[clear & (np.abs(shift) > _LEAST_SHIFT * (1 - share))].T)
 
 

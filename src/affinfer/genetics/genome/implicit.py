@@ -15,12 +15,12 @@ from scipy.linalg import eigh_tridiagonal
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import SolverError
-from affinfer.genetics.genome.kinship import HIGHEST, Kinship, Likelihood
+from affinfer.genetics.genome.kinship import MOST_HERITABLE, Kinship, Likelihood
 from affinfer.genetics.genome.markers import Markers
 from affinfer.genetics.genome.mixed import MixedModel
 from affinfer.genetics.genome.near_kin import NearKin
 from affinfer.genetics.genome.null_model import NullModel
-from affinfer.genetics.genome.pedigree import INHERITED, NearCovariance, inflation_of
+from affinfer.genetics.genome.pedigree import PEDIGREE_WEIGHT, VecchiaCovariance, inflation_of
 from affinfer.genetics.genome.residuals import residualised
 from affinfer.genetics.genome.variant_tests import Correction
 from affinfer.kernels.conjugate_gradients import ConjugateGradients
@@ -78,7 +78,7 @@ class ImplicitKinship(Kinship):
             own *= markers.m / (markers.m - left_out.stop + left_out.start)
         return markers.scores(markers.whole, loadings)[people]
 
-    def covariance(self, heritability: float) -> NearCovariance:
+    def covariance(self, heritability: float) -> VecchiaCovariance:
         """Return the approximation Ṽ. Tests that use it need `corrections`."""
         return self.kin.covariance(heritability, self.left_out)
 
@@ -117,7 +117,7 @@ class ImplicitKinship(Kinship):
     def corrections(self, models: Sequence[tuple[str, NullModel]], heritability: float) -> list[Correction]:
         """Each model has the Ṽ without some chromosome. Return what turns its tests into those of that V."""
         calibrating = self._calibrating(models, heritability)
-        whole, pedigree = models[0][1].among_relatives(self, MixedModel(heritability)), self.covariance(INHERITED)
+        whole, pedigree = models[0][1].among_relatives(self, MixedModel(heritability)), self.covariance(PEDIGREE_WEIGHT)
         probes = pedigree.draws(_NULL_VARIANTS)
         drawn = [("", whole, column) for column in (whole.residuals, *whole.columns(probes).T)]
         systems = [*((key, null, null.residuals) for key, null in models), *drawn, *calibrating]
@@ -127,7 +127,7 @@ class ImplicitKinship(Kinship):
         solved, given = self._solved(systems, heritability, tolerance), np.array([column for *_, column in systems])
         own, (trait, *of_probes), of_variants = np.split(np.vecdot(given, solved), ends)
         multiple = float(of_variants.sum() / np.sum(given[ends[1] :] ** 2))
-        u = cast(NearCovariance, whole.covariance).whiten_transposed(solved[ends[0], :, None])[:, 0]
+        u = cast(VecchiaCovariance, whole.covariance).whiten_transposed(solved[ends[0], :, None])[:, 0]
         expected = trait / (len(u) - whole.basis.shape[1]) * np.mean(of_probes)
         u = u if whole.root is None else u * whole.root
         inflation = 1.0 if whole.trait.vcov == "classical" else inflation_of(pedigree, u, expected)
@@ -170,7 +170,7 @@ class ImplicitKinship(Kinship):
 
         def times(columns: Matrix) -> Matrix:
             keys, nulls, _ = zip(*(systems[k] for k in solver.live.tolist()), strict=True)
-            near = [cast(NearCovariance, null.covariance) for null in nulls]
+            near = [cast(VecchiaCovariance, null.covariance) for null in nulls]
             plain = np.hstack([each.whiten_transposed(own[:, None]) for each, own in zip(near, columns.T, strict=True)])
             plain = heritability * self.times(plain, keys) + (1 - heritability) * plain
             whitened = (each.whiten(own[:, None])[:, 0] for each, own in zip(near, plain.T, strict=True))
@@ -188,7 +188,7 @@ def _settled(before: Likelihood, now: Likelihood) -> bool:
 
     A coarse quadrature can keep h² at either bound, so the variance is judged some way inside them.
     """
-    grid = np.linspace(0, HIGHEST, 250)
+    grid = np.linspace(0, MOST_HERITABLE, 250)
     first, second = (int(np.argmax([each(h2)[0] for h2 in grid])) for each in (before, now))
     h2 = float(np.clip(grid[second], 0.3, 0.9))
     return abs(first - second) <= 1 and abs(before(h2)[1] / now(h2)[1] - 1) < _SETTLED

@@ -15,7 +15,7 @@ from scipy.linalg import blas, lapack
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background, required, standardised
-from affinfer.genetics.genome.pedigree import NearCovariance, inflation_of, pedigree_of
+from affinfer.genetics.genome.pedigree import VecchiaCovariance, inflation_of, pedigree_of
 from affinfer.genetics.genome.residuals import residualised
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.limits import require_memory
@@ -24,7 +24,7 @@ from affinfer.row_covariance import DenseCovariance, RowCovariance, SparseCovari
 
 DENSE_LIMIT = 8000
 """The most people for whom a dense kinship matrix is quick: its cost grows as their number cubed."""
-HIGHEST = 0.999
+MOST_HERITABLE = 0.999
 """The largest h² that is fitted. K is singular, so some share must be left to the noise."""
 _NULL_VARIANTS = 32
 """The draws from the pedigree that measure the inflation among n people. Their relative error is under 1/(4√n)."""
@@ -65,12 +65,12 @@ class Kinship(ABC):
         """Return the kinship for testing this key of `by_chromosome`, which must not soak up that one's own effects."""
         return self
 
-    def apart_from(self, columns: Mapping[str, Matrix]) -> "Kinship":
+    def projecting_out(self, columns: Mapping[str, Matrix]) -> "Kinship":
         """Return the kinship for fitting some variants jointly, given orthonormal columns for each chromosome's."""
         return self
 
     def understatement(self, heritability: float, variants: Genotypes, fixed: Matrix) -> float:
-        """Return a null variant's mean variance in a fit `apart_from` it, over that which this model gives it.
+        """Return a null variant's mean variance in a fit `projecting_out` it, over that which this model gives it.
 
         The variants are the first of the `fixed` columns. With five chromosomes it can be 1.15, and with twenty 1.03.
         """
@@ -112,7 +112,7 @@ class DenseKinship(Kinship):
         return inflation_of(self._pedigree, solved[:, 0], expected)
 
     @cached_property
-    def _pedigree(self) -> NearCovariance:
+    def _pedigree(self) -> VecchiaCovariance:
         return pedigree_of(self.matrix, self.scale)
 
     def take(self, people: Indices) -> Kinship:
@@ -164,12 +164,12 @@ class GenomicKinship(DenseKinship):
         rest *= m / (m - len(own))
         return _Stored(rest)
 
-    def apart_from(self, columns: Mapping[str, Matrix]) -> Kinship:
+    def projecting_out(self, columns: Mapping[str, Matrix]) -> Kinship:
         """An effect then means what it does with its chromosome left out, yet one matrix serves for all of them."""
         return replace(self, removed=columns)
 
     def understatement(self, heritability: float, variants: Genotypes, fixed: Matrix) -> float:
-        """`apart_from` took a variant's own chromosome out along it, and unlike `without` put nothing in its place.
+        """`projecting_out` took a variant's own chromosome out along it, and unlike `without` put nothing in its place.
 
         For its weights w, that chromosome's part of wᵀKw is replaced here by as much as the others have for their size.
         """
@@ -224,7 +224,7 @@ class _Among(DenseKinship):
     def without(self, chromosome: str) -> Kinship:
         return self.whole.without(chromosome).take(self.people)
 
-    def apart_from(self, columns: Mapping[str, Matrix]) -> Kinship:
+    def projecting_out(self, columns: Mapping[str, Matrix]) -> Kinship:
         return GenomicKinship(self.whole.variants.select(self.people), columns)
 
 

@@ -23,7 +23,7 @@ _BAND, _PEOPLE_FOR_CUTS = 200, 500
 _TILE, _TILES = 32, 100
 """Correlations are computed for tiles of this many variants, and this many tiles are read at once. Both set speed
 only."""
-_CLEAR = 4
+_Z_THRESHOLD = 4
 """A correlation of this many standard errors is taken for LD. Chance gives that to one pair in 16,000, and omitting a
 variant with less LD biases an estimate by under 4/√n of that variant's own z-score. With no threshold, blocks are
 cut so badly that a GWAS gives a fifth of its signals."""
@@ -93,7 +93,7 @@ class LD:
     @property
     def beyond_chance(self) -> float:
         """The r² above which two variants are taken to be in LD."""
-        return _CLEAR**2 / self.n
+        return _Z_THRESHOLD**2 / self.n
 
     def blocks(self, chromosomes: list[Indices], position: Indices) -> list[Indices]:
         """Cut each chromosome's variants, which are in order, where the least LD crosses."""

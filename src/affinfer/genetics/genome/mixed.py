@@ -7,7 +7,7 @@ import numpy as np
 
 from affinfer.arrays import Indices, Matrix
 from affinfer.errors import InputError, counted
-from affinfer.genetics.genome.kinship import HIGHEST, Kinship, Likelihood
+from affinfer.genetics.genome.kinship import MOST_HERITABLE, Kinship, Likelihood
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, trait_residuals
 from affinfer.parallel import distribute
 from affinfer.row_covariance import RowCovariance
@@ -65,13 +65,13 @@ def _maximise(likelihood: Likelihood, scale: float) -> MixedModel:
     """Search ever finer grids, then take the top of a parabola, which rounding errors cannot move."""
     best, step = 0.5, 0.1
     for _ in range(4):
-        grid = np.clip(best + step * np.arange(-5, 6), 0, HIGHEST)
+        grid = np.clip(best + step * np.arange(-5, 6), 0, MOST_HERITABLE)
         best, step = float(grid[np.argmax([likelihood(h2)[0] for h2 in grid])]), step / 5
-    middle = min(max(best, 2 * step), HIGHEST - 2 * step)
+    middle = min(max(best, 2 * step), MOST_HERITABLE - 2 * step)
     low, centre, high = (likelihood(middle + k * step)[0] for k in (-2, 0, 2))
     curvature = (2 * centre - low - high) / (2 * step) ** 2
     if curvature > 0:
-        best = float(np.clip(middle + (high - low) / (4 * step * curvature), 0, HIGHEST))
+        best = float(np.clip(middle + (high - low) / (4 * step * curvature), 0, MOST_HERITABLE))
     variance = float(likelihood(best)[1])
     std_error = float(curvature**-0.5) if curvature > 0 else np.nan
     return MixedModel(best, std_error, best * variance / scale, (1 - best) * variance)

@@ -12,7 +12,7 @@ from affinfer.arrays import Indices, Matrix, Singles, Vector
 from affinfer.genetics.genome.ancestry import leading_directions
 from affinfer.genetics.genome.families import nearest_kin
 from affinfer.genetics.genome.markers import Markers
-from affinfer.genetics.genome.pedigree import KIN, LARGE, NearCovariance
+from affinfer.genetics.genome.pedigree import LARGE, N_NEAREST_KIN, VecchiaCovariance
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class NearKin:
         large = markers.loadings(markers.whole, directions) if directions.size else np.empty((markers.m, 0))
         return cls(markers, np.arange(markers.n), large)
 
-    def covariance(self, heritability: float, without: str | None) -> NearCovariance:
+    def covariance(self, heritability: float, without: str | None) -> VecchiaCovariance:
         """Return Ṽ without a chromosome."""
         (places, products, total), groups = self._products, self._groups
         own = self.markers.chromosomes.get(without or "", slice(0, 0))
@@ -39,8 +39,8 @@ class NearKin:
         if F.size:
             among = F[groups] * (groups >= 0)[:, :, None]
             V -= among @ among.mT
-        V[:, range(KIN + 1), range(KIN + 1)] += 1 - heritability
-        return NearCovariance.of(V, groups, F)
+        V[:, range(N_NEAREST_KIN + 1), range(N_NEAREST_KIN + 1)] += 1 - heritability
+        return VecchiaCovariance.of(V, groups, F)
 
     def _large_part(self, without: str) -> Matrix:
         """Return ZQ, for an orthonormal basis Q of the other chromosomes' loadings. So the rest is a kinship too."""
@@ -61,15 +61,15 @@ class NearKin:
     @cached_property
     def _groups(self) -> Indices:
         """Each person's nearest kin among those before, and then that person. The first few lack some, and have −1."""
-        return np.column_stack([nearest_kin(self.markers, self.people, KIN), np.arange(len(self.people))])
+        return np.column_stack([nearest_kin(self.markers, self.people, N_NEAREST_KIN), np.arange(len(self.people))])
 
     @cached_property
     def _products(self) -> tuple[Indices, dict[str, Singles], Vector]:
         """Where each group's pairs are in a list of them; and that list's products on each chromosome, and in all."""
-        n, (later, earlier) = len(self.people), np.tril_indices(KIN + 1)
+        n, (later, earlier) = len(self.people), np.tril_indices(N_NEAREST_KIN + 1)
         first, second = self._groups[:, later], self._groups[:, earlier]
         keys = np.maximum(first, second) * n + np.minimum(first, second)
-        real, places = np.minimum(first, second) >= 0, np.full((n, KIN + 1, KIN + 1), -1)
+        real, places = np.minimum(first, second) >= 0, np.full((n, N_NEAREST_KIN + 1, N_NEAREST_KIN + 1), -1)
         pairs, own = np.unique(keys[real], return_inverse=True)
         keys[:], keys[real] = -1, own
         places[:, later, earlier] = places[:, earlier, later] = keys

@@ -18,7 +18,7 @@ from affinfer.estimators.newton import SeparationError
 from affinfer.estimators.noise import Influence, Noise
 from affinfer.estimators.problem import Problem
 from affinfer.family import Family
-from affinfer.genetics.genome.filling import informative_gaps
+from affinfer.genetics.genome.filling import informative_missingness
 from affinfer.genetics.genome.kinship import Kinship
 from affinfer.genetics.genome.mixed import MixedModel, fit_mixed_models
 from affinfer.genetics.genome.residuals import covariate_basis, residualised, span, trait_residuals
@@ -113,7 +113,7 @@ class NullModel:
             return [self.regress(columns[:, group]) for group in groups]
         return [
             self._logistic(
-                X[:, own], informative_gaps(missing[:, own].T, self.trait.y - self.trait.family.mean(self.eta))
+                X[:, own], informative_missingness(missing[:, own].T, self.trait.y - self.trait.family.mean(self.eta))
             )
             for own in groups
         ]

@@ -18,7 +18,7 @@ from scipy.sparse.linalg import spsolve_triangular
 from affinfer.arrays import Indices, Matrix, Vector, batches
 from affinfer.row_covariance import RowCovariance, SparseCovariance
 
-KIN = 10
+N_NEAREST_KIN = 10
 """The relatives on whom each person depends. gᵀV⁻¹g/gᵀṼ⁻¹g then varies by 2% between the mice's variants, and by 11%
 with none."""
 LARGE = 0.005
@@ -26,15 +26,17 @@ LARGE = 0.005
 mean share along a direction, so one that is dropped seldom holds 5% of a variant's. In two isolates, an iterative
 scan's standard errors are then within 1% of the exact ones, and 2% with no such direction. In inbred lines, nearest kin
 alone would raise errors by up to a half where nothing is shared."""
-_MOST_LARGE = 64
-"""The directions of a dense kinship that are examined."""
-INHERITED = 0.9
+_MOST_LARGE = 32
+"""The directions of a dense kinship that are examined. With 16, inbred lines' errors are raised by up to 18% where
+nothing is shared, not 5%. More hide a shared home: where cages give mice 30% of their variance, a mean z² of 1.13
+falls to 1.05, and with 64 to 1.06."""
+PEDIGREE_WEIGHT = 0.9
 """A stands in the mixture with this weight, and the identity with the rest, since a kinship may be singular. The excess
 variance is divided by the weight to make up."""
 
 
 @dataclass(frozen=True, eq=False)
-class NearCovariance(RowCovariance):
+class VecchiaCovariance(RowCovariance):
     """Its whitening is that of the nearest kin, after which some orthonormal directions are shrunk."""
 
     kin: SparseCovariance
@@ -42,7 +44,7 @@ class NearCovariance(RowCovariance):
     shrinkage: Vector
 
     @classmethod
-    def of(cls, among: Matrix, groups: Indices, factors: Matrix) -> "NearCovariance":
+    def of(cls, among: Matrix, groups: Indices, factors: Matrix) -> "VecchiaCovariance":
         """Return the approximation to V = S + factors·factorsᵀ.
 
         Each row of `groups` lists some earlier people, or −1, and last the person. `among` holds S for each row's
@@ -87,18 +89,18 @@ class NearCovariance(RowCovariance):
         return np.asarray(columns.T - np.dot(columns.T @ self.directions * shrinkage, self.directions.T)).T
 
 
-def pedigree_of(K: Matrix, scale: float) -> NearCovariance:
-    """Return the pedigree that the dense kinship K/scale implies, with the weight `INHERITED`."""
+def pedigree_of(K: Matrix, scale: float) -> VecchiaCovariance:
+    """Return the pedigree that the dense kinship K/scale implies, with the weight `PEDIGREE_WEIGHT`."""
     n, factors = len(K), _large_part(K, LARGE * len(K) * scale)
-    groups = np.column_stack([np.full((n, KIN), -1), np.arange(n)])
+    groups = np.column_stack([np.full((n, N_NEAREST_KIN), -1), np.arange(n)])
     for rows in batches(n, 256):
         for person, row in enumerate(K[rows] - factors[rows] @ factors.T, rows.start):
-            count = min(person, KIN)
+            count = min(person, N_NEAREST_KIN)
             groups[person, :count] = np.argpartition(row[:person], -count)[person - count :]
-    real, weight = groups >= 0, INHERITED / scale
+    real, weight = groups >= 0, PEDIGREE_WEIGHT / scale
     among = K[groups[:, :, None], groups[:, None, :]] - factors[groups] @ factors[groups].mT
-    among = weight * among * (real[:, :, None] & real[:, None, :]) + (1 - INHERITED) * np.eye(KIN + 1)
-    return NearCovariance.of(among, groups, np.sqrt(weight) * factors)
+    among = weight * among * (real[:, :, None] & real[:, None, :]) + (1 - PEDIGREE_WEIGHT) * np.eye(N_NEAREST_KIN + 1)
+    return VecchiaCovariance.of(among, groups, np.sqrt(weight) * factors)
 
 
 def _large_part(K: Matrix, least: float) -> Matrix:
@@ -113,6 +115,6 @@ def _large_part(K: Matrix, least: float) -> Matrix:
     return np.asarray(image @ vectors[:, values > least] / np.sqrt(values[values > least]))
 
 
-def inflation_of(pedigree: NearCovariance, u: Vector, expected: float) -> float:
+def inflation_of(pedigree: VecchiaCovariance, u: Vector, expected: float) -> float:
     """Return the mean z² of null variants, but at least 1. `expected` is a draw's gᵀu², by the model."""
-    return 1 + max((pedigree.quadratic(u) / expected - 1) / INHERITED, 0)
+    return 1 + max((pedigree.quadratic(u) / expected - 1) / PEDIGREE_WEIGHT, 0)

@@ -13,7 +13,7 @@ from affinfer.genetics.genome.centred import Missing, PackedBlock
 from affinfer.genetics.genome.residuals import patterns, residualised, span, trait_residuals
 from affinfer.kernels.association import drop_missing_calls
 from affinfer.kernels.linalg import nonzero, row_norms
-from affinfer.kernels.saddlepoint import looks_normal, matters
+from affinfer.kernels.saddlepoint import looks_normal, needs_saddlepoint
 from affinfer.kernels.tails import log_f_tail
 from affinfer.limits import require_memory
 from affinfer.variance.tails import resampled_log_p
@@ -190,7 +190,7 @@ def _far_tails(pattern: _Pattern, G: Matrix, traits: Indices, dfs: Matrix) -> Ma
     fourth = np.vecdot(squares, squares) / length**4 * pattern.cumulants[1, traits]
     trait_sd = np.sqrt(pattern.fold_squares.sum(axis=0)[traits] / len(fold))
     z = np.vecdot(weights, pattern.residuals.T[traits]) / length / trait_sd
-    for k in np.flatnonzero(matters(third, fourth, z) | (len(dfs) > 1)):
+    for k in np.flatnonzero(needs_saddlepoint(third, fourth, z) | (len(dfs) > 1)):
         for place, df in enumerate(dfs[:, k]):
             own = fold != place - 1
             found[place, k] = resampled_log_p(weights[k, own], pattern.residuals[own, traits[k]], df)

@@ -23,7 +23,7 @@ _AT_ONCE = 128
 _UNEVEN = 5
 """A few people carry a trait if its residuals' kurtosis is over this: 3 is a normal trait's, and 5 a 15% disease's.
 Without its further test, 25 cases from one village, among 10,000 people, give a mean z² of 2.5."""
-_CLEAR = 4.0
+_Z_THRESHOLD = 4.0
 """The z-score from which the two halves are taken to agree. Unrelated people pass it in one cohort of 30,000, and
 adjusting them would cost only time."""
 
@@ -77,13 +77,13 @@ def assess_relatedness(
     chance = _squares(first) * _squares(second) / first.size**2
     products = np.multiply(first, second, out=first)
     z, covariance = _agreement(products, chance, np.where(chosen, 0.0, 1.0))
-    inflation = genotypes.n * (covariance - n_components * chance / 4) * (z > _CLEAR)
+    inflation = genotypes.n * (covariance - n_components * chance / 4) * (z > _Z_THRESHOLD)
     if influence is not None:
         own_z, covariance = _agreement(products, chance, influence[people])
-        own = (covariance - n_components * chance / 4) / (influence @ influence) * (own_z > _CLEAR)
+        own = (covariance - n_components * chance / 4) / (influence @ influence) * (own_z > _Z_THRESHOLD)
         z, inflation = max(z, own_z), max(float(inflation), float(own))
     inflation = 1 + max(float(inflation), 0)
-    if z <= _CLEAR:
+    if z <= _Z_THRESHOLD:
         return Relatedness("unrelated", 1.0, "The genotypes show no relatives or ancestry groups that matter.")
     fold = f"{inflation:,.{2 if inflation < 2 else 1 if inflation < 10 else 0}f}"
     could = f", which could inflate tests {fold}-fold" * (fold != "1.00")

@@ -20,11 +20,11 @@ from affinfer.genetics.genome.scan_block import BlockScan, SignificantTests
 from affinfer.kernels.association import centre_calls
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.kernels.logistic_scan import fit_variants
-from affinfer.kernels.saddlepoint import bernoulli_tail, matters, related_score
+from affinfer.kernels.saddlepoint import bernoulli_tail, needs_saddlepoint, related_score
 from affinfer.kernels.tails import log_t_tail
 from affinfer.row_covariance import INDEPENDENT
 from affinfer.variance.robust import LEVERAGE_POWER
-from affinfer.variance.tails import NEAREST
+from affinfer.variance.tails import LEAST_SADDLEPOINT_Z
 
 COLUMNS = ("beta", "std_error", "log10_p", "frequency", "n")
 
@@ -42,7 +42,7 @@ class Correction:
 
     residuals: Vector
     """In place of the model's own."""
-    noise: float
+    error_factor: float
     """What the standard errors are then multiplied by."""
 
 
@@ -51,7 +51,7 @@ class VariantTests:
     null: NullModel
     unit: float = 1.0
     """What the effects are multiplied by."""
-    noise: float = 1.0
+    error_factor: float = 1.0
     """What a quantity's standard errors are multiplied by besides."""
     correction: Correction | None = None
 
@@ -70,7 +70,7 @@ class VariantTests:
 
     def of_packed(self, G: PackedBlock) -> Matrix:
         hits = self._scan.test_packed(G, np.arange(len(G)))
-        return self._columns(_by_variant(hits, len(G), self.noise), G.means, G.missing)
+        return self._columns(_by_variant(hits, len(G), self.error_factor), G.means, G.missing)
 
     def _columns(self, found: Matrix, means: Vector, missing: Missing) -> Matrix:
         (beta, error, log_p), called = found, len(self.null.eta) - np.diff(missing[0])
@@ -86,7 +86,7 @@ class VariantTests:
         return self.null.covariance is not INDEPENDENT
 
     @property
-    def _fit(self) -> Correction:
+    def _correction(self) -> Correction:
         return self.correction or Correction(self.null.residuals, math.sqrt(self.null.covariance.inflation))
 
     @cached_property
@@ -116,12 +116,14 @@ class VariantTests:
     def _scan(self) -> BlockScan:
         null = self.null
         sizes, tails = np.array([len(null.residuals)]), null.trait.vcov != "classical"
-        return BlockScan(self._fit.residuals[:, None], null.basis, sizes, 1.0, tails)
+        return BlockScan(self._correction.residuals[:, None], null.basis, sizes, 1.0, tails)
 
     def _linear(self, G: Matrix, missing: Missing) -> Matrix:
         hits = self._scan.test(self.null.whiten(G.T).T, np.arange(len(G)), None if self._related else missing)
-        noise = self.noise * (self._noise_of_called(missing) if self._related and len(missing[1]) else 1.0)
-        return _by_variant(hits, len(G), noise * self._fit.noise)
+        error_factor = self.error_factor * (
+            self._noise_of_called(missing) if self._related and len(missing[1]) else 1.0
+        )
+        return _by_variant(hits, len(G), error_factor * self._correction.error_factor)
 
     @cached_property
     def _covariates(self) -> Matrix:
@@ -135,8 +137,8 @@ class VariantTests:
             # Relatives move the linearised estimate by `step` standard errors, and scale its error by `ratio`.
             # The same changes are made to the logistic fit and its test.
             slope, plain_error = _linear_fit(self._unrelated, self._unrelated.residuals, G)
-            moved, own_error = _linear_fit(self.null, self._fit.residuals, G)
-            own_error *= self._fit.noise
+            moved, own_error = _linear_fit(self.null, self._correction.residuals, G)
+            own_error *= self._correction.error_factor
             step, ratio = (moved - slope) / (plain_error * self._noise_of_called(missing)), own_error / plain_error
             beta, error, z = beta + step * error, error * ratio, (z + step) / ratio
         size = beta / error if self.null.trait.vcov == "classical" else self._saddlepoint(G, missing, z)
@@ -149,7 +151,7 @@ class VariantTests:
 
     def _saddlepoint(self, G: Matrix, missing: Missing, z: Vector) -> Vector:
         """Return the normal scores of the score tests, as in SAIGE (Zhou and others, 2018)."""
-        trait, size, far = self.null.trait, np.abs(z), np.flatnonzero(np.abs(z) > NEAREST)
+        trait, size, far = self.null.trait, np.abs(z), np.flatnonzero(np.abs(z) > LEAST_SADDLEPOINT_Z)
         chance, variance = self._trials
         called = 1 - missing_matrix(missing, len(chance))[far].toarray()
         X = (G[far] - np.dot(np.dot(G[far] * variance, self._covariates.T), self._covariates)) * called
@@ -158,7 +160,7 @@ class VariantTests:
         squares = X * X
         third, fourth = (squares * X).dot(variance * (1 - 2 * chance)), (squares * squares).dot(variance)
         information = nonzero(squares.dot(variance))
-        skewed = np.flatnonzero(matters(third / information**1.5, fourth / information**2, z[far]))
+        skewed = np.flatnonzero(needs_saddlepoint(third / information**1.5, fourth / information**2, z[far]))
         pearson = X[skewed] * np.sqrt(variance)
         for k, x, t in zip(skewed, pearson, self.null.covariance.solve(pearson.T).T, strict=True):
             own = np.clip(odds[k] * chance / (1 + (odds[k] - 1) * chance), 1e-15, 1 - 1e-15)
@@ -171,7 +173,9 @@ class VariantTests:
     @property
     def _pearson(self) -> float:
         """The variance that a disease's model gives its residuals, which a correction rescales."""
-        return float((self._fit.residuals @ self._fit.residuals) / (self.null.residuals @ self.null.residuals))
+        return float(
+            (self._correction.residuals @ self._correction.residuals) / (self.null.residuals @ self.null.residuals)
+        )
 
     def _robust(self, G: Matrix, beta: Vector, error: Vector, log_p: Vector) -> Matrix:
         """Use the sandwich, with a degree of freedom for each carrier. With few of them, it may only add caution."""
@@ -179,7 +183,7 @@ class VariantTests:
         (n, c), X = null.basis.shape, residualised(null.whiten(G.T), null.basis).T
         length = nonzero(row_norms(X))
         squares = (X / length[:, None]) ** 2
-        residuals = self._fit.residuals - X * (X @ self._fit.residuals / length**2)[:, None]
+        residuals = self._correction.residuals - X * (X @ self._correction.residuals / length**2)[:, None]
         unexplained = np.maximum(1 - row_norms(null.basis) ** 2 - squares, 1e-8)
         sandwich = np.vecdot(squares, residuals**2 / unexplained ** (2 * LEVERAGE_POWER[kind]))
         factor = {"HC1": n / (n - c - 1), "jackknife": (n - 1) / n}.get(kind, 1.0)
@@ -194,12 +198,12 @@ class VariantTests:
         return np.array([beta, robust, np.where(few, log_p if null.root is not None else np.maximum(own, log_p), own)])
 
 
-def _by_variant(hits: SignificantTests, m: int, noise: Vector | float) -> Matrix:
-    """Return the estimates, their errors times `noise`, and their log p-values."""
+def _by_variant(hits: SignificantTests, m: int, error_factor: Vector | float) -> Matrix:
+    """Return the estimates, their errors times `error_factor`, and their log p-values."""
     found = np.full((3, m), np.nan)
     found[:, hits.variant] = hits.beta, hits.std_error, hits.log10_p * math.log(10)
-    if np.any(noise != 1):
-        found[1:] = found[1] * noise, _log_p(ndtri_exp(found[2] - math.log(2)) / noise)
+    if np.any(error_factor != 1):
+        found[1:] = found[1] * error_factor, _log_p(ndtri_exp(found[2] - math.log(2)) / error_factor)
     return found
 
 

@@ -34,7 +34,7 @@ from affinfer.genetics.genome.mixed import MixedModel
 from affinfer.genetics.genome.null_model import NullModel, Trait, mixed_models
 from affinfer.variance.robust import LEVERAGE_POWER
 
-_CLEAR = 3
+_Z_THRESHOLD = 3
 """On X, errors are changed only where the sexes' noise differs by this many standard errors, so that they are otherwise
 PLINK 2's. Among 1,000 people, a difference that is missed moves a standard error by about 2%."""
 
@@ -52,7 +52,7 @@ class Oversampling:
         return self.estimate + self.std_error < 0.5
 
     @property
-    def allowed_for(self) -> float:
+    def used(self) -> float:
         """Cases are seldom undersampled, so only as much of a negative estimate counts as is beyond its error."""
         return max(self.estimate, min(self.estimate + self.std_error, 0))
 
@@ -121,8 +121,8 @@ class NullModels:
         if self.scores:
             others = sum((own for key, own in self.scores.items() if key != chromosome), 0 * self.scores[chromosome])
             given = NullModel.of(trait, np.hstack([covariates, others]))
-        noise = _noise_on_x(plain, self.cohort.genotypes.samples.sex == MALE) if on_x.any() else 1.0
-        return ChromosomeModels(self, self.kinship and self.kinship.without(chromosome), plain, given, noise)
+        error_factor = _error_factor_on_x(plain, self.cohort.genotypes.samples.sex == MALE) if on_x.any() else 1.0
+        return ChromosomeModels(self, self.kinship and self.kinship.without(chromosome), plain, given, error_factor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +131,7 @@ class ChromosomeModels:
     kinship: Kinship | None
     plain: NullModel
     plain_given_scores: NullModel
-    noise: float
+    error_factor: float
     """What the standard errors are to be multiplied by."""
 
     def alone(self) -> NullModel:
@@ -147,14 +147,14 @@ class ChromosomeModels:
         if before is None or after is None or oversampling is None or not self.genome.scores:
             return 1.0
         explained = 1 - float(after @ after / (before @ before))
-        return (1 - explained) / (1 - oversampling.allowed_for * explained)
+        return (1 - explained) / (1 - oversampling.used * explained)
 
 
-def _noise_on_x(null: NullModel, male: Mask) -> float:
+def _error_factor_on_x(null: NullModel, male: Mask) -> float:
     """A male's genotype has twice the variance, so his noise counts double. That matters if the sexes' differs."""
     if not null.trait.family.linear or null.trait.vcov in LEVERAGE_POWER or null.trait.clusters is not None:
         return 1.0
     squares = null.residuals**2 / np.mean(null.residuals**2)
     share = (1 + male) / np.sum(1 + male)
     excess, error = share @ squares - 1, squares.std() * np.linalg.norm(share - share.mean())
-    return float(np.sqrt(1 + excess)) if abs(excess) > _CLEAR * error else 1.0
+    return float(np.sqrt(1 + excess)) if abs(excess) > _Z_THRESHOLD * error else 1.0

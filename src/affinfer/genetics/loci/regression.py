@@ -77,16 +77,19 @@ def regress_loci(
     alone: list[tuple[Estimates, Variance]] = []
     adjusted: list[tuple[Estimates, Variance]] = []
 
-    def fitted(own: Indices, null: NullModel, unit: float, noise: float) -> Iterator[tuple[Estimates, Variance]]:
+    def fitted(own: Indices, null: NullModel, unit: float, error_factor: float) -> Iterator[tuple[Estimates, Variance]]:
         solve = None if null.covariance is INDEPENDENT else null.covariance.solve
         X = expected_genotypes(models.cohort, variants.select(variants=own), loci[own], estimable[own], errors, solve)
         for estimates, variance in null.fit_groups(X, np.isnan(variants.read(own)), members(loci[own])):
-            yield replace(estimates, value=unit * estimates.value, weights=unit * noise * estimates.weights), variance
+            yield (
+                replace(estimates, value=unit * estimates.value, weights=unit * error_factor * estimates.weights),
+                variance,
+            )
 
     for key, own in track(chromosomes.items(), "Fitting loci", len(chromosomes)):
         here = models.on(key, on_x[own])
         places += [own[locus] for locus in members(loci[own])]
-        alone += fitted(own, here.alone(), 1.0, here.noise)
-        adjusted += fitted(own, here.given_scores(), here.to_marginal, here.noise) if models.scores else ()
+        alone += fitted(own, here.alone(), 1.0, here.error_factor)
+        adjusted += fitted(own, here.given_scores(), here.to_marginal, here.error_factor) if models.scores else ()
     plain = LocusEstimates.joined(places, alone)
     return plain, LocusEstimates.joined(places, adjusted) if adjusted else plain

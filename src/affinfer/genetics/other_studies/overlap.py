@@ -29,7 +29,7 @@ _SMALLEST_EIGENVALUE = 0.01
 would add over 8% to that."""
 _GROUPS = 20
 """The parts of the genome in the jackknife for ρ's standard error."""
-_CLEAR, _HARMLESS = 4.0, 0.05
+_Z_THRESHOLD, _HARMLESS = 4.0, 0.05
 """An overlap is taken out if it stands this many standard errors clear, and ρ exceeds this, which would shift an
 estimate by a twentieth of its error. Otherwise the GWAS stays untouched by the cohort's trait. Where the cohort is
 half of the GWAS, intervals cover 0.94 with the overlap taken out, and 0.90 without."""
@@ -107,7 +107,7 @@ def _estimated(gwas: Aligned, own: LD, trait: Vector, blocks: list[Indices]) -> 
         np.sqrt((_GROUPS - 1) * np.var(left_out, axis=0)[0]),
         np.sqrt(np.prod(np.maximum(own_intercepts, 1) - 1)),
     )
-    least, unit = max(_CLEAR * error, _HARMLESS), np.sqrt(own.n * size)
+    least, unit = max(_Z_THRESHOLD * error, _HARMLESS), np.sqrt(own.n * size)
     people = min(rho * unit, own.n) if rho > least + structure else 0.0
     if people > _NEARLY_ALL * size:
         raise InputError(

@@ -8,8 +8,8 @@ from affinfer.genetics.formats.genotypes import open_genotypes
 from affinfer.genetics.formats.phenotypes import read_traits
 from affinfer.genetics.genome.centred import PackedBlock, missing_matrix
 from affinfer.genetics.genome.kinship import GenomicKinship
+from affinfer.genetics.genome.many_traits import scan_traits
 from affinfer.genetics.genome.mixed import fit_mixed_models
-from affinfer.genetics.genome.scan import scan
 
 
 def assert_matches_plink(hits, trait, genotypes, reference):
@@ -23,7 +23,7 @@ def assert_matches_plink(hits, trait, genotypes, reference):
 
 def test_the_mice_match_plink(stock_mice):
     names, genotypes = ["hdl", "total_cholesterol", "bmi"], stock_mice.genotypes.select(stock_mice.kept)
-    hits = scan(
+    hits = scan_traits(
         genotypes, np.column_stack([stock_mice.traits[name] for name in names]), stock_mice.covariates, tails=False
     )
     for trait, name in enumerate(names):
@@ -34,7 +34,7 @@ def test_missing_calls_match_plink(shared):
     genotypes = open_genotypes(bfile=shared / "arabidopsis/arabidopsis")
     traits = read_traits(shared / "arabidopsis/arabidopsis.pheno.tsv", genotypes.samples)
     reference = pd.read_table(shared / "arabidopsis/reference/plink2_glm.tsv")
-    hits = scan(genotypes, traits.values, np.empty((genotypes.n, 0)), tails=False)
+    hits = scan_traits(genotypes, traits.values, np.empty((genotypes.n, 0)), tails=False)
     for trait, name in enumerate(traits.names):
         assert_matches_plink(hits, trait, genotypes, reference[name == reference.TRAIT])
 
@@ -47,7 +47,7 @@ def test_awkward_covariates_and_missing_values_match_separate_regressions(as_gen
     Y = rng.normal(size=(60, 6))
     Y[:3, 0], Y[rng.random(60) < 0.5, 1], Y[:, 4], Y[:, 5] = np.nan, np.nan, np.nan, 3 + age
     covariates = np.column_stack([1e6 + age, 2 * rare, rare, lone, np.full(60, 0.1)])
-    hits = scan(as_genotypes(G), Y, covariates, folds=np.arange(60) % 3)
+    hits = scan_traits(as_genotypes(G), Y, covariates, folds=np.arange(60) % 3)
     assert set(hits.variant) == {2, 4, 5, 6, 7}
     assert set(hits.trait) >= {0, 1, 2, 3} and 4 not in hits.trait
     for k in np.flatnonzero(hits.trait < 4):
@@ -61,18 +61,18 @@ def test_the_threshold_keeps_what_passes_with_or_without_a_fold(as_genotypes, dr
     rng, genotypes = np.random.default_rng(2), as_genotypes(G := draw_counts(1000, 300))
     Y, C, folds = rng.normal(size=(1000, 2)) + 0.3 * G[:, :2], rng.normal(size=(1000, 2)), rng.permutation(1000) % 5
     Y[:150, 1] = np.nan
-    every, some = (scan(genotypes, Y, C, folds=folds, p_threshold=p) for p in (1, 0.01))
+    every, some = (scan_traits(genotypes, Y, C, folds=folds, p_threshold=p) for p in (1, 0.01))
     passed = np.minimum(every.log10_p, every.log10_p_without.min(axis=1)) < -2
     assert_array_equal(some.beta, every.beta[passed])
     for fold in range(5):
-        without = scan(genotypes, np.where(folds[:, None] == fold, np.nan, Y), C)
+        without = scan_traits(genotypes, np.where(folds[:, None] == fold, np.nan, Y), C)
         assert_allclose(every.log10_p_without[:, fold], without.log10_p, rtol=0.04, atol=0.04)
 
 
 def test_a_p_value_too_small_for_a_float(as_genotypes, draw_counts):
     G = draw_counts(1000, 1)
     y = G + np.random.default_rng(0).normal(0, 0.1, G.shape)
-    assert -1000 < scan(as_genotypes(G), y, np.empty((1000, 0)), p_threshold=5e-8).log10_p[0] < -400
+    assert -1000 < scan_traits(as_genotypes(G), y, np.empty((1000, 0)), p_threshold=5e-8).log10_p[0] < -400
 
 
 @pytest.mark.parametrize("p_threshold", [1, 1e-3])
@@ -82,7 +82,7 @@ def test_the_mixed_scan_is_generalised_least_squares_without_the_chromosome(as_g
     Y = Z @ rng.normal(0, 0.04, (600, 2)) + rng.normal(size=(120, 2)) + 1.5 * G[:, [5, 590]]
     Y[::7, 1] = np.nan
     kinship = GenomicKinship.of(genotypes)
-    hits = scan(genotypes, Y, C, kinship=kinship, folds=np.arange(120) % 5, p_threshold=p_threshold)
+    hits = scan_traits(genotypes, Y, C, kinship=kinship, folds=np.arange(120) % 5, p_threshold=p_threshold)
     for trait, variant in enumerate((5, 590)):
         has, others = ~np.isnan(Y[:, trait]), np.arange(600) // 200 != variant // 200
         h2, K = fit_mixed_models(kinship, Y[:, [trait]], C)[0].heritability, Z[has][:, others] @ Z[has][:, others].T
@@ -90,7 +90,7 @@ def test_the_mixed_scan_is_generalised_least_squares_without_the_chromosome(as_g
         fit = sm.GLS(Y[has, trait], np.column_stack([G[:, variant], np.ones(120), C])[has], V).fit()
         (k,) = np.flatnonzero((hits.variant == variant) & (hits.trait == trait))
         assert_allclose((hits.beta[k], hits.std_error[k]), (fit.params[0], fit.bse[0]))
-    every = scan(genotypes, Y, C, kinship=kinship, folds=np.arange(120) % 5)
+    every = scan_traits(genotypes, Y, C, kinship=kinship, folds=np.arange(120) % 5)
     passed = np.minimum(every.log10_p, every.log10_p_without.min(axis=1)) <= np.log10(p_threshold)
     assert_allclose(hits.beta, every.beta[passed])
 

@@ -15,10 +15,8 @@ from affinfer.genetics.genome.scan_block import BlockScan, SignificantTests
 from affinfer.kernels.association import centre_calls
 from affinfer.parallel import distribute, threads_for
 
-__all__ = ["SignificantTests", "scan"]
 
-
-def scan(
+def scan_traits(
     genotypes: Genotypes,
     traits: Matrix,
     covariates: Matrix,
