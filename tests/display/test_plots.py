@@ -2,9 +2,11 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
+import affinfer as af
 from affinfer import Inference
 from affinfer.display.plots import effects_plot, interval_plot, png
 
@@ -35,6 +37,24 @@ def test_terms_are_ordered_and_marked():
 def test_an_adjustment_that_was_made_is_the_one_shown():
     ax = interval_plot(normal([2.1, 2.1, 2.1]).adjust("bh"), Figure().add_subplot())
     assert list(dots(ax)) == ["Significant after Benjamini-Hochberg (3)"]
+
+
+def test_simultaneous_intervals_are_marked_before_and_after_their_own_adjustment():
+    X = np.linalg.qr(np.random.default_rng(0).normal(size=(1000, 11)))[0]
+    t = np.array([6, 2.2, *[0] * 8])
+    fit = af.fit(X[:, :10], X @ np.append(t, np.sqrt(990)), intercept=False, vcov="classical")
+    ax = fit.coefficients(simultaneous=True).plot(Figure().add_subplot())
+    assert list(dots(ax)) == ["Not significant (8)", "Significant before max-t only (1)", "Significant after max-t (1)"]
+
+
+def test_ratios_and_probabilities_are_judged_against_their_own_null_values():
+    even = pd.DataFrame({"treated": [0, 0, 1, 1] * 50, "y": [0, 1] * 100})
+    ratios = af.trial_effects("y ~ 1", even, "treated", family="binomial").ratios
+    chances = af.fit("y ~ treated", even, family="binomial").predict(even.head(2))
+    for result, null_value in ((ratios, 1), (chances, 0.5)):
+        ax = result.plot(Figure().add_subplot())
+        assert list(dots(ax)) == ["Not significant (2)"]
+        assert list(ax.lines[-1].get_xdata()) == [null_value] * 2
 
 
 def test_very_many_intervals_are_merged_without_losing_their_extent():

@@ -49,9 +49,9 @@ def interval_plot(inference: Intervals, ax: Axes | None = None) -> Axes:
         Where to draw. The default is a new pyplot figure.
     """
     adjusted = inference if inference.adjustment else inference.adjust("holm")
-    name = _ADJUSTMENTS[str(adjusted.adjustment)]
+    name, raw = _ADJUSTMENTS.get(str(adjusted.adjustment), adjusted.adjustment), adjusted.unadjusted or inference
     after = adjusted.p_value < 1 - inference.level
-    before = (inference.conf_low > 0) | (inference.conf_high < 0)
+    before = (raw.conf_low > raw.null_value) | (raw.conf_high < raw.null_value)
     known = inference.std_error == 0
     kinds = [
         _Kind("Not significant", GREY, ~before & ~after & ~known),
@@ -156,7 +156,7 @@ def _ordered(
             draw(inference, kind.members[order], 0, kind.colour, f"{kind.label} ({count:,})", zorder=3)
 
     value_label = f"{quantity} with {100 * inference.level:g}% interval"
-    (ax.axvline if named else ax.axhline)(0, color="#333333", linewidth=0.8, zorder=2.8)
+    (ax.axvline if named else ax.axhline)(inference.null_value, color="#333333", linewidth=0.8, zorder=2.8)
     ax.grid(axis="x" if named else "y", color="#eceff2")
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)
@@ -170,13 +170,13 @@ def _ordered(
 
 
 def _limits(sources: list[Intervals], order: Indices, named: bool) -> tuple[float, float]:
-    """Span zero and the intervals. Among many, a few very long ones are cut so as not to flatten the rest."""
-    values = [np.zeros(1), sources[0].estimate[order]]
+    """Span the null value and the intervals. Among many, a few very long ones are cut, so as not to flatten all."""
+    values = [np.array([sources[0].null_value]), sources[0].estimate[order]]
     for source in sources:
         for ends, share in ((source.conf_low[order], 0.01), (source.conf_high[order], 0.99)):
             finite = ends[np.isfinite(ends)]
             values.append(finite if named or not len(finite) else np.quantile(finite, [share]))
-    low, high = min(v.min(initial=0) for v in values), max(v.max(initial=0) for v in values)
+    low, high = (extreme(np.concatenate(values)) for extreme in (np.min, np.max))
     margin = (0.05 if named else 0.12) * ((high - low) or 1)
     return low - margin, high + margin
 

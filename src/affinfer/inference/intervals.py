@@ -64,6 +64,8 @@ class Inference:
     unadjusted: "Inference | None" = None
     pooled: "Inference | None" = None
     """Where these intervals are protected from another study, the result that trusts it."""
+    null_value: float = 0.0
+    """What the p-values test: zero, unless the estimates were taken to another scale, as ratios are."""
 
     @classmethod
     def of(

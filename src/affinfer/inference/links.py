@@ -15,7 +15,8 @@ def as_means(family: Family, eta: Inference) -> Inference:
     """Map the estimates and the intervals' ends. The test is still that η is zero."""
     if family.linear:
         return eta
-    note = f"These are {family.means}; each p-value tests a value of {family.mean(np.zeros(1))[0]:g}."
+    null_value = float(family.mean(np.zeros(1))[0])
+    note = f"These are {family.means}; each p-value tests a value of {null_value:g}."
     return replace(
         eta.with_each_companion(partial(as_means, family)),
         estimate=family.mean(eta.estimate),
@@ -23,6 +24,7 @@ def as_means(family: Family, eta: Inference) -> Inference:
         conf_low=family.mean(eta.conf_low),
         conf_high=family.mean(eta.conf_high),
         notes=(*eta.notes, note),
+        null_value=null_value,
     )
 
 

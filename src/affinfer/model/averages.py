@@ -71,7 +71,8 @@ def ratios(
     logs = first.minus(second, covariance).inference(list(links), level, "two-sided")
     with np.errstate(over="ignore"):
         estimate, low, high = np.exp([logs.estimate, logs.conf_low, logs.conf_high])
-    return replace(logs, estimate=estimate, std_error=estimate * logs.std_error, conf_low=low, conf_high=high)
+    error = estimate * logs.std_error
+    return replace(logs, estimate=estimate, std_error=error, conf_low=low, conf_high=high, null_value=1.0)
 
 
 def _linked(fit: Fitted, means: Means, links: list[Family]) -> tuple[Marginals, Vector]:
