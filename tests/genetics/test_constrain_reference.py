@@ -9,7 +9,7 @@ import affinfer as af
 from affinfer.constraints.value import Variant
 from affinfer.genetics import constrain_reference
 from affinfer.genetics.auxiliary import Auxiliary
-from affinfer.genetics.constraint_matching import transfer
+from affinfer.genetics.constraint_matching import match_constraints
 from affinfer.studies.genetic_example import PROTEINS, two_ancestries
 
 
@@ -88,7 +88,9 @@ def test_constraints_stay_true_without_variants_that_the_target_lacks(cohort):
     columns = np.arange(0, 60, 5)
     constraints, beta = exact_constraints(cohort, columns, 5)
     kept, ld = np.delete(np.arange(12), [2, 7]), constraints.ld
-    moved = transfer(constraints, replace(cohort, extracted=cohort.genotypes.select(variants=columns[kept])), None)
+    moved = match_constraints(
+        constraints, replace(cohort, extracted=cohort.genotypes.select(variants=columns[kept])), None
+    )
     tagged = np.linalg.solve(ld[np.ix_(kept, kept)], ld[kept] @ beta)
     assert len(moved.constraints) == 3
     np.testing.assert_allclose(moved.constraints.A @ tagged, moved.constraints.c, atol=1e-9)
@@ -96,11 +98,11 @@ def test_constraints_stay_true_without_variants_that_the_target_lacks(cohort):
     # Six lost variants leave no exact combination of five constraints.
     kept = np.arange(0, 12, 2)
     half = replace(cohort, extracted=cohort.genotypes.select(variants=columns[kept]))
-    moved = transfer(constraints, half, None).constraints
+    moved = match_constraints(constraints, half, None).constraints
     gaps = moved.c - moved.A @ np.linalg.solve(ld[np.ix_(kept, kept)], ld[kept] @ beta)
     assert 0 < gaps @ np.linalg.solve(moved.covariance, gaps) <= np.sum(beta[1::2] ** 2) / np.var(cohort.y)
     with pytest.raises(af.InputError, match=r"snp6.*--extract"):
-        transfer(constraints.replace(ld=None), half, None)
+        match_constraints(constraints.replace(ld=None), half, None)
 
 
 def test_published_scores_give_the_papers_constraints(cohort, tmp_path):

@@ -14,7 +14,7 @@ from affinfer.genetics.formats.calls import Calls
 from affinfer.genetics.formats.filters import Filters, with_frequencies
 from affinfer.genetics.genome.measurement import GenotypeErrors, slopes_among_called
 from affinfer.genetics.loci.calibration import expected_genotypes
-from affinfer.genetics.loci.forecasts import predict
+from affinfer.genetics.loci.forecasts import predictions_of
 from affinfer.genetics.other_studies.panel import Panel
 from affinfer.genetics.other_studies.predictors import Predictor
 from affinfer.kernels.gaussian_fill import fill_conditional_means
@@ -134,7 +134,7 @@ def test_forecasts_and_scores_are_those_of_the_true_genotypes(world, damage):
     cohort, rows = world.cohort(damage), np.flatnonzero(np.isin(np.arange(LOCI * WIDTH) % WIDTH, [2, 8]))
     weights = np.tile([0, 0, 1.0, 1, 1, 1, 0, 0, 0, 0, 0, 0], LOCI)
     predictors = [Predictor.of("study", weights, cohort.genotypes, True)]
-    found, true = (predict(each, predictors, rows, LOCUS[rows]) for each in (cohort, world.cohort()))
+    found, true = (predictions_of(each, predictors, rows, LOCUS[rows]) for each in (cohort, world.cohort()))
     assert_allclose(found.mean.reshape(-1, 2).mean(axis=0), true.mean.reshape(-1, 2).mean(axis=0), atol=0.08)
     score = world.adjusted(found.total[:, 0])
     assert score @ world.G @ weights / (score @ score) == pytest.approx(1, abs=0.03)

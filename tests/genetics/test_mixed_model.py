@@ -25,6 +25,7 @@ from affinfer.genetics.genome.mixed import MixedModel, fit_mixed_models
 from affinfer.genetics.genome.null_model import NullModel, Trait
 from affinfer.kernels.relatives import STEPS
 from affinfer.parallel import cluster
+from affinfer.reports.loci import methods_paragraph
 
 
 def villages(rng, n, m, count, f_st=0.03):
@@ -266,6 +267,9 @@ def test_associate_allows_for_a_shared_home_as_the_scan_does(sharing_homes, save
     raised = effects.std_error / classical.variant_effects().std_error
     assert_allclose(effects.std_error, scan.std_error, rtol=0.025)
     assert raised.min() > 1.03
+    if by_locus:
+        stated = re.search(r"raised by (\d+)%", methods_paragraph(result, 0.95))
+        assert 1 + int(stated[1]) / 100 == pytest.approx(np.mean(raised), abs=0.015)
 
 
 def test_inbred_lines_that_share_nothing_keep_their_standard_errors(shared):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import affinfer as af
-from affinfer.genetics.constraint_matching import transfer
+from affinfer.genetics.constraint_matching import match_constraints
 from affinfer.genetics.privacy import without_private
 
 
@@ -96,7 +96,7 @@ def test_masked_ld_keeps_constraints_true_without_lost_variants(stock_mice, from
         file, kept = from_scores(mice, weights, weights @ ld @ beta + rng.normal(0, 0.01, 5))
         kept &= rng.random(mice.m) > 0.05
         target = replace(cohort, genotypes=mice.select(variants=kept), y=X @ beta + rng.normal(size=mice.n))
-        moved = transfer(file, target, None).constraints
+        moved = match_constraints(file, target, None).constraints
         here = np.isin(mice.variants.name, moved.terms)
         gap = moved.c - moved.A @ np.linalg.lstsq(X[:, here], X @ beta)[0]
         squares.append(gap @ np.linalg.solve(moved.covariance, gap) / len(gap))

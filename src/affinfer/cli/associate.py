@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, Scores, refuse_unused
+from affinfer.cli.cohort import FamilyOption, FilterFlags, GenotypeFlags, SampleFlags, ScoresOption, refuse_unused
 from affinfer.cli.groups import Invocation
 from affinfer.cli.gwas import ClumpFlags, GwasFlags
 from affinfer.cli.options import ModelFlags, OutputFlags, Scheduler
@@ -15,7 +15,7 @@ from affinfer.errors import InputError
 
 @dataclass(frozen=True)
 class GeneticModelFlags(ModelFlags):
-    family: Family = "auto"
+    family: FamilyOption = "auto"
 
 
 def associate(
@@ -23,7 +23,7 @@ def associate(
     samples: SampleFlags,
     *,
     outside: GwasFlags,
-    score: Scores = None,
+    score: ScoresOption = None,
     constraints: Annotated[
         list[Path] | None, Option(metavar="FILE.json", help="From `affinfer constrain`. Repeatable.")
     ] = None,

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from affinfer.genetics.formats.filters import Filters
     from affinfer.genetics.formats.genotypes import Genotypes
 
-Family = Annotated[str, choice("--family", ("auto", "gaussian", "binomial"), "For case/control, auto is binomial")]
-Scores = Annotated[
+FamilyOption = Annotated[
+    str, choice("--family", ("auto", "gaussian", "binomial"), "For case/control, auto is binomial")
+]
+ScoresOption = Annotated[
     list[Path] | None, Option(metavar="FILE", help="A published score for this trait or a related one. Repeatable.")
 ]
 
@@ -68,13 +70,13 @@ class SampleFlags:
     def traits(self) -> list[str]:
         if self.pheno is None:
             raise InputError("Give the outcome with --pheno FILE and --pheno-name TRAIT.")
-        from affinfer.genetics.formats.phenotypes import column_names
+        from affinfer.genetics.formats.phenotypes import column_headings
 
         if not split_names(",".join(self.pheno_name or ())):
-            has = listing(column_names(self.pheno), 12)
+            has = listing(column_headings(self.pheno), 12)
             raise InputError(f"Give the outcome with --pheno-name TRAIT. {self.pheno} has {has}.")
         given = self.pheno_name or []
-        whole = column_names(self.pheno) if "," in "".join(given) else []  # A column's own name may hold a comma.
+        whole = column_headings(self.pheno) if "," in "".join(given) else []  # A column's own name may hold a comma.
         return list(dict.fromkeys(name for text in given for name in ([text] if text in whole else split_names(text))))
 
     def outputs(self, out: Path, one_of_several: Path) -> list[Path]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, refuse_unused
+from affinfer.cli.cohort import FamilyOption, FilterFlags, GenotypeFlags, SampleFlags, refuse_unused
 from affinfer.cli.console import tell
 from affinfer.cli.options import Scheduler, split_names
 from affinfer.errors import InputError
@@ -31,7 +31,7 @@ class ScanFlags:
     p_threshold: Annotated[float, Option(metavar="P", help="Keep the variants that reach this p-value.")] = 5e-8
     prune_r2: Annotated[float, Option(metavar="R2", help="Thin them to this squared correlation.")] = 0.5
     prune_window: Annotated[int, Option(metavar="M", help="Compare this many of them at a time.")] = 500
-    family: Family = "auto"
+    family: FamilyOption = "auto"
     rng: Annotated[
         int, Option("--rng", "--seed", metavar="SEED", help="The seed that assigns people to the folds.")
     ] = 0

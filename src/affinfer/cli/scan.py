@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from affinfer.choices import BASIC_VARIANCES
-from affinfer.cli.cohort import Family, FilterFlags, GenotypeFlags, SampleFlags, Scores, refuse_unused
+from affinfer.cli.cohort import FamilyOption, FilterFlags, GenotypeFlags, SampleFlags, ScoresOption, refuse_unused
 from affinfer.cli.console import tell
 from affinfer.cli.gwas import ClumpFlags, GwasFlags
 from affinfer.cli.options import Scheduler, choice
@@ -19,9 +19,9 @@ def scan(
     samples: SampleFlags,
     *,
     outside: GwasFlags,
-    score: Scores = None,
+    score: ScoresOption = None,
     quality: FilterFlags,
-    family: Family = "auto",
+    family: FamilyOption = "auto",
     vcov: Annotated[str, choice("--vcov", BASIC_VARIANCES, "The variance")] = "auto",
     out: Annotated[Path, Option(metavar="FILE", help="Write GWAS-SSF here, and the plots beside it.")],
     scheduler: Scheduler = None,

@@ -73,12 +73,12 @@ def from_marginal(
     if not len(given):
         raise InputError("No column that varies in the target has a usable z-score. Check their names and signs.")
     study = _Study(given, correlations(scores, stated)[given], stated[given], outside_sd, overlap, rows.n)
-    reach = np.maximum(highest - rows.moments.mean, rows.moments.mean - lowest) * varies
+    furthest = np.maximum(highest - rows.moments.mean, rows.moments.mean - lowest) * varies
     terms = np.array(design.columns, dtype=object)
     return ConstraintSet(
         **study.numbers(covariance)._asdict(),
         terms=names,
-        mask=partial(study.masked, covariance, reach),
+        mask=partial(study.masked, covariance, furthest),
         labels=terms[given].tolist(),
         family="gaussian",
         notes=_notes(terms[np.isnan(scores)].tolist(), terms[wrong].tolist()),
@@ -107,9 +107,9 @@ class _Study:
         error = _error_covariance(R[np.ix_(given, given)], r, size, self.n - 1, noise)
         return Numbers(R[given] * np.where(np.isnan(self.sd), sd[:-1], self.sd), r * sd[-1], error * sd[-1] ** 2)
 
-    def masked(self, covariance: Matrix, reach: Vector) -> Numbers:
+    def masked(self, covariance: Matrix, furthest: Vector) -> Numbers:
         """The target's rows enter only through their covariance, so it is that which is masked."""
-        scale = masking.scales(np.sqrt(covariance.diagonal()), reach)
+        scale = masking.scales(np.sqrt(covariance.diagonal()), furthest)
         noise, unit = masking.noise_size(self.n, len(scale)) / self.n, nonzero(scale)
         rng = masking.keyed(covariance / unit / unit[:, None], np.log(unit))
         covariance = masking.masked_gram(covariance, scale, noise, rng)

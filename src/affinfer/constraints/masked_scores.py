@@ -32,13 +32,13 @@ class Sensitivity:
     """From `masking.scales`."""
 
     @classmethod
-    def of(cls, Z: Matrix, sd: Vector, reach: Vector) -> "Sensitivity":
-        """Z is centred. `reach` is the furthest that anyone lies from each column's mean."""
+    def of(cls, Z: Matrix, sd: Vector, furthest: Vector) -> "Sensitivity":
+        """Z is centred. `furthest` is how far anyone lies from each column's mean."""
         covariance = Z.T @ Z / len(Z)
         standard = Z @ whitener(covariance_root(covariance)).T
         ordinary = np.sqrt(standard.shape[1]) + masking.ORDINARY - 1
         excess = max(row_norms(standard).max() / ordinary, 1)
-        return cls(len(Z), covariance * excess**2, masking.scales(sd, reach))
+        return cls(len(Z), covariance * excess**2, masking.scales(sd, furthest))
 
     def masked(self, values: Matrix, noise: Vector, rng: np.random.Generator) -> Matrix:
         """Mask a row for each score, with this noise in each column for a score of variance one."""
@@ -99,14 +99,14 @@ class ReferenceSums:
         A person's trait also moves A, through the others' scores. `indirect` is the mean square of that move in each
         row of ZᵀX, for standardised X: the trait's variance times its fit's degrees of freedom.
         """
-        n, reach = len(y), np.maximum(X.max(axis=0), -X.min(axis=0))
-        sensitivity = Sensitivity.of(Z, row_norms(X.T) / np.sqrt(n), reach)
+        n, furthest = len(y), np.maximum(X.max(axis=0), -X.min(axis=0))
+        sensitivity = Sensitivity.of(Z, row_norms(X.T) / np.sqrt(n), furthest)
         effects, variance, sd = _posterior(X / nonzero(sensitivity.columns), y)
         effects /= nonzero(sensitivity.columns)
-        furthest = float(masking.power_of_two(np.abs(y - X @ effects).max()))
+        outlier = float(masking.power_of_two(np.abs(y - X @ effects).max()))
         entries = np.maximum(indirect / nonzero(sensitivity.scores.diagonal()), max(exact.A.shape))
         noise = np.array([masking.noise_size(n, k) for k in entries]) / n
-        outcome_noise = max(masking.noise_size(n, Z.shape[1]) * sd, furthest) / n
+        outcome_noise = max(masking.noise_size(n, Z.shape[1]) * sd, outlier) / n
         return cls(exact, sensitivity, noise, effects, variance, outcome_noise)
 
     def masked(self) -> Numbers:
@@ -137,6 +137,6 @@ def _posterior(X: Matrix, y: Vector) -> tuple[Vector, float, float]:
     penalty = n * _PENALTIES[best]
     dual = along / (eigenvalues + penalty)
     effects = basis @ (np.sqrt(eigenvalues) * dual) if p <= n else X.T @ (basis @ dual)
-    unseen = np.count_nonzero(X.any(axis=0)) - len(eigenvalues)
-    total = variances[best] * (unfitted[best].sum() + unseen) / penalty
+    nullity = np.count_nonzero(X.any(axis=0)) - len(eigenvalues)
+    total = variances[best] * (unfitted[best].sum() + nullity) / penalty
     return effects, float(total), float(np.sqrt(variances[best]))

@@ -33,12 +33,12 @@ def noise_size(n: int, k: float) -> float:
     return float(max(2 * np.sqrt(k) + ORDINARY - 2, NEGLIGIBLE * np.sqrt(n)))
 
 
-def scales(sd: Vector, reach: Vector) -> Vector:
+def scales(sd: Vector, furthest: Vector) -> Vector:
     """Return the unit of each column's noise, given the furthest that anyone lies from its mean.
 
     It is the standard deviation, unless someone stands out, as the few carriers of a rare column do.
     """
-    return np.where(reach > ORDINARY * sd, power_of_two(2 * reach / ORDINARY), sd)
+    return np.where(furthest > ORDINARY * sd, power_of_two(2 * furthest / ORDINARY), sd)
 
 
 def power_of_two(values: ArrayLike) -> Vector:

@@ -94,7 +94,7 @@ def from_published(
         family = BINOMIAL.name
     check_choice("family", name := family or GAUSSIAN.name, FAMILIES)
     FAMILIES[name].check(design.rows, design.outcome)
-    return project(published.replace(family=family), design, FAMILIES[name])
+    return _projected_on(published.replace(family=family), design, FAMILIES[name])
 
 
 def on_own_rows(given: Any, design: Design, family: str) -> Any:
@@ -110,7 +110,7 @@ def on_own_rows(given: Any, design: Design, family: str) -> Any:
         )
     plain = not (design.rows.clustered or design.weighted or design.trials or design.has_offset or design.groupings)
     done = plain and given.source.get("projected_on") == _description(design, FAMILIES[family])
-    return given if done else project(given.masked(), design, FAMILIES[family])
+    return given if done else _projected_on(given.masked(), design, FAMILIES[family])
 
 
 def _description(design: Design, family: Family) -> list[Any]:
@@ -119,7 +119,7 @@ def _description(design: Design, family: Family) -> list[Any]:
     return [family.name, list(design.terms), absorbed, design.has_offset, design.rows.moments.mean.tolist()]
 
 
-def project(published: ConstraintSet, design: Design, family: Family) -> ConstraintSet:
+def _projected_on(published: ConstraintSet, design: Design, family: Family) -> ConstraintSet:
     """Return the constraints that a published regression puts on this model, worked out on its rows."""
     assert published.terms is not None and published.covariance is not None
     stated = published.A.argmax(axis=1)
@@ -156,8 +156,8 @@ def project(published: ConstraintSet, design: Design, family: Family) -> Constra
         scale = float(np.sqrt(residuals @ residuals / max(problem.n_rows - len(published_terms), 1)))
         noise = replace(small.noise, scale=scale, influence=replace(influence, residuals=residuals), effects=effects)
         kind = "HAC" if design.timed else "HC2"
-        root_weights = estimate_variance(noise, rows, kind, Dependence(design.two_way)).sampling_root(weights)
-        return root_weights @ root_weights.T
+        root = estimate_variance(noise, rows, kind, Dependence(design.two_way)).sampling_root(weights)
+        return root @ root.T
 
     covariance = published.covariance
     if not published.source.get("correlations"):  # The same regression on these rows has much the same ones.
@@ -204,7 +204,9 @@ def _rows(design: Design, family: Family) -> tuple[Block, FixedEffects | None]:
         return data, None
     if not family.linear:
         raise InputError(f"A published regression cannot be combined with fixed effects for family={family.name!r}.")
-    X, y, effects = FixedEffects(tuple(each.codes for each in design.by_size), data.weights).within(data.X, data.y)
+    X, y, effects = FixedEffects(tuple(each.codes for each in design.largest_first), data.weights).within(
+        data.X, data.y
+    )
     return replace(data, X=X, y=y), effects
 
 

@@ -82,7 +82,7 @@ def place_columns(
     return placed
 
 
-def place(constraints: ConstraintSet, terms: Sequence[str], intercept: bool, family: str, n_before: int) -> System:
+def as_system(constraints: ConstraintSet, terms: Sequence[str], intercept: bool, family: str, n_before: int) -> System:
     """Write constraints over a model's terms. Rows without labels are numbered on from `n_before`."""
     _check_scale(constraints, family)
     return System(

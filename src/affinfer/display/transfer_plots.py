@@ -36,19 +36,19 @@ def scatter_plot(
                 **marks,
             )
     ax.axhline(0, color="#333333", linewidth=0.8)
-    reach = 1.08 * float(np.max(x[known], initial=0)) or 1.0
-    ax.plot([0, reach], [0, reach], color=GREY, linewidth=1, linestyle="--", label="Equal effects")
+    limit = 1.08 * float(np.max(x[known], initial=0)) or 1.0
+    ax.plot([0, limit], [0, limit], color=GREY, linewidth=1, linestyle="--", label="Equal effects")
     if np.isfinite(slope):
-        ax.plot([0, reach], [0, slope * reach], color="black", linewidth=1.2, label=f"Fitted slope {slope:.2f}")
+        ax.plot([0, limit], [0, slope * limit], color="black", linewidth=1.2, label=f"Fitted slope {slope:.2f}")
     named = np.flatnonzero(known & (differs | (n <= _MOST_LABELS)))
     labelled: list[int] = []
     for j in named[np.argsort(-np.abs(y - x)[named])]:
-        apart = (np.abs(x[labelled] - x[j]) > 0.1 * reach) | (np.abs(y[labelled] - y[j]) > 0.05 * np.ptp(ax.get_ylim()))
+        apart = (np.abs(x[labelled] - x[j]) > 0.1 * limit) | (np.abs(y[labelled] - y[j]) > 0.05 * np.ptp(ax.get_ylim()))
         if apart.all() and len(labelled) < _MOST_LABELS:
             labelled.append(j)
             name = short(effects.terms[j])
             ax.annotate(name, (x[j], y[j]), (5, 3), textcoords="offset points", fontsize=8, parse_math=False)
-    ax.set_xlim(0, reach)
+    ax.set_xlim(0, limit)
     ax.set_xlabel(f"Effect in {short(study)}, for its raising allele", parse_math=False)
     ax.set_ylabel(f"Effect in this cohort\n({short(units)} for each copy)", parse_math=False)
     add_legend(ax)

@@ -1,7 +1,7 @@
 """The one question that every estimator answers: for these loadings, what are the estimates and their errors?
 
 A loading η stands for the combination ηᵀθ of the coefficients. Every method here is abstract, so that no estimator
-inherits an answer that is wrong for it. One that selects no terms can take them all from `linear.Unbiased`.
+inherits an answer that is wrong for it. One that selects no terms gets them all by being a `linear.Linear`.
 """
 
 from abc import ABC, abstractmethod

@@ -41,7 +41,7 @@ class Estimates:
         return ~np.asarray(self.non_estimable.any(axis=1))
 
     @property
-    def bounded(self) -> bool:
+    def finite(self) -> bool:
         """Whether every bias variance is finite."""
         return self.bias_variance is None or bool(np.isfinite(self.bias_variance).all())
 

@@ -14,7 +14,7 @@ import numpy as np
 from affinfer.arrays import Vector
 from affinfer.errors import SolverError
 from affinfer.estimators.linear import Linear
-from affinfer.estimators.newton import Likelihood, State, finish, newton_step
+from affinfer.estimators.newton import Likelihood, State, last_step, newton_step
 from affinfer.estimators.noise import Influencer
 from affinfer.estimators.problem import Problem
 from affinfer.family import BINOMIAL
@@ -35,7 +35,7 @@ def fit(problem: Problem, start: Vector | None = None) -> Likelihood:
         step = newton_step(replace(problem, rows=rows), state).coef
         if count and np.all(np.abs(step) <= _SETTLED * nonzero(row_norms(plain.coefficients.weights))):
             last = replace(plain, coefficients=replace(plain.coefficients, value=step))
-            return finish(problem, state, last, rows.n, partial(_without_constraints, problem))
+            return last_step(problem, state, last, rows.n, partial(_without_constraints, problem))
         # The first step is taken whole, since it is the one that reaches the constraints.
         before = rows.reduce(partial(_deviance, state), add) if count else np.inf
         while rows.reduce(partial(_deviance, state.moved(step)), add) > before * (1 + 1e-12):

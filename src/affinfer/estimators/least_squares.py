@@ -117,7 +117,7 @@ class _Centred:
     def coefficients(self, factor: Factor) -> Estimates:
         value = self.elimination.point(factor.coefficients())
         weights = self.elimination.directions(factor.weights())
-        non_estimable = self.elimination.unseen(factor.null_space()) if factor.rank < len(factor.order) else None
+        non_estimable = self.elimination.non_estimable(factor.null_space()) if factor.rank < len(factor.order) else None
         if self.intercept:
             at_origin = np.append(1.0, -self.centre[:-1])[None]
             value[0] = exact_product(

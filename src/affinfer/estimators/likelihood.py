@@ -24,7 +24,7 @@ from affinfer.estimators.newton import (
     SeparationError,
     State,
     StepEffect,
-    finish,
+    last_step,
     newton_step,
     separation_note,
     unobstructed,
@@ -110,7 +110,7 @@ def _newton(problem: Problem, state: State) -> Likelihood:
         newton = newton_step(problem, state, n)
         step, effect = newton.coef, attempt(newton.coef)
         if effect.largest < SETTLED and not state.fresh:
-            found = finish(problem, state, newton, n, partial(without_constraints, problem))
+            found = last_step(problem, state, newton, n, partial(without_constraints, problem))
             return replace(found, notes=separation_note(problem.rows.n - n))
         if not state.fresh and effect.harm <= 1e-8 * effect.largest and unobstructed(problem, step):
             state = replace(state, separating=(*state.separating, step / effect.largest))

@@ -93,8 +93,8 @@ def _log_odds(share: float, U: float) -> tuple[float, float]:
     """Return the a and s that give these moments, or come nearest."""
 
     def mean_for(s: float) -> float:
-        reach = (abs(logit(share)) + 1) * (s + 1)
-        return 0.0 if share == 0.5 else float(brentq(lambda a: _forward(a, s)[0] - share, -reach, reach))
+        limit = (abs(logit(share)) + 1) * (s + 1)
+        return 0.0 if share == 0.5 else float(brentq(lambda a: _forward(a, s)[0] - share, -limit, limit))
 
     def excess(s: float) -> float:
         return _forward(mean_for(s), s)[1] - U

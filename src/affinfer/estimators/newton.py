@@ -146,7 +146,7 @@ def separation_note(count: int) -> tuple[str, ...]:
     return (note,) if count else ()
 
 
-def finish(
+def last_step(
     problem: Problem, state: State, newton: Linear, n: int, unconstrained: Callable[[], Likelihood | None]
 ) -> Likelihood:
     """Take the last step. Its regression's errors are the estimates'."""

@@ -40,9 +40,9 @@ class Gaps:
         """Q = (c − â)ᵀ(K + Ω)⁻¹(c − â)."""
         return float(self.testable.value @ self.testable.value)
 
-    def widened(self, tau: float) -> "Gaps":
-        """Return the gaps with τK added to Ω."""
-        added = tau * self.data_share
+    def widened(self, widening: float) -> "Gaps":
+        """Return the gaps with λK added to Ω, where λ is `widening`."""
+        added = widening * self.data_share
         wider = _with_outside(self.testable, np.diag(np.sqrt(added)))
         testable = wider.scaled(1 / np.sqrt(1 + added))
         return replace(self, testable=testable, data_share=self.data_share / (1 + added))
@@ -68,7 +68,7 @@ class Gaps:
 
 def has_covariance(noise: Noise, seen: Estimates) -> bool:
     """Whether these estimates have a finite joint covariance, as a comparison with constraints needs."""
-    return (noise.joint or len(seen.value) == 1) and noise.scale > 0 and seen.bounded
+    return (noise.joint or len(seen.value) == 1) and noise.scale > 0 and seen.finite
 
 
 def compare(seen: Estimates, c: Vector, scale: float, error_root: Matrix | None = None) -> Gaps:

@@ -35,7 +35,7 @@ class Whitened:
     origin: Vector
     basis: Matrix
     """(p, d), with basisᵀ·Σ·basis = I."""
-    unseen: Matrix | None
+    non_estimable: Matrix | None
     """The directions of β in which Σ has no variance."""
     centre: Vector | None
     """The mean row of X, if there is an intercept."""
@@ -50,7 +50,7 @@ class Whitened:
 
     def estimates(self, t: Vector, level: float) -> Estimates:
         """Return estimates of θ from t and the fit at the mean row, whose errors are ε: `level`'s first."""
-        slopes = Estimates(self.origin + self.basis @ t, self.basis, non_estimable=self.unseen)
+        slopes = Estimates(self.origin + self.basis @ t, self.basis, non_estimable=self.non_estimable)
         return slopes if self.centre is None else with_intercept(slopes, self.centre, level)
 
     def noise(self, scale: float, df: float, terms: Matrix, level_terms: Vector) -> Noise:
@@ -71,16 +71,18 @@ def whiten(problem: Problem, within: Equations | None = None) -> Whitened:
     centre, level = (data.X.mean(axis=0), float(data.y.mean())) if problem.intercept else (None, 0.0)
     X = data.X if centre is None else data.X - centre
     column_sds = nonzero(np.sqrt(np.maximum(cov.diagonal(), 0)))
-    origin, basis, unseen = _coordinates(cov, column_sds, within or Equations(np.empty((0, p)), np.empty(0)))
+    origin, basis, non_estimable = _coordinates(cov, column_sds, within or Equations(np.empty((0, p)), np.empty(0)))
     Z = X @ basis
     # Where Σ is singular, the rows may vary by 2% of their scale at most.
-    if unseen is not None and np.any(row_norms((X @ unseen).T) > 0.02 * np.sqrt(n) * (column_sds @ np.abs(unseen))):
+    if non_estimable is not None and np.any(
+        row_norms((X @ non_estimable).T) > 0.02 * np.sqrt(n) * (column_sds @ np.abs(non_estimable))
+    ):
         raise InputError(
             "design_cov is singular in directions in which these rows vary, so it is not their covariance. "
             "An estimate from fewer rows than columns will not do: use method='sparse'."
         )
     notes = _check_rows(Z, problem.intercept) if Z.size else ()
-    return Whitened(Z, data.y - level - X @ origin, origin, basis, unseen, centre, level, notes)
+    return Whitened(Z, data.y - level - X @ origin, origin, basis, non_estimable, centre, level, notes)
 
 
 def _coordinates(cov: Matrix, column_sds: Vector, within: Equations) -> tuple[Vector, Matrix, Matrix | None]:
@@ -95,8 +97,8 @@ def _coordinates(cov: Matrix, column_sds: Vector, within: Equations) -> tuple[Ve
     factor = Factor(R, order, scale, np.zeros(len(R)), 0.0)
     basis = how.directions(factor.weights())
     solution = how.point(np.zeros(len(order)))
-    unseen = how.unseen(factor.null_space()) if factor.rank < len(order) else None
-    return solution - basis @ (cov @ solution @ basis), basis, unseen
+    non_estimable = how.non_estimable(factor.null_space()) if factor.rank < len(order) else None
+    return solution - basis @ (cov @ solution @ basis), basis, non_estimable
 
 
 def _check_rows(Z: Matrix, intercept: bool) -> tuple[str, ...]:

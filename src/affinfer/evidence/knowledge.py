@@ -10,7 +10,7 @@ import numpy as np
 
 from affinfer.arrays import Indices
 from affinfer.constraints.region import Region
-from affinfer.constraints.system import System, place, reduced, stack
+from affinfer.constraints.system import System, as_system, reduced, stack
 from affinfer.constraints.value import ConstraintSet
 from affinfer.errors import InputError
 
@@ -71,7 +71,7 @@ def gather(given: Any, terms: Sequence[str], intercept: bool, family: str, on_co
             A, c, labels = reader.inequalities(item)
             at_least += [System(A, c, tuple(labels))] * bool(labels)
         elif isinstance(item, ConstraintSet):
-            system, notes = place(item, terms, intercept, family, n_rows), notes + item.notes
+            system, notes = as_system(item, terms, intercept, family, n_rows), notes + item.notes
         else:
             raise InputError(
                 f"A constraint must be text such as 'a + b = 1', or af.Constraints(A, c), not {type(item).__name__}."

@@ -10,7 +10,7 @@ from affinfer.arrays import Matrix
 from affinfer.errors import InputError, check_choice, counted
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.genome.ancestry import ancestry_and_kinship
-from affinfer.genetics.genome.duplicates import repeated
+from affinfer.genetics.genome.duplicates import repeated_samples
 from affinfer.genetics.genome.families import families
 from affinfer.genetics.genome.implicit import ImplicitKinship
 from affinfer.genetics.genome.kinship import (
@@ -106,7 +106,9 @@ def choose_adjustments(cohorts: Sequence[Cohort], relatedness: str, *, scanning:
         return [
             Adjustment(each, Structure("Chosen by --relatedness none.", each.covariates[:, :0])) for each in cohorts
         ]
-    once = [each.take(~repeats) if (repeats := repeated(each.genotypes, each.y)).any() else each for each in cohorts]
+    once = [
+        each.take(~repeats) if (repeats := repeated_samples(each.genotypes, each.y)).any() else each for each in cohorts
+    ]
     used = np.concatenate([each.genotypes.sample_rows for each in once])
     # Random probes and whitened rows depend on the order of the people, so they go by ID.
     order = everyone.genotypes.samples.order()

@@ -11,7 +11,13 @@ from affinfer.errors import InputError, counted
 from affinfer.files import PathLike
 from affinfer.genetics.formats.genotypes import Genotypes, open_genotypes
 from affinfer.genetics.formats.patterns import Names
-from affinfer.genetics.formats.phenotypes import Measurements, column_names, read_covariates, read_labels, read_traits
+from affinfer.genetics.formats.phenotypes import (
+    Measurements,
+    column_headings,
+    read_covariates,
+    read_labels,
+    read_traits,
+)
 from affinfer.genetics.formats.samples import Samples
 from affinfer.genetics.keywords import naming_keywords
 from affinfer.inputs.checks import weightless_note
@@ -189,4 +195,4 @@ def _clusters(files: Sequence[PathLike], samples: Samples, name: str) -> Indices
 
 def _holder(files: Sequence[PathLike], name: str) -> PathLike:
     """Return the first file that has this column; or the first file, whose reader will say that it has not."""
-    return next((path for path in files if name in column_names(path)), files[0])
+    return next((path for path in files if name in column_headings(path)), files[0])

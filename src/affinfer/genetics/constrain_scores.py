@@ -89,21 +89,21 @@ def constrain_from_scores(
     errors = None if covariances.std_error is None else covariances.std_error[known]
     learned = from_scores(weights.T, ld, covariances.covariance[known], errors, variants.n)
     assert learned.covariance is not None
-    Z, reach, secret = _individuals(variants, weights)
+    Z, furthest, secret = _individuals(variants, weights)
     exact = Numbers(learned.A, learned.c, learned.covariance)
-    sensitivity = Sensitivity.of(Z, np.sqrt(ld.diagonal()), reach)
+    sensitivity = Sensitivity.of(Z, np.sqrt(ld.diagonal()), furthest)
     mask = partial(masked_published, exact, sensitivity, secret)
     learned = learned.replace(labels=names, source=source, standardised=covariances.standardised, mask=mask)
-    return shareable(learned, SourceVariants(variants, ld, reach, secret), names, weights != 0)
+    return shareable(learned, SourceVariants(variants, ld, furthest, secret), names, weights != 0)
 
 
 def _individuals(variants: Genotypes, weights: Matrix) -> tuple[Matrix, Vector, Vector]:
-    """Return everyone's centred scores, and the `reach` and `secret` of a `SourceVariants`."""
-    Z, (reach, secret) = np.zeros((variants.n, len(weights))), np.zeros((2, variants.m))
+    """Return everyone's centred scores, and the `furthest` and `secret` of a `SourceVariants`."""
+    Z, (furthest, secret) = np.zeros((variants.n, len(weights))), np.zeros((2, variants.m))
     ranks = np.argsort(variants.samples.order())
     for block in variants.blocks():
         X = variants.filled(block)
         X -= X.mean(axis=0)
         Z += X @ weights[:, block].T
-        reach[block], secret[block] = np.abs(X).max(axis=0), ranks @ X
-    return Z, reach, secret
+        furthest[block], secret[block] = np.abs(X).max(axis=0), ranks @ X
+    return Z, furthest, secret

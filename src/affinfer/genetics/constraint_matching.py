@@ -8,6 +8,7 @@ import numpy as np
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.constraints.api import Constraints
+from affinfer.constraints.value import Variant
 from affinfer.errors import InputError, counted, listing
 from affinfer.family import BINOMIAL
 from affinfer.genetics.cohort import Cohort
@@ -22,7 +23,7 @@ _NEGLIGIBLE = 1e-4
 
 
 @dataclass(frozen=True)
-class Transferred:
+class MatchedConstraints:
     variants: Genotypes
     constraints: Constraints
     """On the target's variants, in its order and counting its alleles."""
@@ -32,13 +33,11 @@ class Transferred:
     notes: tuple[str, ...] = ()
 
 
-def transfer(constraints: Constraints, cohort: Cohort, filters: Filters | None) -> Transferred:
+def match_constraints(constraints: Constraints, cohort: Cohort, filters: Filters | None) -> MatchedConstraints:
     """Find the constraints' variants in the cohort, and rewrite the constraints for those that are there."""
     if constraints.variants is None:
         return _by_name(constraints, cohort, filters)
-    keys = ("id", "chromosome", "position", "effect_allele", "other_allele")
-    frequency = [np.nan if variant.frequency is None else variant.frequency for variant in constraints.variants]
-    source = Variants.of(**{key: [getattr(v, key) for v in constraints.variants] for key in keys}, frequency=frequency)
+    source = variant_table(constraints.variants)
     near, notes = cohort.chosen.select(variants=possible_matches(cohort.chosen.variants, source)), tuple[str, ...]()
     near, notes = (with_frequencies(near), notes) if filters is None or not near.m else filter_variants(near, filters)
     match = match_variants(source, near.variants, min(len(source), cohort.chosen.m))
@@ -52,7 +51,7 @@ def transfer(constraints: Constraints, cohort: Cohort, filters: Filters | None) 
         notes += (note,)
     variants = near.select(variants=match.target)
     assert constraints.variants is not None
-    return Transferred(
+    return MatchedConstraints(
         variants,
         constraints.replace(
             A=constraints.A[:, match.source] * match.sign, terms=variants.variants.name, variants=None, ld=None
@@ -63,7 +62,13 @@ def transfer(constraints: Constraints, cohort: Cohort, filters: Filters | None) 
     )
 
 
-def _by_name(constraints: Constraints, cohort: Cohort, filters: Filters | None) -> Transferred:
+def variant_table(variants: Sequence[Variant]) -> Variants:
+    keys = ("id", "chromosome", "position", "effect_allele", "other_allele")
+    frequency = [np.nan if variant.frequency is None else variant.frequency for variant in variants]
+    return Variants.of(**{key: [getattr(variant, key) for variant in variants] for key in keys}, frequency=frequency)
+
+
+def _by_name(constraints: Constraints, cohort: Cohort, filters: Filters | None) -> MatchedConstraints:
     """Constraints that were not made from genotypes have no alleles to check."""
     if constraints.terms is None:
         raise InputError("These constraints do not name their columns. Give the variants' IDs as their terms.")
@@ -78,7 +83,7 @@ def _by_name(constraints: Constraints, cohort: Cohort, filters: Filters | None) 
             "variants that are there."
         )
     note = "The constraints name no alleles, so they are taken to count each variant's effect_allele."
-    return Transferred(variants, constraints, notes=(*notes, note))
+    return MatchedConstraints(variants, constraints, notes=(*notes, note))
 
 
 def _marginalised(constraints: Constraints, kept: Indices, cohort: Cohort) -> tuple[Constraints, str]:

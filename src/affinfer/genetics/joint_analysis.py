@@ -11,7 +11,7 @@ from affinfer.constraints.api import Constraints
 from affinfer.errors import InputError, counted
 from affinfer.estimators import METHODS
 from affinfer.genetics.adjustment import Adjustment
-from affinfer.genetics.constraint_matching import Transferred, transfer
+from affinfer.genetics.constraint_matching import MatchedConstraints, match_constraints
 from affinfer.genetics.formats.filters import Filters, filter_variants, well_called
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.joint_model import JointModel
@@ -54,16 +54,16 @@ def _choose(
     """Return the variants to fit: the constraints', or else the cohort's chosen ones."""
     cohort = adjustment.cohort
     if constraints:
-        moved = [transfer(each, cohort, filters) for each in constraints]
-        rows = np.concatenate([each.variants.variant_rows for each in moved])
+        matched = [match_constraints(each, cohort, filters) for each in constraints]
+        rows = np.concatenate([each.variants.variant_rows for each in matched])
         variants = cohort.chosen.select(variants=np.isin(cohort.chosen.variant_rows, rows))
         origin = Origin(
-            partial(_fit, [_on_all(each, variants) for each in moved], options),
+            partial(_fit, [_on_all(each, variants) for each in matched], options),
             "; ".join(filter(None, (_describe(each.source) for each in constraints))),
-            moved[0].match,
-            _traits(moved, variants),
+            matched[0].match,
+            _traits(matched, variants),
             [each.source for each in constraints],
-            tuple(note for each in moved for note in (*each.notes, *_differences(each.constraints, adjustment))),
+            tuple(note for each in matched for note in (*each.notes, *_differences(each.constraints, adjustment))),
         )
     else:
         variants, notes = (cohort.chosen, ()) if filters is None else filter_variants(cohort.chosen, filters)
@@ -78,13 +78,13 @@ def _fit(constraints: Sequence[Constraints], options: Options, model: JointModel
     return fit_design(model.design, list(constraints), options)
 
 
-def _on_all(moved: Transferred, variants: Genotypes) -> Constraints:
+def _on_all(matched: MatchedConstraints, variants: Genotypes) -> Constraints:
     """Write one file's constraints for a model that has other files' variants too.
 
     The effects that it learned held whatever its variants tag of those others: β* = β_own + Tβ_others, where T
     regresses them on its own, one chromosome at a time.
     """
-    known, own = moved.constraints, np.isin(variants.variant_rows, moved.variants.variant_rows)
+    known, own = matched.constraints, np.isin(variants.variant_rows, matched.variants.variant_rows)
     if own.all() or known.terms is None or len(known.terms) != own.sum():
         return known
     column = {term: j for j, term in enumerate(known.terms)}
@@ -98,11 +98,11 @@ def _on_all(moved: Transferred, variants: Genotypes) -> Constraints:
     return known.replace(A=A, terms=variants.variants.name, ld=None)
 
 
-def _traits(moved: Sequence[Transferred], variants: Genotypes) -> tuple[tuple[str, ...], ...] | None:
-    if all(each.traits is None for each in moved):
+def _traits(matched: Sequence[MatchedConstraints], variants: Genotypes) -> tuple[tuple[str, ...], ...] | None:
+    if all(each.traits is None for each in matched):
         return None
     found: dict[int, dict[str, None]] = {row: {} for row in variants.variant_rows.tolist()}
-    for each in moved:
+    for each in matched:
         for row, traits in zip(each.variants.variant_rows.tolist(), each.traits or (), strict=False):
             found[row] |= dict.fromkeys(traits)
     return tuple(map(tuple, found.values()))

@@ -28,7 +28,7 @@ class SourceVariants:
     genotypes: Genotypes
     """With their frequencies."""
     ld: Matrix
-    reach: Vector
+    furthest: Vector
     """The furthest that anyone lies from each variant's mean."""
     secret: Vector
     """Numbers that depend on who has which genotypes, and so cannot be guessed from the file."""
@@ -79,7 +79,7 @@ def _frequencies(genotypes: Genotypes, rng: np.random.Generator) -> Vector:
 def _ld(panel: SourceVariants, rng: np.random.Generator) -> Matrix:
     """Keep only the LD within chromosomes. The rest is mostly chance, and each entry more would need more noise."""
     n, ld = panel.genotypes.n, np.zeros(panel.ld.shape)
-    scales = masking.scales(np.sqrt(panel.ld.diagonal()), panel.reach)
+    scales = masking.scales(np.sqrt(panel.ld.diagonal()), panel.furthest)
     for own in panel.genotypes.variants.by_chromosome().values():
         noise, block = masking.noise_size(n, len(own)) / n, np.ix_(own, own)
         masked = masking.masked_gram(panel.ld[block], scales[own], noise, rng)

@@ -23,7 +23,7 @@ from affinfer.genetics.genome.kinship import DenseKinship
 from affinfer.genetics.genome.variant_tests import COLUMNS, VariantTests
 from affinfer.genetics.joint_model import trait_of
 from affinfer.genetics.keywords import naming_keywords
-from affinfer.genetics.loci.forecasts import predict
+from affinfer.genetics.loci.forecasts import predictions_of
 from affinfer.genetics.loci.null_models import NullModels
 from affinfer.genetics.loci.planning import each_once, fit_studies, scale_of
 from affinfer.genetics.loci.scores import Scores, assess_scores
@@ -123,7 +123,7 @@ def _prepared(adjustment: Adjustment, sources: Sources, filters: Filters | None,
         fitted = fit_studies(sources, cohort, scale_of(cohort, tally, options))
         fitted, others, remarks = each_once(fitted, [from_score(path, cohort.genotypes) for path in sources.scores])
         predictors, no_rows = [*(each.predictor for each in fitted), *others], np.empty(0, dtype=np.intp)
-        predictions = predict(cohort, predictors, no_rows, no_rows)
+        predictions = predictions_of(cohort, predictors, no_rows, no_rows)
         models = NullModels.of(cohort, trait, adjustment.kinship, predictions.scores)
         scores = _assessed(predictors, predictions.total, models)
         borrowed = [*(fact for each in fitted for fact in study_facts(each)), *score_facts(scores, models.oversampling)]

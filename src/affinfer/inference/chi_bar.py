@@ -42,7 +42,7 @@ class Cone:
     def of(cls, gaps: Estimates, n_equalities: int, variance: Variance, scale: float) -> "Cone | None":
         """The equalities come first. Return `None` if the data give no variance for some gap, or for any."""
         errors = variance.errors(replace(gaps, bias_variance=None))
-        if not (gaps.bounded and np.isfinite(errors.std_error).all() and errors.std_error[n_equalities:].any()):
+        if not (gaps.finite and np.isfinite(errors.std_error).all() and errors.std_error[n_equalities:].any()):
             return None
         # A robust covariance of many gaps is too noisy to invert, so then only its variances are used.
         enough = min(variance.joint_df(gaps.weights), variance.n_units or 0) >= ROWS_FOR_EACH_EQUATION * len(gaps.value)

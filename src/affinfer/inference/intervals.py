@@ -33,7 +33,7 @@ def tail_area(level: float, alternative: str) -> float:
     return (1 - level) / (2 if alternative == "two-sided" else 1)
 
 
-def bounds(low: Vector, high: Vector, alternative: str) -> tuple[Vector, Vector]:
+def open_ended(low: Vector, high: Vector, alternative: str) -> tuple[Vector, Vector]:
     """Open the side that a one-sided interval does not bound."""
     unbounded = np.where(np.isnan(low), np.nan, np.inf)
     return -unbounded if alternative == "less" else low, unbounded if alternative == "greater" else high
@@ -82,7 +82,7 @@ class Inference:
         margin = t_quantile(1 - tail_area(level, alternative), df) * std_error
         statistic = estimate / np.where(std_error > 0, std_error, np.nan)
         log10_p = log_t_tail(statistic, df, alternative) / np.log(10)
-        low, high = bounds(estimate - margin, estimate + margin, alternative)
+        low, high = open_ended(estimate - margin, estimate + margin, alternative)
         return cls(tuple(terms), estimate, std_error, statistic, log10_p, low, high, level, alternative, notes)
 
     @property

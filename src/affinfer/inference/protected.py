@@ -94,6 +94,6 @@ def _margins(at_estimate: Vector, slope: Vector, df: Vector, alpha: float) -> Ve
         margin = t_quantile(1 - alpha * expit(log_odds), df)
         return np.asarray(log_odds - logit(_share(at_estimate + slope * margin)))
 
-    reach = 1 - logit(_LEAST_SHARE)
-    found = find_root(excess, (-reach, reach), args=(at_estimate, slope, df), tolerances={"xatol": 1e-11})
+    limit = 1 - logit(_LEAST_SHARE)
+    found = find_root(excess, (-limit, limit), args=(at_estimate, slope, df), tolerances={"xatol": 1e-11})
     return t_quantile(1 - alpha * _share(found.x), df)

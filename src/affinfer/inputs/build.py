@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from affinfer.errors import InputError
-from affinfer.inputs.checks import checked_block, cluster_codes, default_names, finish, joint_labels, with_weight
+from affinfer.inputs.checks import (
+    checked_block,
+    checked_design,
+    cluster_codes,
+    default_names,
+    joint_labels,
+    with_weight,
+)
 from affinfer.inputs.design import Design
 from affinfer.inputs.names import require_all_aligned
 from affinfer.inputs.numbers import as_vector, is_frame
@@ -38,4 +45,6 @@ def build_design(first: Any, second: Any, request: Request) -> Design:
 
         codes = [as_vector(time_ranks(request.time), "time", n).astype(np.intp)]
     used = with_weight(replace(block, clusters=joint_labels(codes, n, request)))
-    return finish(used, n - len(used.y), request, columns=default_names(block.X.shape[1]), intercept=request.intercept)
+    return checked_design(
+        used, n - len(used.y), request, columns=default_names(block.X.shape[1]), intercept=request.intercept
+    )

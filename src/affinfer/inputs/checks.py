@@ -117,7 +117,7 @@ def with_weight(block: Block) -> Block:
     return block if block.weights is None or block.weights.all() else block.take(np.flatnonzero(block.weights))
 
 
-def finish(
+def checked_design(
     block: Block, n_weightless: int, request: Request, notes: tuple[str, ...] = (), **description: Any
 ) -> Design:
     """Return the design of checked rows, copied so that the caller's later changes cannot reach the fit."""

@@ -73,7 +73,7 @@ class Design:
         )
 
     @property
-    def by_size(self) -> list[Grouping]:
+    def largest_first(self) -> list[Grouping]:
         """The fixed effects in the order in which they are solved for."""
         return sorted(self.groupings, key=lambda grouping: -grouping.size)
 

@@ -11,7 +11,7 @@ import pandas as pd
 from affinfer.arrays import Indices, Matrix
 from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
-from affinfer.inputs.formula import ONE, Term, filled_columns, label_columns, printed
+from affinfer.inputs.formula import COLUMN_ONE, Term, filled_columns, label_columns, printed
 from affinfer.inputs.labels import EXACT
 from affinfer.inputs.names import positions, spelled
 from affinfer.limits import require_memory
@@ -62,7 +62,9 @@ class Encoder:
         sizes = {name: frame[name].nunique() for name in {*self.levels, *self.declared}}
         width = sum(t.width * np.prod([float(sizes.get(name, 1)) for name in set(t.variables)]) for t in terms)
         require_memory(32 * width * len(frame), f"A design of {width:,.0f} columns", "Use fewer categories or terms.")
-        parsed = [t.parsed or Parsed([Factor(ONE if t.name == "1" else t.name, eval_method="lookup")]) for t in terms]
+        parsed = [
+            t.parsed or Parsed([Factor(COLUMN_ONE if t.name == "1" else t.name, eval_method="lookup")]) for t in terms
+        ]
         constant = [Parsed([Factor("1", eval_method="literal")])] if self._intercept else []
         matrix = self._evaluate(formulaic.SimpleFormula([*constant, *parsed]), frame)
         self._spec, self._first = matrix.model_spec, np.asarray(matrix, dtype=float)
@@ -79,7 +81,7 @@ class Encoder:
         from formulaic.errors import DataMismatchWarning, FormulaicError
 
         columns = {
-            ONE if name == "1" else name: self._categories(frame, name)
+            COLUMN_ONE if name == "1" else name: self._categories(frame, name)
             if name in self.levels
             else _numbers(frame[name], name in self.declared, name in self._labels)
             for name in variables or self._built_variables

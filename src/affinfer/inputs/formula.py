@@ -34,7 +34,7 @@ _SYNTAX = (
 )
 """The Python syntax that a term may hold besides calls, names and attributes."""
 
-ONE = "1\N{ZERO WIDTH SPACE}"
+COLUMN_ONE = "1\N{ZERO WIDTH SPACE}"
 """Stands in for a column named `1`, which formulaic would take for the intercept."""
 _BOTH_SIDES = ", levels=(False,True))"
 """Ends the `C(` that is put around a condition. formulaic respaces a user's own text, so only ours looks so."""
@@ -136,7 +136,7 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
     known = set(columns)
     source, effects = split_effects(re.sub(r"""\bQ\((["'])(.*?)\1\)""", r"`\2`", " ".join(text.splitlines())))
     absorbed = {_require_column(name, known) for names in effects for name in names}
-    source = source.replace("`1`", f"`{ONE}`")
+    source = source.replace("`1`", f"`{COLUMN_ONE}`")
     source = re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'|[^\W\d]\w*\.[\w.]*""", partial(_quote_dotted, known), source)
     try:
         # A misspelt name after a minus sign reaches no term, and would leave its column in the model.
@@ -151,7 +151,7 @@ def parse_formula(text: str, columns: Sequence[str], not_in_dot: Collection[str]
                 )
         offsets = {str(token): _offset(str(token), known) for token in tokens if str(token).startswith(_OFFSET)}
         taken = {*not_in_dot, *absorbed, *(name for term in offsets.values() for name in term.variables)}
-        in_dot = [ONE if name == "1" else name for name in columns if name not in taken]
+        in_dot = [COLUMN_ONE if name == "1" else name for name in columns if name not in taken]
         require_few_products(source, in_dot)
         parsed = formulaic.Formula(source, _context={"__formulaic_variables_available__": in_dot})
     except InputError:
@@ -221,7 +221,7 @@ def _is_condition(expression: str) -> bool:
 
 def printed(name: str) -> str:
     """Return a column's name without the stand-ins that formulaic was given."""
-    return re.sub(rf"C\(((?:`[^`]*`|[^:`])*){re.escape(_BOTH_SIDES)}", r"\1", name).replace(ONE, "1")
+    return re.sub(rf"C\(((?:`[^`]*`|[^:`])*){re.escape(_BOTH_SIDES)}", r"\1", name).replace(COLUMN_ONE, "1")
 
 
 def _quote_dotted(columns: Collection[str], match: re.Match[str]) -> str:
@@ -230,7 +230,7 @@ def _quote_dotted(columns: Collection[str], match: re.Match[str]) -> str:
 
 
 def _require_column(name: str, columns: Collection[str]) -> str:
-    name = name.replace(ONE, "1")
+    name = name.replace(COLUMN_ONE, "1")
     if name not in columns:
         hint = " Put a name with spaces or symbols in backticks." if any(name in other for other in columns) else ""
         raise InputError(f"The formula names {name!r}, which is not a column. {suggestion(name, columns)}{hint}")
@@ -249,7 +249,7 @@ def _term(parsed: Any, columns: Collection[str]) -> Term:
         raise InputError(f"The formula's term {parsed} uses no column. Remove it.")
     if [factor.eval_method.name for factor in parsed.factors] == ["LOOKUP"]:
         return Term.column(reader.variables[0])
-    name = str(parsed).replace(ONE, "1")
+    name = str(parsed).replace(COLUMN_ONE, "1")
     categories, calls, checked, computed = map(
         frozenset, (reader.categories, reader.calls, reader.checked, reader.computed)
     )

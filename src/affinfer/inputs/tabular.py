@@ -11,11 +11,11 @@ from affinfer.errors import InputError, listing
 from affinfer.inputs import frames
 from affinfer.inputs.checks import (
     as_shares,
+    checked_design,
     checked_weights,
     cluster_codes,
     cluster_labels,
     each_row,
-    finish,
     joint_labels,
 )
 from affinfer.inputs.design import Design
@@ -157,7 +157,7 @@ def design_from_frame(first: Any, second: Any, request: Request) -> Design:
     if not (request.offset is None or isinstance(request.offset, str)):
         description["encode_offset"] = None  # The offset was an array, so new rows have no column for it.
     groupings = tuple(Grouping.of(names, frame) for names in roles.formula.effects)
-    return finish(block, n_weightless, request, groupings=groupings, **description)
+    return checked_design(block, n_weightless, request, groupings=groupings, **description)
 
 
 def _with_columns(frame: Any, request: Request) -> tuple[Any, Request]:

@@ -30,6 +30,19 @@ def summing(codes: Indices, size: int, factors: Vector | None = None) -> Any:
     return csc_array((np.ones(n) if factors is None else factors, *places), shape=(size, n))
 
 
+def by_size(labels: Indices) -> list[tuple[Indices, Indices]]:
+    """Return the labels, and the rows as groups × size, of batches of equal groups. Each can take one call."""
+    labels, codes = compact(labels)
+    members = summing(codes, len(labels)).tocsr()  # A counting sort.
+    order, starts, sizes = members.indices, members.indptr, np.diff(members.indptr)
+    groups = []
+    for size in np.unique(sizes):
+        same, step = np.flatnonzero(sizes == size), max(2**14 // size, 1)
+        for part in np.split(same, range(step, len(same), step)):
+            groups.append((labels[part], order[starts[part, None] + np.arange(size)]))
+    return groups
+
+
 def paired(first: Indices, second: Indices) -> Indices:
     """Return one label for each pair of codes, from which `side` recovers either."""
     return np.asarray(first.astype(np.intp) << _SHIFT | second)

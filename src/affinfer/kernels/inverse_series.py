@@ -16,13 +16,13 @@ from affinfer.arrays import Indices, Matrix, Vector
 
 def inverse_series(low: float, high: float, degree: int) -> tuple[Vector, float]:
     """Return the a_l for which q(x) = Σ a_l(x/c − 1)ˡ/c has the least max |1 − x·q(x)| on [low, high], and that."""
-    reach = (high - low) / (high + low)
-    if reach <= 1e-12:
+    radius = (high - low) / (high + low)
+    if radius <= 1e-12:
         return np.append(1.0, np.zeros(degree)), 0.0
-    chebyshev = np.asarray(cheb2poly(np.eye(degree + 2)[-1]), dtype=float) / reach ** np.arange(degree + 2)
+    chebyshev = np.asarray(cheb2poly(np.eye(degree + 2)[-1]), dtype=float) / radius ** np.arange(degree + 2)
     signs = (-1.0) ** np.arange(degree + 2)
     at_zero = signs @ chebyshev
-    # With u = x/c − 1, divide 1 − T(u/reach)/T(−1/reach) by 1 + u.
+    # With u = x/c − 1, divide 1 − T(u/radius)/T(−1/radius) by 1 + u.
     return signs[:-1] * (1 - np.cumsum(signs * chebyshev)[:-1] / at_zero), float(1 / abs(at_zero))
 
 

@@ -134,7 +134,7 @@ class Elimination:
         rows[self.solved] = self.slopes @ free_rows
         return rows
 
-    def unseen(self, null_space: Matrix) -> Matrix:
+    def non_estimable(self, null_space: Matrix) -> Matrix:
         """Extend directions that the data cannot see, with exact zeros for the coefficients that they leave."""
         rows = self.directions(null_space)
         rows[self.solved] = exact_product(self.slopes, null_space, 1e-8)

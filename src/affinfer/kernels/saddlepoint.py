@@ -23,8 +23,8 @@ _CHI_SQUARE_99 = 9.21
 
 def needs_saddlepoint(third: Vector, fourth: Vector, z: Vector) -> Mask:
     """Whether a standardised sum with these cumulants has another tail at z than the normal, by Cramér's series."""
-    reach = np.minimum(np.abs(z), FARTHEST)
-    return np.asarray(np.abs(third) * reach**3 / 6 + fourth * reach**4 / 24 > _NEGLIGIBLE)
+    size = np.minimum(np.abs(z), FARTHEST)
+    return np.asarray(np.abs(third) * size**3 / 6 + fourth * size**4 / 24 > _NEGLIGIBLE)
 
 
 def looks_normal(residuals: Vector) -> bool:

@@ -8,7 +8,7 @@ from scipy import special
 
 from affinfer.errors import InputError
 from affinfer.family import FAMILIES
-from affinfer.inference.intervals import Inference, bounds, tail_area
+from affinfer.inference.intervals import Inference, open_ended, tail_area
 from affinfer.inputs.names import column_names, require_aligned
 from affinfer.inputs.numbers import as_covariance, as_matrix, as_named_vector, as_vector, check_finite
 from affinfer.kernels.tails import log_f_tail
@@ -70,7 +70,7 @@ def accuracy(
         np.array([rss / m * np.sqrt(2 / m) * usual]),
         np.array([m * ratio]),
         log_p / np.log(10),
-        *bounds(low * least, high * most, alternative),
+        *open_ended(low * least, high * most, alternative),
         level,
         alternative,
     )

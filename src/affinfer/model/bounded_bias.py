@@ -7,7 +7,7 @@ import numpy as np
 
 from affinfer.arrays import Matrix
 from affinfer.estimators.base import SparseEstimator
-from affinfer.inference.intervals import Inference, bounds, tail_area
+from affinfer.inference.intervals import Inference, open_ended, tail_area
 from affinfer.inference.marginal import unidentified_note
 from affinfer.kernels.tails import t_quantile
 from affinfer.model.fitted import Fitted
@@ -25,6 +25,6 @@ def bounded_intervals(
     # The test first moves the estimate toward the null by as much as the bias could explain.
     shift = {"greater": bias, "less": -bias}.get(alternative, np.clip(value, -bias, bias))
     test = Inference.of(names, value - shift, found.std_error, fit.variance.df, level, alternative)
-    low, high = bounds(value - margin, value + margin, alternative)
+    low, high = open_ended(value - margin, value + margin, alternative)
     notes = (*found.notes, *unidentified_note(names, value))
     return replace(test, estimate=value, conf_low=low, conf_high=high, notes=notes).without(lost)

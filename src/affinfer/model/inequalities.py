@@ -116,7 +116,7 @@ def cone_of(
 ) -> Cone | None:
     """`seen` estimates the equalities' left sides and then the inequalities', without imposing either."""
     count = len(equalities or ())
-    if not (noise.joint and noise.scale > 0 and seen.bounded):
+    if not (noise.joint and noise.scale > 0 and seen.finite):
         return None
     gaps = seen.combine(np.arange(count, len(seen.value)))
     gaps, testable = replace(gaps, value=gaps.value - inequalities.c), []

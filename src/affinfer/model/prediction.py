@@ -63,7 +63,7 @@ def _levels(fit: Fitted, X_new: Any) -> tuple[tuple[Indices, ...], Mask]:
     assert fit.effects is not None
     if not is_frame(X_new):
         raise InputError("The fit has fixed effects. Give the new rows as a frame that holds their columns.")
-    found = np.array([grouping.find(design.frame, as_pandas(X_new, "X_new")) for grouping in design.by_size])
+    found = np.array([grouping.find(design.frame, as_pandas(X_new, "X_new")) for grouping in design.largest_first])
     codes = tuple(np.maximum(found, 0))
     return codes, (found >= 0).all(axis=0) & fit.effects.identified(codes)
 

@@ -102,7 +102,7 @@ def net_of_known(rows: Rows, design: Design, options: Options) -> tuple[Rows, Fi
     if not design.groupings:
         return rows, None
     data = rows.whole()
-    effects = FixedEffects(tuple(grouping.codes for grouping in design.by_size), data.weights)
+    effects = FixedEffects(tuple(grouping.codes for grouping in design.largest_first), data.weights)
     if effects.n_parameters >= rows.n:
         raise InputError(f"{effects.n_parameters:,} fixed effects leave nothing of {design.extent}. Absorb fewer.")
     if not linear:

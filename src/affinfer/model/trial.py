@@ -177,9 +177,10 @@ def trial_effects(
     request, settings = Request(True, weights, clusters, (treatment,), offset, trials), Options.of(**options)
     design = design_from_frame(formula, assigned, request)
     if design.groupings:  # The arms must be compared at each level, so the levels become terms that are never shrunk.
-        if _ROWS_IN_A_STRATUM * design.by_size[0].size > design.rows.n:
+        strata = design.largest_first[0]
+        if _ROWS_IN_A_STRATUM * strata.size > design.rows.n:
             raise InputError(
-                f"The strata of {design.by_size[0].name} are too small to be fitted in each arm, as matched pairs are. "
+                f"The strata of {strata.name} are too small to be fitted in each arm, as matched pairs are. "
                 f"Fit one model with {treatment!r} as a term before the bar."
             )
         slopes, design = design.columns, design_from_frame(effects_as_terms(formula), assigned, request)

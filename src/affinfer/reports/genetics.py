@@ -177,8 +177,8 @@ def _draw_discrepancies(discrepancies: "Inference", ax: "Axes") -> None:
     ax.axhspan(-edge, edge, color="#eceff2", zorder=0)
     ax.axhline(0, color="#333333", linewidth=0.8, zorder=1)
     ax.scatter(places, z, s=28 if len(z) <= 100 else 8, c=np.where(far, ORANGE, BLUE), zorder=2)
-    reach = max(3.5, 1.15 * np.abs(z).max())
-    ax.set(ylim=(-reach, reach), xlim=(0.4, len(z) + 0.6), ylabel="Constraint less these data, in standard errors")
+    limit = max(3.5, 1.15 * np.abs(z).max())
+    ax.set(ylim=(-limit, limit), xlim=(0.4, len(z) + 0.6), ylabel="Constraint less these data, in standard errors")
     names = [printable(discrepancies.terms[j])[:24] for j in order]
     if len(z) <= _MOST_NAMED:
         ax.set_xticks(places, names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)

@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined
 from affinfer.display.plots import png
 from affinfer.display.text import printable
 from affinfer.reports.content import Report, ReportTable, Section, TableColumns
-from affinfer.reports.terminal import as_text, rounded, strongest
+from affinfer.reports.terminal import as_text, readable_columns, strongest
 
 _MOST_IN_ORDER = 40
 """Longer tables put the smallest p-values first."""
@@ -65,18 +65,18 @@ def _interval_sheet(table: ReportTable) -> _Sheet:
     at = np.arange(n) if n <= _MOST_IN_ORDER else strongest(table, _MOST_ROWS)
     if table.in_order:
         at = np.sort(strongest(table, _MOST_ROWS_IN_ORDER))
-    columns = rounded(inference, table.holm if table.tested else None, at)
+    columns = readable_columns(inference, table.holm if table.tested else None, at)
     extra = {name: [as_text(values[j]) for j in at] for name, values in table.extra.items()}
     significant = table.tested & (table.holm.p_value < 1 - inference.level)
     marked, why = table.highlighted or (significant, "Highlighted rows are significant after Holm’s correction.")
     sentences = [why] if marked[at].any() else []
     if inference.alone is not None:
-        alone = list(rounded(inference.alone, inference.alone, at).values())
+        alone = list(readable_columns(inference.alone, inference.alone, at).values())
         columns |= {"estimate alone": alone[1], "std error alone": alone[2]}
         columns |= {"p alone": alone[5]} if table.tested else {}
         sentences.append("“Alone” is from these data without anything from outside.")
     if inference.pooled is not None:
-        pooled = list(rounded(inference.pooled, None, at).values())
+        pooled = list(readable_columns(inference.pooled, None, at).values())
         columns |= {"estimate pooled": pooled[1], "std error pooled": pooled[2]}
         sentences.append("“Pooled” trusts the other study. The first columns hold whatever it says.")
     # An estimate's sign means nothing without its allele, which must not scroll out of sight.

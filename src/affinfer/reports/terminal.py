@@ -29,7 +29,7 @@ def strongest(table: ReportTable, most: int) -> Indices:
     return np.argsort(table.inference.log10_p, kind="stable")[:most]
 
 
-def rounded(inference: Inference, holm: Inference | None, at: Indices) -> dict[str, list[str]]:
+def readable_columns(inference: Inference, holm: Inference | None, at: Indices) -> dict[str, list[str]]:
     """Return the columns that people read, for the terms at these positions; with `holm`, p-values too."""
     (plain,) = replace(inference, alone=None, pooled=None).take(at).tables(most=None)
     columns = {heading: [row[k] for row in plain.rows] for k, heading in enumerate(plain.header)}
@@ -51,17 +51,17 @@ def _parts(table: ReportTable) -> list[summary.TextTable]:
         which = f"{_STRONGEST} most significant" if table.tested else f"first {_STRONGEST}"
         caption += f": the {which} of {counted(n, 'row')} (--format csv lists all)"
     holm = table.holm if table.tested else None
-    main = rounded(table.inference, holm, at)
+    main = readable_columns(table.inference, holm, at)
     if table.essential:
         del main["std error"]  # The interval says as much, and the line has no room for both.
     main |= {_SHORT_HEADINGS.get(name, name): [as_text(table.extra[name][j]) for j in at] for name in table.essential}
     parts = [(caption, main)]
     if table.inference.alone is not None:
         parts.append(
-            ("From these data alone", rounded(table.inference.alone, None if holm is None else holm.alone, at))
+            ("From these data alone", readable_columns(table.inference.alone, None if holm is None else holm.alone, at))
         )
     if table.inference.pooled and table.inference.pooling_matters:
-        parts.append((POOLED.removesuffix("."), rounded(table.inference.pooled, None, at)))
+        parts.append((POOLED.removesuffix("."), readable_columns(table.inference.pooled, None, at)))
     return [
         summary.TextTable(tuple(columns), list(zip(*columns.values(), strict=True)), title) for title, columns in parts
     ]

@@ -14,7 +14,7 @@ from affinfer.errors import InputError
 from affinfer.genetics.formats.filters import Filters, filter_variants
 from affinfer.genetics.genome.pruning import prune
 from affinfer.model.api import fit
-from affinfer.studies.runner import Draws, Measures, Outcome, Run
+from affinfer.studies.runner import Draws, Measures, Outcome, Run, covers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -189,7 +189,7 @@ def trial(world: World, rng: np.random.Generator) -> Measures:
     own = result.unconstrained.coefficients(range(setting.p))
     return {
         "length": np.mean((found.conf_high - found.conf_low) / (own.conf_high - own.conf_low)),
-        "covered": (found.conf_low <= world.beta) & (world.beta <= found.conf_high),
+        "covered": covers(found, world.beta),
         "error": np.sum((result.coef - world.beta) ** 2),
         "error_alone": np.sum((result.unconstrained.coef - world.beta) ** 2),
         "used": result.constraints_used,

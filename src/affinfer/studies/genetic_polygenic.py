@@ -18,7 +18,7 @@ from affinfer.genetics.genome.pruning import prune
 from affinfer.genetics.loci.calibration import members
 from affinfer.genetics.loci.summary_text import length_ratio
 from affinfer.genetics.other_studies.alignment import OutsideStudy
-from affinfer.studies.runner import Measures, Outcome, Row, Run, summarised
+from affinfer.studies.runner import Measures, Outcome, Row, Run, covers, summarised
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -141,7 +141,7 @@ def _clumping_trial(setting: _Clumping, rng: np.random.Generator) -> Measures:
     known = ~np.isnan(found.alone.estimate)
     return {
         "variants": len(truth),
-        "coverage": np.mean(((found.conf_low <= truth) & (truth <= found.conf_high))[known]),
+        "coverage": np.mean(covers(found, truth)[known]),
         "error": np.sum(((found.pooled.estimate - truth) / found.alone.std_error)[known] ** 2),
         "error_alone": np.sum(((found.alone.estimate - truth) / found.alone.std_error)[known] ** 2),
         "length": length_ratio(found),

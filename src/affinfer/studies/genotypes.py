@@ -31,9 +31,9 @@ class _Setting:
 
 def _design(cohort: UserData, rng: np.random.Generator) -> tuple[Matrix, Matrix | None]:
     """Return the counts, with the people in random order, and the user's A on their columns."""
+    from affinfer.genetics.constraint_matching import variant_table
     from affinfer.genetics.formats.alleles import match_variants
     from affinfer.genetics.formats.filters import Filters, filter_variants
-    from affinfer.genetics.formats.variants import Variants
 
     genotypes, given = filter_variants(cohort.genotypes, Filters())[0], cohort.constraints
     people = rng.permutation(genotypes.samples.order())
@@ -42,9 +42,7 @@ def _design(cohort: UserData, rng: np.random.Generator) -> tuple[Matrix, Matrix 
         return genotypes.filled(chosen)[people], None
     if given.variants is None:
         raise InputError("The constraints name no variants. Use a file that `affinfer constrain` wrote.")
-    fields = ("id", "chromosome", "position", "effect_allele", "other_allele", "frequency")
-    named = Variants.of(**{field: [getattr(variant, field) for variant in given.variants] for field in fields})
-    match = match_variants(named, genotypes.variants)
+    match = match_variants(variant_table(given.variants), genotypes.variants)
     if not len(match.source):
         raise InputError(f"{genotypes.path} has none of the constraints' variants. Use the matching genotypes.")
     # The trait is simulated from the variants that are kept, and c with it, so the rest can simply go.

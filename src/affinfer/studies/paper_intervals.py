@@ -95,9 +95,9 @@ def intervals(run: Run) -> Outcome:
         for ax, population, found in zip(figure.subplots(2, sharex=True), settings, results, strict=True):
             ax.axhline(0, color="black", linewidth=0.6)
             for place, label in enumerate(("No constraints", "50 constraints")):
-                error, reach = found["error"][0, place], found["length"][0, place] / 2
+                error, margin = found["error"][0, place], found["length"][0, place] / 2
                 ax.errorbar(
-                    np.arange(100) + 0.8 + 0.4 * place, error, reach, fmt=".", color=colours()[place], label=label
+                    np.arange(100) + 0.8 + 0.4 * place, error, margin, fmt=".", color=colours()[place], label=label
                 )
             ax.set_ylabel(f"Estimate − truth, {population.name}")
         ax.set(xlabel="Coefficient, with its 95% interval in one sample", xlim=(0, 101))

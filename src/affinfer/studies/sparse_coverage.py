@@ -12,7 +12,7 @@ from affinfer.constraints.api import Constraints
 from affinfer.inference.intervals import Inference
 from affinfer.model.api import fit
 from affinfer.model.two_fits import distance, inner_product
-from affinfer.studies.runner import Measures, Outcome, Row, Run
+from affinfer.studies.runner import Measures, Outcome, Row, Run, covers
 from affinfer.studies.sparse_designs import CONTROL_ARM, DESIGNS, SparseDesign, dense_loading
 
 if TYPE_CHECKING:
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 def score(name: str, result: Inference, truth: Vector | float) -> dict[str, Vector]:
     """Return whether each interval covers, and its length. Both are NaN for what is not identified."""
     length = result.conf_high - result.conf_low
-    covers = (result.conf_low <= truth) & (truth <= result.conf_high)
-    return {f"{name} coverage": np.where(np.isnan(length), np.nan, covers), f"{name} length": length}
+    return {f"{name} coverage": np.where(np.isnan(length), np.nan, covers(result, truth)), f"{name} length": length}
 
 
 def coverage_trial(design: SparseDesign, rng: Generator, method: str = "sparse") -> Measures:

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from affinfer.arrays import Indices, Mask, Matrix, Vector
-from affinfer.kernels.groups import compact, summing
 from affinfer.variance.base import FITTED_EXACTLY
 
 LIGHT = 0.01
@@ -57,19 +56,6 @@ class Directions:
 
     def take(self, kept: Mask) -> "Directions":
         return Directions(self.cluster[kept], self.leverage[kept], self.rows[kept], self.fitted[kept])
-
-
-def by_size(clusters: Indices) -> list[tuple[Indices, Indices]]:
-    """Return the labels, and the rows as clusters × size, of clusters of one size, which are handled in one call."""
-    labels, codes = compact(clusters)
-    members = summing(codes, len(labels)).tocsr()  # A counting sort.
-    order, starts, sizes = members.indices, members.indptr, np.diff(members.indptr)
-    groups = []
-    for size in np.unique(sizes):
-        same, step = np.flatnonzero(sizes == size), max(2**14 // size, 1)
-        for part in np.split(same, range(step, len(same), step)):
-            groups.append((labels[part], order[starts[part, None] + np.arange(size)]))
-    return groups
 
 
 def adjust_light(basis: Matrix, residuals: Vector, power: float, members: Indices) -> Vector:

@@ -18,13 +18,13 @@ from affinfer.arrays import Indices, Mask, Matrix, Vector
 from affinfer.errors import InputError, counted
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.noise import Influence, Noise
-from affinfer.kernels.groups import compact, summing
+from affinfer.kernels.groups import by_size, compact, summing
 from affinfer.kernels.linalg import covariance_root, nonzero, row_norms
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
 from affinfer.rows import Rows
 from affinfer.variance.base import Variance
-from affinfer.variance.cluster_leverage import LIGHT, Directions, adjust_light, by_size
+from affinfer.variance.cluster_leverage import LIGHT, Directions, adjust_light
 from affinfer.variance.robust import LEVERAGE_POWER, MOST_PAIRED, small_sample_factor
 from affinfer.variance.tails import Saddlepoint
 

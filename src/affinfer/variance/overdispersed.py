@@ -22,7 +22,8 @@ class Overdispersed(Conservative):
     def __init__(self, noise: Noise, rows: Rows) -> None:
         super().__init__(noise, rows)
         self.trend: Matrix | None = None
-        squares, sizes = np.concatenate(vars(self).pop("sized"), axis=1)
+        squares, sizes = np.concatenate(self.sized, axis=1)
+        self.sized = []  # The fit need not keep two numbers for every row.
         if not self.adjustment.size:  # No row has much leverage, so HC2 is precise.
             return
         centred = sizes - sizes.mean()

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from affinfer.errors import InputError
 from affinfer.genetics.cohort import load_cohort
-from affinfer.genetics.formats.phenotypes import column_names, read_covariates, read_labels, read_traits
+from affinfer.genetics.formats.phenotypes import column_headings, read_covariates, read_labels, read_traits
 from affinfer.genetics.formats.samples import Samples
 
 PEOPLE = Samples.of(["f", "f", "g", "g", "h"], ["007", "7", "a", "b", "c"])
@@ -67,7 +67,7 @@ def test_text_covariates_become_indicators(saved):
     assert_array_equal(covariates.values.T, [[0, 1, nan, 0, 0], [0, 0, nan, 1, 0], [30, 40, 50, nan, 60]])
     assert read_covariates(path, PEOPLE, but=["site"]).names == ("age",)
     assert_array_equal(read_labels(path, PEOPLE, "site"), [0, 1, -1, 2, 0])
-    assert column_names(path) == ["IID", "site", "age"]
+    assert column_headings(path) == ["IID", "site", "age"]
 
 
 def test_a_last_value_that_equals_the_sum_of_the_others_is_data(saved):

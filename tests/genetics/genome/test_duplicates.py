@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import affinfer as af
-from affinfer.genetics.genome.duplicates import repeated
+from affinfer.genetics.genome.duplicates import repeated_samples
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_copies_are_found_despite_wrong_and_missing_calls(as_genotypes, draw_cou
     counts = np.where(rng.random(counts.shape) < 0.005, rng.integers(3, size=counts.shape), counts)
     counts[rng.random(counts.shape) < 0.03] = np.nan
     for y in (rng.normal(size=400), rng.integers(2, size=400).astype(float)):
-        assert sorted(who[~repeated(as_genotypes(counts), y[who])]) == list(range(400))
+        assert sorted(who[~repeated_samples(as_genotypes(counts), y[who])]) == list(range(400))
 
 
 @pytest.mark.parametrize("scale", ["continuous", "rounded", "common disease", "rare disease"])
@@ -57,11 +57,11 @@ def test_twins_and_replicates_with_values_of_their_own_all_stay(as_genotypes, dr
     for _ in range(10):
         y = 0.9 * rng.normal(size=150)[who] + 0.44 * rng.normal(size=len(who))
         y = {"continuous": y, "rounded": y.round(1), "common disease": y > 0, "rare disease": y > 1.5}[scale]
-        assert not repeated(genotypes, y.astype(float)).any()
+        assert not repeated_samples(genotypes, y.astype(float)).any()
 
 
 def test_duplicates_are_told_from_the_twins_beside_them(as_genotypes, draw_counts):
     who = np.r_[:200, :100, 150:160]
     y = np.random.default_rng(3).normal(size=len(who))
     y[300:] = y[150:160]
-    assert sorted(who[repeated(as_genotypes(draw_counts(200, 600)[who]), y)]) == list(range(150, 160))
+    assert sorted(who[repeated_samples(as_genotypes(draw_counts(200, 600)[who]), y)]) == list(range(150, 160))

@@ -28,7 +28,7 @@ _HIDDEN = 1.0
 allowed for on the one that it misses most. Without it, a loading that separates two copies covers 0.86 and not 0.91."""
 
 
-def prepare(rows: Distinct, problem: Problem) -> tuple[Columns, Vector, float]:
+def centred_regression(rows: Distinct, problem: Problem) -> tuple[Columns, Vector, float]:
     """Return the columns with the user's unpenalised ones projected out, the weighted and centred y, and its mean."""
     data = rows.data
     columns = Columns.of(data.X, data.weights, problem.intercept, rows.replicates, problem.n_absorbed)

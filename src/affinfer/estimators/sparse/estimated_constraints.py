@@ -16,7 +16,7 @@ from affinfer.arrays import Indices, Loadings, Matrix, Vector, batches
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.sparse.debiased import Debiased
 from affinfer.estimators.sparse.loadings import ApproximateErrors, dense, involved, most_balanced, split, widespread
-from affinfer.estimators.sparse.point_estimate import correction
+from affinfer.estimators.sparse.point_estimate import constrained_change
 from affinfer.estimators.update import Gaps, compare
 from affinfer.kernels.linalg import nonzero, row_norms, whitener
 
@@ -65,7 +65,7 @@ class Informed:
         tiny = 1e-8 * np.max(row_norms(error_root) / nonzero(row_norms(ApproximateErrors(columns, 1.0).of(A)[0])))
         relative_error = error_root / (max(base.noise.scale, tiny) or 1.0)
         self.gain = _Gain(ApproximateErrors(columns.with_unpenalised(self._involved()), 1.0), A, relative_error)
-        self.change = correction(columns, base.residuals, A, c - A @ base.coef, relative_error)
+        self.change = constrained_change(columns, base.residuals, A, c - A @ base.coef, relative_error)
         self.coef = base.imposed(base.coef + self.change)
 
     def _involved(self) -> Indices:
@@ -75,8 +75,8 @@ class Informed:
         if not len(heavy):
             return heavy
         weights = self.base.estimate(heavy + columns.centred).weights
-        reach = np.abs(columns.unscaled_products(weights))
-        met = (reach <= 1e-9 * row_norms(weights)[:, None] * columns.norm).any(axis=0)
+        products = np.abs(columns.unscaled_products(weights))
+        met = (products <= 1e-9 * row_norms(weights)[:, None] * columns.norm).any(axis=0)
         return np.append(heavy, np.setdiff1d(np.flatnonzero(met & (columns.length > 0)), heavy)[:most])
 
     def estimate(self, loadings: Loadings) -> Estimates:

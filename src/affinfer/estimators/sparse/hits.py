@@ -10,7 +10,7 @@ import numpy as np
 from affinfer.arrays import Indices, Loadings, Mask, Vector
 from affinfer.estimators.base import Estimator
 from affinfer.estimators.problem import Problem
-from affinfer.estimators.sparse.debiased import Debiased, Plan, direction_columns, prepare, refitted_noise
+from affinfer.estimators.sparse.debiased import Debiased, Plan, centred_regression, direction_columns, refitted_noise
 from affinfer.estimators.sparse.fit import fit_with
 from affinfer.estimators.sparse.loadings import Parts
 from affinfer.estimators.sparse.repeated_rows import Distinct
@@ -56,7 +56,7 @@ class Hits(Debiased):
 
 
 def _unconstrained(rows: Distinct, problem: Problem) -> Hits:
-    given, y, mean = prepare(rows, problem)
+    given, y, mean = centred_regression(rows, problem)
     columns, coef, residuals = Hits.pilot(given, y)
     coef[0] += mean
     noise = replace(refitted_noise(columns, residuals, rows.data.clusters), df=np.inf)

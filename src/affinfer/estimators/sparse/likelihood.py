@@ -16,7 +16,7 @@ from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.newton import trials
 from affinfer.estimators.noise import Influence, Noise
 from affinfer.estimators.problem import Problem
-from affinfer.estimators.sparse.debiased import prepare, refitted_noise
+from affinfer.estimators.sparse.debiased import centred_regression, refitted_noise
 from affinfer.estimators.sparse.estimated_constraints import bias_variances
 from affinfer.estimators.sparse.fit import fit_with
 from affinfer.estimators.sparse.linear import Sparse
@@ -248,7 +248,7 @@ def _unconstrained(rows: Distinct, problem: Problem) -> SparseLikelihood:
     if abs(family.edge(data.y).mean()) == 1:
         needs = "A logistic fit needs both 0 and 1." if family is BINOMIAL else "There must be some events."
         raise InputError(f"The outcome is {data.y[0]:g} in every row. {needs}")
-    given = prepare(rows, problem)[0]
+    given = centred_regression(rows, problem)[0]
     pilot = _search(problem, given, data)
     linear = _Linearised.of(problem, given, pilot, data)
     columns, residuals, coef = linear.columns, linear.residuals, linear.coef

@@ -14,7 +14,7 @@ from affinfer.arrays import Indices, Loadings, Mask, Matrix, Vector
 from affinfer.estimators.base import Estimator
 from affinfer.estimators.noise import Noise
 from affinfer.estimators.problem import Problem
-from affinfer.estimators.sparse.debiased import Debiased, Plan, direction_columns, prepare, refitted_noise
+from affinfer.estimators.sparse.debiased import Debiased, Plan, centred_regression, direction_columns, refitted_noise
 from affinfer.estimators.sparse.fit import fit_with
 from affinfer.estimators.sparse.loadings import Parts, involved, most_balanced
 from affinfer.estimators.sparse.repeated_rows import Distinct
@@ -201,7 +201,7 @@ class Sparse(Debiased):
 
 
 def _unconstrained(rows: Distinct, problem: Problem) -> Sparse:
-    given, y, mean = prepare(rows, problem)
+    given, y, mean = centred_regression(rows, problem)
     clusters = rows.data.clusters
     columns, coef, residuals = Sparse.pilot(given, y, clusters)
     coef[0] += mean

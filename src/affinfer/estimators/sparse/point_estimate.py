@@ -18,7 +18,7 @@ _UNSELECTED_ERROR = 0.5
 With 1, that squared error is 0.64."""
 
 
-def correction(columns: Columns, residuals: Vector, A: Matrix, gap: Vector, relative_error: Matrix) -> Vector:
+def constrained_change(columns: Columns, residuals: Vector, A: Matrix, gap: Vector, relative_error: Matrix) -> Vector:
     """Return the change in θ that closes the gap c − Aθ̂, as far as the error of c allows.
 
     The constraints may reveal effects that the rows alone missed, or gave to a similar column. Those are fitted

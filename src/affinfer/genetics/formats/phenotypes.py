@@ -130,7 +130,7 @@ def read_labels(path: PathLike, samples: Samples, name: str) -> Indices:
     return codes
 
 
-def column_names(path: PathLike) -> list[str]:
+def column_headings(path: PathLike) -> list[str]:
     """Return the names in a file's header, which are empty if it has none."""
     return PeopleTable(path).table.names
 

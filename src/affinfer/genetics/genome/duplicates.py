@@ -25,7 +25,7 @@ _TWINS_TIE = 12
 correlation of 0.97, for which twins differ with probability arccos(0.97)/π."""
 
 
-def repeated(genotypes: Genotypes, y: Vector) -> Mask:
+def repeated_samples(genotypes: Genotypes, y: Vector) -> Mask:
     """Return the samples that repeat another. One of each set is not marked, whatever the order of the files."""
     repeats, (values, value) = np.zeros(len(y), dtype=bool), np.unique(y, return_inverse=True)
     if len(values) == len(y):

@@ -163,7 +163,7 @@ def _estimates(
     KR = K.times(R)
     r, Kr = R[:, -1:], KR[:, -1:]
     g, e, mean, dispersion = _components(_dots(R, KR), _dots(R, R), *traces[0])
-    gy, ey, mean_y, spread_y = _components(_dots(R, Kr), _dots(R, r), *traces[1])
+    gy, ey, mean_y, dispersion_y = _components(_dots(R, Kr), _dots(R, r), *traces[1])
     total = g * mean + e
     h2 = g * mean / total
     scale = np.sqrt(np.where((g > 0) & (g[-1] > 0), g * g[-1], np.nan))
@@ -172,8 +172,8 @@ def _estimates(
     # The gradients of h² in the trait, and of the correlation in the trait and in the outcome.
     slope_g = 2 * (KR - mean * R) / dispersion
     of_h2 = (mean * slope_g - 2 * h2 * R / traces[0, 0]) / total
-    in_trait = (Kr - mean_y * r) / (spread_y * scale) - rg * slope_g / (2 * g)
-    in_outcome = (KR - mean_y * R) / (spread_y * scale) - rg * slope_g[:, -1:] / (2 * g[-1])
+    in_trait = (Kr - mean_y * r) / (dispersion_y * scale) - rg * slope_g / (2 * g)
+    in_outcome = (KR - mean_y * R) / (dispersion_y * scale) - rg * slope_g[:, -1:] / (2 * g[-1])
     of_h2, in_trait, in_outcome = (np.nan_to_num(u, posinf=0, neginf=0) for u in (of_h2, in_trait, in_outcome))
     for present, group in groups:
         people = _People.of(present, covariates)

@@ -15,7 +15,7 @@ from scipy.linalg import eigh_tridiagonal
 
 from affinfer.arrays import Indices, Matrix, Vector
 from affinfer.errors import SolverError
-from affinfer.genetics.genome.kinship import MOST_HERITABLE, Kinship, Likelihood
+from affinfer.genetics.genome.kinship import MOST_HERITABLE, Kinship, RestrictedLikelihood
 from affinfer.genetics.genome.markers import Markers
 from affinfer.genetics.genome.mixed import MixedModel
 from affinfer.genetics.genome.near_kin import NearKin
@@ -64,6 +64,9 @@ class ImplicitKinship(Kinship):
         kin = self.kin
         return self if len(people) == len(kin.people) else replace(self, kin=replace(kin, people=kin.people[people]))
 
+    def weighted(self, root: Vector) -> Kinship:
+        raise NotImplementedError("Only a scan has an implicit kinship, and a scan refuses weights.")
+
     def without(self, chromosome: str) -> "ImplicitKinship":
         return replace(self, left_out=chromosome)
 
@@ -86,13 +89,13 @@ class ImplicitKinship(Kinship):
         """It is measured in `corrections`, which solves for all that it needs in the same passes."""
         return 1.0
 
-    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
+    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[RestrictedLikelihood]:
         """Lanczos's method gives a quadrature for any function of K, and random probes its trace (Ubaru, 2017)."""
         probes = residualised(np.random.default_rng(0).choice([-1.0, 1.0], (len(basis), _PROBES)), basis)
         start, df = np.hstack([residuals, probes]), len(basis) - basis.shape[1]
         length = nonzero(row_norms(start.T))
         before, now, diagonal, beside = 0 * start, start / length, [], [0 * length]
-        own: list[Likelihood] = []
+        own: list[RestrictedLikelihood] = []
         for _ in track(iter(range(_MOST_STEPS)), "Fitting the mixed model"):
             image = residualised(self.times(now), basis) - beside[-1] * before
             diagonal.append(np.vecdot(now.T, image.T))
@@ -183,7 +186,7 @@ class ImplicitKinship(Kinship):
         raise SolverError(_UNSOLVED)
 
 
-def _settled(before: Likelihood, now: Likelihood) -> bool:
+def _settled(before: RestrictedLikelihood, now: RestrictedLikelihood) -> bool:
     """Whether the last step left the maximum where it was, and the variance there.
 
     A coarse quadrature can keep h² at either bound, so the variance is judged some way inside them.

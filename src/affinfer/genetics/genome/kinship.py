@@ -17,6 +17,7 @@ from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background, required, standardised
 from affinfer.genetics.genome.pedigree import VecchiaCovariance, inflation_of, pedigree_of
 from affinfer.genetics.genome.residuals import residualised
+from affinfer.kernels.groups import by_size
 from affinfer.kernels.linalg import nonzero, row_norms
 from affinfer.limits import require_memory
 from affinfer.progress import track
@@ -31,7 +32,7 @@ _NULL_VARIANTS = 32
 _MEASURED = 8
 """The fitted variants of each chromosome on which `understatement` is measured."""
 
-Likelihood = Callable[[float], tuple[float, float]]
+RestrictedLikelihood = Callable[[float], tuple[float, float]]
 """From h² to the restricted log-likelihood, and the total variance that attains it."""
 
 
@@ -46,7 +47,7 @@ class Kinship(ABC):
         """Return h²K/scale + (1 − h²)I."""
 
     @abstractmethod
-    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
+    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[RestrictedLikelihood]:
         """Return each trait's likelihood, given its residuals on the covariates' orthonormal basis."""
 
     @abstractmethod
@@ -57,9 +58,9 @@ class Kinship(ABC):
     def take(self, people: Indices) -> "Kinship":
         """Return the kinship of these people, who are in rising order."""
 
+    @abstractmethod
     def weighted(self, root: Vector) -> "Kinship":
-        """Return the kinship of rows that were multiplied by `root`. Only a joint fit needs it."""
-        raise NotImplementedError
+        """Return the kinship of rows that were multiplied by `root`."""
 
     def without(self, chromosome: str) -> "Kinship":
         """Return the kinship for testing this key of `by_chromosome`, which must not soak up that one's own effects."""
@@ -93,7 +94,7 @@ class DenseKinship(Kinship):
         V[np.diag_indices(len(V))] += 1 - heritability
         return DenseCovariance.of(V)
 
-    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
+    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[RestrictedLikelihood]:
         """Making K tridiagonal is a fraction of an eigendecomposition's work."""
         columns, scale = np.hstack([basis, residuals]), self.scale
         work = int(lapack.dsytrd_lwork(len(columns), lower=True)[0])
@@ -251,7 +252,7 @@ class FamilyKinship(Kinship):
         places = np.concatenate(rows), np.concatenate(columns)
         return SparseCovariance(scipy.sparse.csr_array((np.concatenate(values), places), self.matrix.shape))
 
-    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[Likelihood]:
+    def likelihoods(self, basis: Matrix, residuals: Matrix) -> list[RestrictedLikelihood]:
         columns = np.hstack([basis, residuals])
         diagonal, rotated = np.empty(len(columns)), np.empty(columns.shape)
         for people, blocks in self._blocks:
@@ -271,9 +272,9 @@ class FamilyKinship(Kinship):
 
     @cached_property
     def _blocks(self) -> list[tuple[Indices, Matrix]]:
-        """For each size of family, their members (families × size) and their matrices (families × size × size)."""
+        """For families of one size, their members (families × size) and their matrices (families × size × size)."""
         found = []
-        for people in by_size(self.family):
+        for _, people in by_size(self.family):
             first, second = np.broadcast_arrays(people[:, :, None], people[:, None, :])
             found.append((people, self.matrix[first.ravel(), second.ravel()].reshape(first.shape)))
         return found
@@ -284,7 +285,7 @@ def require_dense(n: int) -> None:
     require_memory(32 * n**2, f"The kinship of {n:,} people who are all related", way_out)
 
 
-def _likelihoods(diagonal: Vector, beside: Vector, columns: Matrix, c: int) -> list[Likelihood]:
+def _likelihoods(diagonal: Vector, beside: Vector, columns: Matrix, c: int) -> list[RestrictedLikelihood]:
     """The rows were rotated so that K is tridiagonal. The first c columns are the covariates, and the rest traits."""
     return [partial(_likelihood, diagonal, beside, columns, [*range(c), j]) for j in range(c, columns.shape[1])]
 
@@ -297,10 +298,3 @@ def _likelihood(diagonal: Vector, beside: Vector, columns: Matrix, used: list[in
     squares = np.linalg.cholesky(own.T @ lapack.dpttrs(pivots, multipliers, own)[0]).diagonal() ** 2
     df = len(own) - len(used) + 1
     return -(np.log(pivots).sum() + np.log(squares[:-1]).sum() + df * np.log(squares[-1])) / 2, squares[-1] / df
-
-
-def by_size(family: Indices) -> list[Indices]:
-    """Return, for each size, the members of the families that have it: families × size."""
-    order = np.argsort(family, kind="stable")
-    sizes = np.bincount(family)[family[order]]
-    return [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from affinfer.arrays import Indices, Matrix, Singles, Vector, batches
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.background import background
-from affinfer.genetics.genome.kinship import by_size
 from affinfer.genetics.genome.pruning import prune
+from affinfer.kernels.groups import by_size
 from affinfer.kernels.relatives import STEPS, pair_products, standardised_words
 from affinfer.limits import require_memory
 from affinfer.parallel import local_map
@@ -114,7 +114,7 @@ class Markers:
 
     def within(self, half: slice, family: Indices) -> scipy.sparse.csr_array:
         """Return the entries of ZZᵀ/m for one half that are on the diagonal or between members of a family."""
-        pairs = [np.broadcast_arrays(people[:, :, None], people[:, None, :]) for people in by_size(family)]
+        pairs = [np.broadcast_arrays(people[:, :, None], people[:, None, :]) for _, people in by_size(family)]
         first, second = (np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1))
         first, second = first[first >= second], second[first >= second]
         lower = scipy.sparse.csr_array((self.kinship(half, first, second), (first, second)), (self.n, self.n))

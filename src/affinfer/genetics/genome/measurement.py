@@ -25,7 +25,7 @@ from affinfer.kernels.linalg import nonzero, row_norms
 _LEAST_KEPT = 0.1
 """The floor on the share of a variance that is taken to survive, so that no covariance is raised over tenfold."""
 _DOUBT = 0.25
-"""What each unit of `unseen` variance adds to the variance of a correlation. Variants that are imputed from the same
+"""What each unit of `unimputed` variance adds to the variance of a correlation. Variants that are imputed from the same
 few tags look more alike than they are. Without it, a GWAS fitted on such LD shows twice as many signals as it has and
 its score loses a fifth or more of its r²; with a quarter of it, still a tenth."""
 _RUNS, _RUN, _PEOPLE = 20, 50, 2000
@@ -40,12 +40,12 @@ class GenotypeErrors:
     """Whether each variant's dosages have errors of their own."""
     lost: float = 0.0
     """The share that a typical variant's correlations lose to those errors and to missing calls."""
-    unseen: float = 0.0
+    unimputed: float = 0.0
     """Where errors are shared, the share of the variance that a typical dosage lacks."""
 
     def ld_noise(self, n: int) -> float:
         """Return the variance of a correlation among n of these people, about that of their true genotypes."""
-        return 1 / (n * max(1 - self.lost, _LEAST_KEPT) ** 2) + _DOUBT * self.unseen
+        return 1 / (n * max(1 - self.lost, _LEAST_KEPT) ** 2) + _DOUBT * self.unimputed
 
     @classmethod
     def of(cls, genotypes: Genotypes) -> "GenotypeErrors":
@@ -68,11 +68,11 @@ class Standardised:
     """Some variants' calls, with the covariates regressed out and scaled to length 1."""
 
     rows: Singles
-    """Variants × people. A variant that does not vary has zeros, as do the missing calls of one `often` missing."""
+    """Variants × people. A variant that does not vary has zeros, as do the missing calls of one `often_missing`."""
     length: Vector
     """Each row's length before it was scaled."""
     called: Mask | None
-    """Variants × people: who has a call. It is None if no variant is `often` missing."""
+    """Variants × people: who has a call. It is None if no variant is `often_missing`."""
     quality: Vector
 
     @classmethod
@@ -82,7 +82,7 @@ class Standardised:
         """`basis` is a `covariate_basis`."""
         rows, tally = genotypes.centred(variants)
         length, called = standardise(rows, basis, sign), None
-        if (incomplete := often(genotypes.n - tally.called, genotypes.n)).any():
+        if (incomplete := often_missing(genotypes.n - tally.called, genotypes.n)).any():
             counts, called = genotypes.read(variants[incomplete]).T, np.ones(rows.shape, dtype=bool)
             called[incomplete] = present = ~fill_with_means(counts)
             residuals = (counts - np.dot(slopes_among_called(counts, present, basis), basis.T)) * present
@@ -162,7 +162,7 @@ def noticeable(n: int) -> float:
     return float(2 / np.sqrt(n))
 
 
-def often(n_missing: Indices, n: int) -> Mask:
+def often_missing(n_missing: Indices, n: int) -> Mask:
     """Mark the variants that lack a `noticeable` share of their n calls."""
     return n_missing > n * noticeable(n)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from affinfer.arrays import Indices, Matrix
 from affinfer.errors import InputError, counted
-from affinfer.genetics.genome.kinship import MOST_HERITABLE, Kinship, Likelihood
+from affinfer.genetics.genome.kinship import MOST_HERITABLE, Kinship, RestrictedLikelihood
 from affinfer.genetics.genome.residuals import covariate_basis, patterns, trait_residuals
 from affinfer.parallel import distribute
 from affinfer.row_covariance import RowCovariance
@@ -61,7 +61,7 @@ def _fit_pattern(K: Kinship, traits: Matrix, covariates: Matrix, vcov: str, grou
     return models
 
 
-def _maximise(likelihood: Likelihood, scale: float) -> MixedModel:
+def _maximise(likelihood: RestrictedLikelihood, scale: float) -> MixedModel:
     """Search ever finer grids, then take the top of a parabola, which rounding errors cannot move."""
     best, step = 0.5, 0.1
     for _ in range(4):

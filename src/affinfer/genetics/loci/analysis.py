@@ -12,7 +12,7 @@ from affinfer.evidence.transfer import Transfer
 from affinfer.evidence.verdict import REVERSED, Verdict
 from affinfer.genetics.joint_model import JointModel, trait_of
 from affinfer.genetics.loci.assembly import Assembly, pooled_estimates
-from affinfer.genetics.loci.forecasts import predict
+from affinfer.genetics.loci.forecasts import predictions_of
 from affinfer.genetics.loci.null_models import NullModels, Oversampling
 from affinfer.genetics.loci.regression import LocusEstimates, regress_loci
 from affinfer.genetics.loci.replication import Replication, replicate
@@ -62,7 +62,7 @@ class LocusPlan:
 
     def run(self, model: JointModel) -> Findings:
         cohort = model.cohort
-        predictions = predict(cohort, self.predictors, self.rows, self.loci, self.estimable)
+        predictions = predictions_of(cohort, self.predictors, self.rows, self.loci, self.estimable)
         models = NullModels.of(cohort, trait_of(cohort, self.options), model.kinship, predictions.scores)
         model = replace(model, mixed=models.reported)
         alone, own = regress_loci(model.variants, self.loci, self.estimable, models)

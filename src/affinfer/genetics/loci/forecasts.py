@@ -10,7 +10,7 @@ from affinfer.arrays import Indices, Mask, Matrix, batches
 from affinfer.genetics.cohort import Cohort
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.genome.ld import ranks
-from affinfer.genetics.genome.measurement import GenotypeErrors, fill_with_means, often, slopes_among_called
+from affinfer.genetics.genome.measurement import GenotypeErrors, fill_with_means, often_missing, slopes_among_called
 from affinfer.genetics.genome.residuals import covariate_basis, residualised, span
 from affinfer.genetics.loci.calibration import expected_genotypes, members, score_weights
 from affinfer.genetics.other_studies.predictors import Predictor
@@ -33,7 +33,7 @@ class Predictions:
         return sum(self.scores.values(), np.zeros(self.through_rows.shape))
 
 
-def predict(
+def predictions_of(
     cohort: Cohort, predictors: Sequence[Predictor], rows: Indices, loci: Indices, estimable: Mask | None = None
 ) -> Predictions:
     """Return the scores and forecasts. `rows` index the reported variants, and `loci` and `estimable` describe them."""
@@ -114,7 +114,7 @@ def _slopes(genome: Genotypes, variants: Indices, leads: Matrix, basis: Matrix) 
     for part in _parts(variants, genome.n):
         G, tally = genome.centred(part)
         found.append((projection.astype(np.float32) @ G.T).astype(float))
-        if (incomplete := often(genome.n - tally.called, genome.n)).any():
+        if (incomplete := often_missing(genome.n - tally.called, genome.n)).any():
             # Those slopes are taken among the people who have the variant's call.
             missing = fill_with_means(counts := genome.read(part[incomplete]).T)
             columns = np.hstack([basis, span(leads)])

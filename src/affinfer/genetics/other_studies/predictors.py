@@ -11,7 +11,7 @@ from affinfer.errors import InputError
 from affinfer.family import BINOMIAL
 from affinfer.files import PathLike
 from affinfer.genetics.cohort import Cohort
-from affinfer.genetics.constraint_matching import transfer
+from affinfer.genetics.constraint_matching import match_constraints
 from affinfer.genetics.formats.alleles import match_variants
 from affinfer.genetics.formats.genotypes import Genotypes
 from affinfer.genetics.formats.scores import read_score
@@ -67,16 +67,16 @@ def from_constraints(name: str, constraints: Constraints, cohort: Cohort, scale:
             "without --gwas and --score."
         )
     genome = cohort.genotypes
-    moved = transfer(constraints, replace(cohort, extracted=None), None)
-    known = moved.constraints.in_units(scale.trait_sd) if constraints.standardised else moved.constraints
+    matched = match_constraints(constraints, replace(cohort, extracted=None), None)
+    known = matched.constraints.in_units(scale.trait_sd) if constraints.standardised else matched.constraints
     assert known.terms is not None and known.covariance is not None
-    at = np.searchsorted(genome.variant_rows, moved.variants.variant_rows)
+    at = np.searchsorted(genome.variant_rows, matched.variants.variant_rows)
     column = {term: j for j, term in enumerate(known.terms)}
-    A, frequency = known.A[:, [column[name] for name in moved.variants.variants.name]], genome.variants.frequency[at]
+    A, frequency = known.A[:, [column[name] for name in matched.variants.variants.name]], genome.variants.frequency[at]
     prior_times_A = A / np.maximum(np.nan_to_num(frequency * (1 - frequency)), 0.01)
     products = prior_times_A @ A.T
     tau_squared = np.mean(known.c**2 / np.where(products.diagonal() > 0, products.diagonal(), np.inf))
     weights = np.zeros(genome.m)
     weights[at] = tau_squared * np.linalg.lstsq(tau_squared * products + known.covariance, known.c)[0] @ prior_times_A
-    notes = (*moved.notes, *known.notes, *([f"{name}: {moved.match.note}"] if moved.match else []))
+    notes = (*matched.notes, *known.notes, *([f"{name}: {matched.match.note}"] if matched.match else []))
     return Predictor.of(name, weights, genome, scale.log_odds == (constraints.family == BINOMIAL.name), *notes)
