@@ -41,7 +41,7 @@ def open_ended(low: Vector, high: Vector, alternative: str) -> tuple[Vector, Vec
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Inference:
-    """An estimate, a test of zero and a confidence interval for each of `terms`.
+    """An estimate, a test of `null_value` and a confidence interval for each of `terms`.
 
     A term that is not identified is NaN throughout. One that the constraints fix has a standard error
     of zero and no test.
