@@ -131,7 +131,7 @@ class ArrayRows(Rows):
     def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         parts = self._parts()
         # Each thread merges a run of blocks itself. The runs are the same for any number of threads.
-        runs = [parts[start : start + 8] for start in range(0, len(parts), 8)]
+        runs = [parts[run] for run in batches(len(parts), 8)]
 
         def summarise_run(run: list[slice]) -> T:
             return functools.reduce(merge, (summarise(_dense(self._read(part))) for part in run))

@@ -28,3 +28,11 @@ def test_intervals_are_neither_short_nor_long(method, family):
     least, most = SLACK.get(method, (0.955, 1.12))
     assert least <= slack <= most
     assert 0.85 * most < least, "Intervals that are 15% shorter, or twice as long, must fail."
+
+
+@pytest.mark.parametrize(("in_group", "noted"), [(3, True), (50, False)])
+def test_the_summary_says_when_an_estimate_rests_on_very_few_rows(in_group, noted):
+    group = 1.0 * (np.arange(100) < in_group)
+    y = np.tile([-1.0, 1.0], 50) * (1 + 4 * group)
+    notes = " ".join(af.fit(group[:, None], y, vcov="auto").summary().notes)
+    assert ("under 4 degrees of freedom" in notes) == noted

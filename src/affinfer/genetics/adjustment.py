@@ -87,7 +87,7 @@ class Adjustment:
         text = f"{how}. {self.structure.reason}"
         if self.kinship and mixed:
             text += f" The genetic background is {mixed.heritability:.0%} of the unexplained variance."
-            if (wider := mixed.inflation**0.5 - 1) >= _NEGLIGIBLE:
+            if (wider := mixed.errors_raised_by) >= _NEGLIGIBLE:
                 text += f" That model would still inflate tests, so standard errors are raised by {wider:.0%}."
         return text
 

@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from affinfer.arrays import Indices, Matrix
+from affinfer.arrays import Indices, Matrix, batches
 from affinfer.choices import BASIC_VARIANCES
 from affinfer.errors import InputError, check_choice, counted, listing
 from affinfer.files import PathLike
@@ -163,10 +163,10 @@ def _pieces(genome: Genotypes, *, whole: bool) -> list[tuple[_Region, Indices]]:
         genome.m if whole else max(_CALLS_FOR_EACH_TASK // genome.n, _FEWEST_FOR_A_TASK),
     )
     return [
-        ((key, x), part[start : start + most])
+        ((key, x), part[run])
         for key, own in genome.variants.by_chromosome().items()
         for x, part in ((False, own[~on_x[own]]), (True, own[on_x[own]]))
-        for start in range(0, len(part), most)
+        for run in batches(len(part), most)
     ]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from affinfer.arrays import Loadings, Mask, Vector
+from affinfer.arrays import Loadings, Mask, Vector, batches
 from affinfer.errors import listing
 from affinfer.estimators.base import Estimator
 from affinfer.estimators.estimates import Estimates
@@ -124,9 +124,8 @@ def marginals(
     wanted = np.flatnonzero(~lost if loadings.ndim == 1 else ~lost & ~np.isnan(loadings).any(axis=1))
     notes: dict[str, None] = {}
     prior = Prior.flat(len(loadings))
-    starts = range(0, len(wanted), BATCH)
-    for start in track(starts, "Intervals", len(starts)) if len(starts) > 2 else starts:
-        batch = wanted[start : start + BATCH]
+    parts = [wanted[part] for part in batches(len(wanted), BATCH)]
+    for batch in track(parts, "Intervals", len(parts)) if len(parts) > 2 else parts:
         estimates = estimator.estimate(loadings[batch])
         known = estimates.identified
         value[batch[known]] = estimates.value[known]

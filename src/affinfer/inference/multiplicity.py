@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from affinfer.arrays import Matrix, Vector
+from affinfer.arrays import Matrix, Vector, batches
 from affinfer.kernels.linalg import compress, row_norms
 from affinfer.progress import track
 
@@ -39,8 +39,8 @@ def largest_statistics(root: Matrix, std_errors: Vector, df: float, two_sided: b
     unit = compress(unit.T).T.astype(np.float32)  # The draws' own scatter is far coarser than single precision.
     multipliers = rng.standard_normal((unit.shape[1], _DRAWS)).astype(np.float32)
     largest, step = np.full(_DRAWS, -np.inf), int(np.clip(unit.shape[1], 48, 1024))  # Few columns stay in cache.
-    for start in track(range(0, len(unit), step), "Simultaneous intervals"):
-        draws, extra = unit[start : start + step] @ multipliers, independent[start : start + step, None]
+    for part in track(batches(len(unit), step), "Simultaneous intervals"):
+        draws, extra = unit[part] @ multipliers, independent[part, None]
         if extra.max() > 1e-6:
             draws += extra * rng.standard_normal(draws.shape)
         largest = np.maximum(largest, (np.abs(draws) if two_sided else draws).max(axis=0))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from affinfer.arrays import Matrix, Seed, Vector
+from affinfer.arrays import Matrix, Seed, Vector, batches
 from affinfer.errors import InputError
 from affinfer.inputs.names import column_names, entry_names, positions
 from affinfer.kernels.linalg import factoring
@@ -45,7 +45,7 @@ def as_floats(value: Any, what: str) -> Matrix:
 def check_finite(array: Matrix, what: str, names: Sequence[str] | None = None) -> None:
     """Refuse a NaN, an infinity or a number too large to square, and say where it is."""
     flat = array.ravel(order="K")
-    parts = [flat[start : start + 2**23] for start in range(0, len(flat), 2**23)]
+    parts = [flat[part] for part in batches(len(flat), 2**23)]
     if sum(local_map(_sum_of_squares, parts)) < LARGEST**2:
         return
     places = np.argwhere(~(np.abs(array) < np.float64(LARGEST)))

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Vector, batches
 from affinfer.errors import InputError
 from affinfer.inputs.labels import as_truths
 from affinfer.inputs.names import distinct_names
@@ -178,7 +178,7 @@ def _values(grid: Grid, labels: Mask) -> tuple[Matrix, dict[int, Any]]:
             plain[group] = False
 
     guessed, step = np.flatnonzero(plain), 2**20 // max(n, 1) + 1
-    list(local_map(convert, [guessed[start : start + step] for start in range(0, len(guessed), step)]))
+    list(local_map(convert, [guessed[part] for part in batches(len(guessed), step)]))
     # Where 1.234 may mean 1234, the columns that look like plain numbers must be checked too.
     rest = np.flatnonzero(~plain & ~labels)
     if grid.separator == ";" or _has_comma_numbers(_joined([columns[j] for j in rest])):

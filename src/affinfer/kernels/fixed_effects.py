@@ -106,8 +106,7 @@ class FixedEffects:
         R, order = pivoted_cholesky(schur, 1e-10)
         root = np.zeros((len(scale), len(R)))
         root[order[: len(R)]] = triangular_inverse(R[:, : len(R)]) / scale[order[: len(R)], None]
-        for start in range(0, len(variances), step := 2**22 // len(scale)):
-            part = slice(start, start + step)
+        for part in batches(len(variances), 2**22 // len(scale)):
             variances[part] += row_norms(self._unexplained(tuple(own[part] for own in codes)) @ root) ** 2
         return variances
 

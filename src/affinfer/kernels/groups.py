@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from affinfer.arrays import Indices, Vector
+from affinfer.arrays import Indices, Vector, batches
 
 _SHIFT = 31
 """A pair of codes is one integer, with the second in this many low bits."""
@@ -37,8 +37,8 @@ def by_size(labels: Indices) -> list[tuple[Indices, Indices]]:
     order, starts, sizes = members.indices, members.indptr, np.diff(members.indptr)
     groups = []
     for size in np.unique(sizes):
-        same, step = np.flatnonzero(sizes == size), max(2**14 // size, 1)
-        for part in np.split(same, range(step, len(same), step)):
+        same = np.flatnonzero(sizes == size)
+        for part in (same[own] for own in batches(len(same), max(2**14 // size, 1))):
             groups.append((labels[part], order[starts[part, None] + np.arange(size)]))
     return groups
 

@@ -1,11 +1,11 @@
 """What the family makes of a design before it is fitted: its outcome's coding, and the rows that can inform it."""
 
 from dataclasses import replace
-from operator import add
+from operator import add, or_
 
 import numpy as np
 
-from affinfer.arrays import Indices, Vector
+from affinfer.arrays import Indices
 from affinfer.errors import InputError, counted
 from affinfer.family import BINOMIAL, FAMILIES
 from affinfer.inputs.design import Design
@@ -80,19 +80,14 @@ def least_dispersion(design: Design, options: Options) -> float | None:
         return None
     if design.trials:
         return 0.0 if design.weighted else 1.0
-    fractions, heaviest, minus_lightest = design.rows.reduce(_extremes, _larger)
-    return float(heaviest) if not fractions and heaviest == -minus_lightest else 0.0
+    floors = design.rows.reduce(_dispersion_floors, or_)
+    return floors.pop() if len(floors) == 1 else 0.0
 
 
-def _larger(first: Vector, second: Vector) -> Vector:
-    return np.maximum(first, second)
-
-
-def _extremes(block: Block) -> Vector:
-    """Return whether any outcome is a fraction, the largest weight, and minus the smallest."""
-    weights = np.ones(len(block.y)) if block.weights is None else block.weights
-    fractions = np.any(block.y != np.rint(block.y))
-    return np.array([fractions, weights.max(initial=0), -weights.min(initial=np.inf)])
+def _dispersion_floors(block: Block) -> set[float]:
+    """Return the lowest and highest of the rows' own floors: a count's is its weight, and a fraction's is 0."""
+    floors = (1.0 if block.weights is None else block.weights) * (block.y == np.rint(block.y))
+    return {float(floors.min()), float(floors.max())} if len(floors) else set()
 
 
 def net_of_known(rows: Rows, design: Design, options: Options) -> tuple[Rows, FixedEffects | None]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from affinfer.arrays import Matrix, Vector
+from affinfer.arrays import Matrix, Vector, batches
 from affinfer.inference.marginal import BATCH
 from affinfer.model.fitted import Fitted
 
@@ -14,8 +14,7 @@ def shared_covariance(first: Fitted, second: Fitted, at_first: Matrix, at_second
     shared = mine and theirs and mine.shared_with(theirs)
     if not shared:
         return covariance
-    for start in range(0, len(covariance), BATCH):
-        batch = slice(start, start + BATCH)
+    for batch in batches(len(covariance), BATCH):
         covariance[batch] = np.vecdot(
             _along(first, at_first[batch], shared[0]), _along(second, at_second[batch], shared[1])
         )

@@ -123,6 +123,12 @@ def _gain(fit: Fitted, shown: Inference) -> str:
     return "; ".join(findings) or "no intervals to compare"
 
 
+def _unusually_long(shown: Inference) -> bool:
+    """Whether some interval is longer than Student's on `_FEWEST_USUAL` degrees of freedom."""
+    longest = 2 * t_quantile((1 + shown.level) / 2, _FEWEST_USUAL) * shown.std_error
+    return bool(np.any(shown.conf_high - shown.conf_low > longest * (1 + 1e-9)))
+
+
 def _cautions(fit: Fitted, shown: Inference) -> Iterator[str]:
     if fit.restricted is not None:
         yield "The standard errors are those without the inequalities. The intervals and p-values allow for them."
@@ -132,13 +138,7 @@ def _cautions(fit: Fitted, shown: Inference) -> Iterator[str]:
             "Few degrees of freedom are left, so the intervals are long. The sparse method shortens them if few "
             "coefficients are large, and ridge if the rows' covariance is known."
         )
-    elif (
-        np.any(
-            shown.conf_high - shown.conf_low
-            > 2 * t_quantile((1 + shown.level) / 2, _FEWEST_USUAL) * shown.std_error * (1 + 1e-9)
-        )
-        and fit.variance.df_varies
-    ):
+    elif fit.variance.df_varies and _unusually_long(shown):
         yield (
             f"Some estimates rest on so few rows, clusters or times that they have under {_FEWEST_USUAL} degrees of "
             "freedom. Their intervals are much longer than their standard errors suggest."

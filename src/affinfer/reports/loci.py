@@ -202,7 +202,7 @@ def _model_sentences(result: "Association") -> Iterator[str]:
     if result.model.kinship:
         how = "by marginal quasi-likelihood" if disease else "by REML"
         yield f"Relatedness entered through a mixed model, fitted {how}, with {result.adjustment.structure.relatives}."
-        if raised := round(result.model.mixed.inflation**0.5 - 1, 2):
+        if raised := round(result.model.mixed.errors_raised_by, 2):
             yield f"Standard errors were raised by {raised:.0%}, for likeness of close relatives beyond that kinship."
     if disease and disease.score_helps:
         yield "Log odds were rescaled to be marginal over the score."

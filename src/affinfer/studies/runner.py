@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from affinfer.arrays import Mask, Matrix, Vector
+from affinfer.arrays import Mask, Matrix, Vector, batches
 from affinfer.errors import InputError
 from affinfer.files import PathLike, refuse_other_kind, write_files
 from affinfer.parallel import distribute, one_blas_thread
@@ -67,7 +67,7 @@ class Run:
         """Run a picklable `trial(setting, rng)` `iterations` times for each setting."""
         size = -(-self.iterations * len(settings) // _PIECES)
         jobs = [(place, i) for i in range(self.iterations) for place in range(len(settings))]
-        pieces = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+        pieces = [jobs[part] for part in batches(len(jobs), size)]
         done = distribute(partial(_run_piece, trial, settings, self.seed), pieces, self.name, processes=True)
         found = [measures for piece in done for measures in piece]
         return [_stack(found[place :: len(settings)]) for place in range(len(settings))]

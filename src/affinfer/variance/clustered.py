@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Vector, batches
 from affinfer.errors import InputError, counted
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.noise import Influence, Noise
@@ -140,14 +140,14 @@ class Clustered(Variance):
 
     def sampling_errors(self, weights: Matrix) -> tuple[Vector, float | Vector]:
         variances, df = row_norms(self.sampling_root(weights)) ** 2, np.full(len(weights), self.df, dtype=float)
-        for start in range(0, len(weights), step := max(2**21 // max(self.summing.shape), 1)):
-            unit = weights[start : start + step] / nonzero(row_norms(weights[start : start + step]))[:, None]
+        for part in batches(len(weights), max(2**21 // max(self.summing.shape), 1)):
+            unit = weights[part] / nonzero(row_norms(weights[part]))[:, None]
             along = self._along(unit)
             fitted_exactly = np.sum(along[:, ~self.directions.has_residual] ** 2, axis=1)
-            variances[start : start + step][fitted_exactly > _MOST_FITTED_EXACTLY] = np.nan
+            variances[part][fitted_exactly > _MOST_FITTED_EXACTLY] = np.nan
             if self.is_cr2:
                 at = np.flatnonzero((fitted_exactly <= _MOST_FITTED_EXACTLY) & unit.any(axis=1))
-                df[start + at] = np.clip(
+                df[part.start + at] = np.clip(
                     (1 - fitted_exactly[at]) ** 2 / self._inverse_df(unit[at], along[at]), 1, self.df
                 )
         if self.independent is not None:
@@ -199,12 +199,12 @@ class Clustered(Variance):
             return np.asarray(np.vecdot(shares, adjusted) + unlisted * self.light_leverage / (1 - self.light_leverage))
         inverse_df = np.vecdot(shares, shares)
         step = max(2**18 // max(self.summing.shape[1] * found.fitted.shape[1], 1), 1)
-        for start in range(0, len(along), step):
-            through_fit = self._through_fit(along[start : start + step])
+        for part in batches(len(along), step):
+            through_fit = self._through_fit(along[part])
             narrow = through_fit.shape[2] < through_fit.shape[1]
             products = through_fit.mT @ through_fit if narrow else through_fit @ through_fit.mT
             diagonal = np.vecdot(through_fit, through_fit)
-            inverse_df[start : start + step] += np.sum(products**2, axis=(1, 2)) - np.vecdot(diagonal, diagonal)
+            inverse_df[part] += np.sum(products**2, axis=(1, 2)) - np.vecdot(diagonal, diagonal)
         return np.asarray(inverse_df)
 
     def _through_fit(self, along: Matrix) -> Matrix:

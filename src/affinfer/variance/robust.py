@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from affinfer.arrays import Matrix, Vector
+from affinfer.arrays import Matrix, Vector, batches
 from affinfer.estimators.noise import Influence, Noise
 from affinfer.kernels.linalg import covariance_root, leading_zeros, nonzero, row_norms
 from affinfer.rows import Rows
@@ -143,7 +143,7 @@ class Conservative(Variance):
             max(2**17 // (len(self.adjustment) + 1), min(weights.shape[1], 192), 1),
         )
         both = np.array([self.residuals**2, np.ones(len(self.residuals))])
-        for part in (order[start : start + step] for start in range(0, len(weights), step)):
+        for part in (order[own] for own in batches(len(weights), step)):
             shares = self._on_heavy_rows(weights[part] / nonzero(np.sqrt(total[part, None])))
             robust[part], heavy[part] = both @ np.square(shares, out=shares).T
             if self._pairs is None:

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from scipy.special import expit, log_ndtr
 
-from affinfer.arrays import Matrix, Vector
+from affinfer.arrays import Matrix, Vector, batches
 from affinfer.estimators.correlated import CorrelatedNoise
 from affinfer.estimators.estimates import Estimates
 from affinfer.estimators.noise import Influence, Noise
@@ -51,10 +51,10 @@ class Saddlepoint:
         unit = estimates.weights[at] / length[at, None]
         skewed = needs_saddlepoint(*self.cumulants(unit, t[at]), t[at])
         at, unit = at[skewed], unit[skewed]
-        for start in range(0, len(at), step := max(2**24 // self.rows.n, 1)):
-            found = self.noise.whole(self.rows, unit[start : start + step])
+        for part in batches(len(at), max(2**24 // self.rows.n, 1)):
+            found = self.noise.whole(self.rows, unit[part])
             assert found.basis is not None
-            for place, weights in zip(at[start : start + step], np.ascontiguousarray(found.basis.T), strict=True):
+            for place, weights in zip(at[part], np.ascontiguousarray(found.basis.T), strict=True):
                 log_p[place] = self._log_p(found, weights, t[place])
         return log_p
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from affinfer.arrays import Indices, Matrix, Singles, Vector
+from affinfer.arrays import Indices, Matrix, Singles, Vector, batches
 from affinfer.errors import InputError, counted
 from affinfer.files import PathLike, refuse_pipe, replacing
 from affinfer.genetics.formats.calls import Calls, Tally
@@ -149,8 +149,8 @@ def write_bed(prefix: PathLike, counts: Matrix, variants: Variants, samples: Sam
     with replacing(fileset(prefix, ".bed", ".bim", ".fam")) as (bed, bim, fam):
         with bed.open("wb") as file:
             file.write(_MAGIC)
-            for start in range(0, m, step := 2**22 // max(n, 1) + 1):
-                file.write(_pack(counts[:, start : start + step].T).tobytes())
+            for part in batches(m, 2**22 // max(n, 1) + 1):
+                file.write(_pack(counts[:, part].T).tobytes())
         unknown = {"chromosome": "0", "id": ".", "effect_allele": "0", "other_allele": "0"}
         own = variants.columns
         words = [pc.if_else(pc.equal(own[name], ""), mark, own[name]) for name, mark in unknown.items()]

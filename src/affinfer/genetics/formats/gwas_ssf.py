@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from affinfer.arrays import Vector
+from affinfer.arrays import Vector, batches
 from affinfer.genetics.formats.variants import Variants
 
 START = "chromosome\tbase_pair_location\teffect_allele\tother_allele"
@@ -31,8 +31,7 @@ def write_gwas_ssf(path: Path, columns: Mapping[str, Any], log10_p: Vector, *, c
     """The column `p_value` is written from `log10_p`, so that none is too small."""
     with pa.output_stream(path, compression="gzip" if compressed else None) as file:
         file.write(("\t".join(columns) + "\n").encode())
-        for start in range(0, len(log10_p), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
+        for rows in batches(len(log10_p), _ROWS_AT_ONCE):
             cells = [_p_values(log10_p[rows]) if name == "p_value" else _text(columns[name][rows]) for name in columns]
             lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*cells, "\t"), "", "\n")
             file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[0].as_buffer())

@@ -102,4 +102,4 @@ class GenotypeRows(Rows):
             products = (view.calls.filled(rows, people[part], fill) @ centred[part] for part in parts)
             return sum(products, np.zeros((len(rows), centred.shape[1])))
 
-        return np.vstack(list(local_map(of_block, [slice(j, j + 32) for j in range(0, view.m, 32)])))
+        return np.vstack(list(local_map(of_block, batches(view.m, 32))))

@@ -175,14 +175,14 @@ class GenomicKinship(DenseKinship):
         For its weights w, that chromosome's part of wᵀKw is replaced here by as much as the others have for their size.
         """
         # Each column of V⁻¹F(FᵀV⁻¹F)⁻¹ holds the weights of one coefficient.
-        columns, m = np.column_stack([fixed, np.ones(len(fixed))]), self.variants.m
-        solved = self.covariance(heritability).solve(columns := columns - np.append(fixed.mean(axis=0), 0))
+        columns, m = np.column_stack([fixed - fixed.mean(axis=0), np.ones(len(fixed))]), self.variants.m
+        solved = self.covariance(heritability).solve(columns)
         length = nonzero(row_norms(columns.T))
         weights = solved / length @ np.linalg.pinv((columns / length).T @ (solved / length), 1e-12, hermitian=True)
-        background, ratios = self.variants.variants.by_chromosome(), []
+        chromosomes, ratios = self.variants.variants.by_chromosome(), []
         for key, own in variants.variants.by_chromosome().items():
             w = weights[:, own[:: -(-len(own) // _MEASURED)]]
-            view = self.variants.select(variants=background.get(key, own[:0]))
+            view = self.variants.select(variants=chromosomes.get(key, own[:0]))
             if not 0 < view.m < m:
                 ratios += [1.0] * len(own)
                 continue

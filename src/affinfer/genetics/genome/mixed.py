@@ -24,6 +24,11 @@ class MixedModel:
     inflation: float = 1.0
     """The mean z² that it leaves to null variants, by which their estimates' variances must be multiplied."""
 
+    @property
+    def errors_raised_by(self) -> float:
+        """The share that `inflation` adds to each standard error."""
+        return float(np.sqrt(self.inflation)) - 1
+
     def covariance(self, K: Kinship) -> RowCovariance:
         return replace(K.covariance(self.heritability), inflation=self.inflation)
 

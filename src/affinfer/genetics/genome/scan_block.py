@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
-from affinfer.arrays import Indices, Mask, Matrix, Vector
+from affinfer.arrays import Indices, Mask, Matrix, Vector, batches
 from affinfer.genetics.genome.centred import Missing, PackedBlock
 from affinfer.genetics.genome.residuals import patterns, residualised, span, trait_residuals
 from affinfer.kernels.association import drop_missing_calls
@@ -164,7 +164,7 @@ class BlockScan:
         j, t = np.nonzero(testable & (r2 >= (z2 / (z2 + np.maximum(dfs, 1)))[:, :, None]).any(axis=0))
         log10_p = _log10_p(r2[:, j, t], dfs[:, j])
         far = np.flatnonzero(pattern.skewed[t] & (log10_p <= np.log10(min(self.p_threshold, 0.1))).any(axis=0))
-        for own in (far[start : start + _TAILS_AT_ONCE] for start in range(0, len(far), _TAILS_AT_ONCE)):
+        for own in (far[part] for part in batches(len(far), _TAILS_AT_ONCE)):
             log10_p[:, own] = np.maximum(log10_p[:, own], _far_tails(pattern, G[j[own]], t[own], dfs[:, j[own]]))
         passed = (log10_p <= np.log10(self.p_threshold)).any(axis=0)
         j, t, log10_p = j[passed], t[passed], log10_p[:, passed]
